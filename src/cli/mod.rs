@@ -13,6 +13,7 @@ mod replay;
 mod schema;
 mod show;
 mod table;
+mod trace_input;
 
 use std::ffi::OsString;
 

@@ -1,7 +1,7 @@
 //! `allocconf replay`.
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde::Serialize;
@@ -10,6 +10,7 @@ use super::console::{BAD, BOLD, Console, Format, GOOD};
 use super::options::SettingsOptions;
 use super::outcome::{Failure, Outcome, Status};
 use super::output_file::OutputFile;
+use super::trace_input::TraceInput;
 use crate::config::Config;
 use crate::diagnostic::Diagnostics;
 use crate::diagnostic::text::printable;
@@ -17,12 +18,12 @@ use crate::flag::human_bytes;
 use crate::replay::{self, AllocatorKind, PytorchSettings, ReplayError, Report};
 use crate::source::Environment;
 use crate::target::{self, Target};
-use crate::trace::{TraceError, TraceReader};
+use crate::trace::TraceSummary;
 
 #[derive(clap::Args)]
 pub(super) struct Replay {
-    /// A CSV file with the header op,id,bytes, plain or gzip; - reads standard input
-    trace: PathBuf,
+    #[command(flatten)]
+    trace: TraceInput,
 
     /// The allocator to drive. The PyTorch ones are models
     #[arg(long, default_value_t, value_parser = allocator_parser())]
@@ -51,6 +52,8 @@ fn allocator_parser() -> impl TypedValueParser<Value = AllocatorKind> {
 pub(super) struct ReplayReport<'a> {
     #[serde(flatten)]
     report: Option<&'a Report>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    trace: Option<&'a TraceSummary>,
     diagnostics: &'a Diagnostics,
 }
 
@@ -81,15 +84,8 @@ impl Replay {
         }
         show_allocator_messages();
 
-        let (input, trace) = match self.trace == Path::new("-") {
-            true => (
-                Path::new("/dev/stdin"),
-                TraceReader::new(io::stdin().lock()),
-            ),
-            false => (&*self.trace, TraceReader::open(&self.trace)),
-        };
-        let trace = trace.map_err(|error| self.unreadable(&error))?;
-        let inputs = [input, &config_file];
+        let mut trace = self.trace.open()?;
+        let inputs = [self.trace.path(), &config_file];
         let events = (self.events.as_deref()).map(|path| OutputFile::create(path, &inputs));
         let mut events = events.transpose()?;
 
@@ -100,25 +96,28 @@ impl Replay {
         if let Some(file) = &mut events {
             replay = replay.events(&mut file.writer);
         }
-        let report = match replay.run(trace) {
+        let report = match replay.run(&mut trace) {
             Ok(report) => report,
             Err(ReplayError::Settings(errors)) => return Ok(print(console, None, &errors)),
-            Err(ReplayError::Trace(error)) => return Err(self.unreadable(&error)),
+            Err(ReplayError::Trace(error)) => return Err(self.trace.unreadable(&error)),
             Err(error) => return Err(Failure::message(error)),
         };
         events.map(OutputFile::commit).transpose()?;
-        Ok(print(console, Some(&report), &findings))
-    }
-
-    fn unreadable(&self, error: &TraceError) -> Failure {
-        Failure::Message(format!("cannot read {}: {error}", self.trace.display()))
+        let trace = self.trace.report(&trace, console);
+        Ok(print(console, Some((&report, &trace)), &findings))
     }
 }
 
-fn print(console: &mut Console, report: Option<&Report>, diagnostics: &Diagnostics) -> Status {
+fn print(
+    console: &mut Console,
+    replayed: Option<(&Report, &TraceSummary)>,
+    diagnostics: &Diagnostics,
+) -> Status {
+    let (report, trace) = replayed.unzip();
     if console.format == Format::Json {
         console.json(&ReplayReport {
             report,
+            trace,
             diagnostics,
         });
     } else {

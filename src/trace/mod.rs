@@ -11,6 +11,7 @@
 
 mod lines;
 mod row;
+mod summary;
 
 use std::collections::HashMap;
 use std::fmt;
@@ -20,6 +21,7 @@ use std::path::Path;
 
 use lines::Lines;
 use row::Columns;
+pub use summary::{TraceFormat, TraceSummary};
 
 /// How far down the header may be, below titles and notes.
 const MAX_TITLE_ROWS: usize = 20;
@@ -50,6 +52,7 @@ pub struct TraceReader<'a> {
     /// The size and line of each live allocation.
     live: HashMap<u64, (u64, u64)>,
     failed: bool,
+    summary: TraceSummary,
 }
 
 impl<'a> TraceReader<'a> {
@@ -74,6 +77,11 @@ impl<'a> TraceReader<'a> {
                     columns,
                     live: HashMap::new(),
                     failed: false,
+                    summary: TraceSummary {
+                        format: TraceFormat::Csv,
+                        device: None,
+                        notes: Vec::new(),
+                    },
                 });
             }
             if text.starts_with('#') {
@@ -95,6 +103,11 @@ impl<'a> TraceReader<'a> {
                 "the trace is empty; expected the header `op,id,bytes`",
             ),
         })
+    }
+
+    /// What was read. Its notes are complete once the last operation has been taken.
+    pub fn summary(&self) -> &TraceSummary {
+        &self.summary
     }
 
     /// The line of the operation last read, counting from 1.
