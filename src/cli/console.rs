@@ -98,9 +98,16 @@ impl Console {
         }
     }
 
+    pub(super) fn flush(&mut self) {
+        if self.write_error.is_none() {
+            self.write_error = self.out.flush().err();
+        }
+    }
+
     pub(super) fn finish(mut self, outcome: Outcome) -> Status {
         let status = outcome.unwrap_or_else(|failure| self.fail(failure));
-        match self.write_error.take().or_else(|| self.out.flush().err()) {
+        self.flush();
+        match self.write_error.take() {
             // The reader has seen enough, as `head` does.
             Some(error) if error.kind() != io::ErrorKind::BrokenPipe => self.fail(
                 Failure::Message(format!("cannot write the results: {error}")),
@@ -115,6 +122,10 @@ impl Console {
                 "{BAD}error{BAD:#}{BOLD}: {}{BOLD:#}",
                 printable(&message)
             )),
+            Failure::NotStarted(status, message) => {
+                self.fail(Failure::Message(message));
+                return status;
+            }
             Failure::Input(diagnostics) => {
                 self.aside(diagnostics.render(true));
                 if self.format == Format::Json {

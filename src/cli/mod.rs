@@ -6,6 +6,8 @@ mod check_files;
 mod console;
 mod explain;
 mod flags;
+#[allow(dead_code, reason = "its commands are not there yet")]
+mod handover;
 mod options;
 mod outcome;
 mod output_file;
@@ -17,7 +19,7 @@ mod trace_input;
 
 use std::ffi::OsString;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use self::console::{Console, FormatChoice};
 use self::outcome::{Outcome, Status};
@@ -77,6 +79,23 @@ enum Command {
 
 /// Runs the command line, whose first argument is the program's name, and returns its exit status.
 pub fn run(arguments: impl IntoIterator<Item = OsString>, environment: Environment) -> u8 {
+    let arguments: Vec<_> = arguments.into_iter().collect();
+    let status = parse_and_run(&arguments, environment);
+    match hands_over(&arguments) {
+        true => status.apart_from_a_command() as u8,
+        false => status as u8,
+    }
+}
+
+/// Whether the subcommand is one that becomes another command. The arguments need not be valid.
+fn hands_over(arguments: &[OsString]) -> bool {
+    let definition = Arguments::command();
+    (arguments.iter().skip(1))
+        .find_map(|word| definition.find_subcommand(word))
+        .is_some_and(|subcommand| handover::SUBCOMMANDS.contains(&subcommand.get_name()))
+}
+
+fn parse_and_run(arguments: &[OsString], environment: Environment) -> Status {
     let arguments = match Arguments::try_parse_from(arguments) {
         Ok(arguments) => arguments,
         Err(usage) => {
@@ -86,7 +105,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>, environment: Environme
                 Status::Unusable
             } else {
                 Status::Fine
-            } as u8;
+            };
         }
     };
     let mut console = Console::new(arguments.format, arguments.color);
@@ -98,5 +117,5 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>, environment: Environme
         Command::Explain(explain) => explain.run(&environment, &mut console),
         Command::Schema(schema) => schema.run(&mut console),
     };
-    console.finish(outcome) as u8
+    console.finish(outcome)
 }

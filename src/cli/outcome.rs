@@ -11,9 +11,21 @@ pub(super) enum Status {
     Findings = 1,
     /// Wrong usage, or input that cannot be read.
     Unusable = 2,
+    /// `run` or `record` failed before it came to the command.
+    OwnFailure = 125,
+    CommandCannotRun = 126,
+    CommandNotFound = 127,
 }
 
 impl Status {
+    /// The status of `run` or `record`, where 1 and 2 would pass for the command's.
+    pub(super) fn apart_from_a_command(self) -> Self {
+        match self {
+            Self::Findings | Self::Unusable => Self::OwnFailure,
+            other => other,
+        }
+    }
+
     /// `Findings` if any of `diagnostics` is as severe as `threshold`.
     pub(super) fn of(diagnostics: &Diagnostics, threshold: Severity) -> Self {
         if diagnostics
@@ -27,10 +39,11 @@ impl Status {
     }
 }
 
-/// Why a command has no results. It ends with [`Status::Unusable`].
+/// Why a command has no results. It ends with [`Status::Unusable`], unless it names a status.
 pub(super) enum Failure {
     Input(Diagnostics),
     Message(String),
+    NotStarted(Status, String),
 }
 
 impl Failure {

@@ -1,0 +1,114 @@
+//! Becoming another command, as `env` does.
+
+use std::io;
+use std::process::Command;
+
+use super::console::Console;
+use super::outcome::{Failure, Status};
+use crate::diagnostic::text::quoted;
+
+/// The subcommands that pass on another command's status, and so keep their own apart from it.
+pub(super) const SUBCOMMANDS: [&str; 2] = ["record", "run"];
+
+/// Ends this process as `command` ends. It returns only if the command cannot start.
+pub(super) fn hand_over(command: &mut Command, console: &mut Console) -> Failure {
+    console.flush();
+    let error = system::replace_process(command);
+    cannot_start(command, &error)
+}
+
+pub(super) fn cannot_start(command: &Command, error: &io::Error) -> Failure {
+    let program = quoted(&command.get_program().to_string_lossy());
+    match error.kind() {
+        io::ErrorKind::NotFound => Failure::NotStarted(
+            Status::CommandNotFound,
+            format!("cannot run {program}: command not found"),
+        ),
+        _ => Failure::NotStarted(
+            Status::CommandCannotRun,
+            format!("cannot run {program}: {error}"),
+        ),
+    }
+}
+
+#[cfg(unix)]
+#[allow(unsafe_code, reason = "the standard library has no signal handling")]
+mod system {
+    use std::os::unix::process::CommandExt;
+    use std::process::Command;
+    use std::sync::atomic::{AtomicBool, Ordering};
+    use std::{io, mem, ptr};
+
+    static CALLER_IGNORED_SIGPIPE: AtomicBool = AtomicBool::new(false);
+
+    /// Rust's runtime ignores SIGPIPE before `main`, so the caller's choice is read earlier still.
+    #[used]
+    #[cfg_attr(
+        target_vendor = "apple",
+        unsafe(link_section = "__DATA,__mod_init_func")
+    )]
+    #[cfg_attr(not(target_vendor = "apple"), unsafe(link_section = ".init_array"))]
+    static AT_LOAD: extern "C" fn() = note_sigpipe;
+
+    extern "C" fn note_sigpipe() {
+        // SAFETY: all zeros is a valid `sigaction`, and with no new action the call only reads.
+        let handler = unsafe {
+            let mut action: libc::sigaction = mem::zeroed();
+            libc::sigaction(libc::SIGPIPE, ptr::null(), &mut action);
+            action.sa_sigaction
+        };
+        CALLER_IGNORED_SIGPIPE.store(handler == libc::SIG_IGN, Ordering::Relaxed);
+    }
+
+    fn ignore_sigpipe() -> io::Result<()> {
+        // SAFETY: ignoring a signal installs no handler.
+        unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
+        Ok(())
+    }
+
+    /// `exec` keeps the signal mask and the other dispositions, but resets SIGPIPE to its default.
+    pub(super) fn replace_process(command: &mut Command) -> io::Error {
+        if CALLER_IGNORED_SIGPIPE.load(Ordering::Relaxed) {
+            // SAFETY: the function makes one async-signal-safe call.
+            unsafe { command.pre_exec(ignore_sigpipe) };
+        }
+        let error = command.exec();
+        // Reporting the failure to a closed pipe must not replace its status with a signal.
+        ignore_sigpipe().err().unwrap_or(error)
+    }
+}
+
+#[cfg(not(unix))]
+#[allow(unsafe_code, reason = "the standard library has no signal handling")]
+mod system {
+    use std::io;
+    use std::process::{self, Command};
+
+    use crate::cli::outcome::Status;
+
+    /// The console sends Ctrl-C to the child too, which decides what comes of it.
+    #[cfg(windows)]
+    fn leave_ctrl_c_to_the_child() {
+        type Handler = extern "system" fn(u32) -> i32;
+        #[link(name = "kernel32")]
+        unsafe extern "system" {
+            fn SetConsoleCtrlHandler(handler: Option<Handler>, add: i32) -> i32;
+        }
+        // A handler, because the child would inherit an order to ignore the event.
+        extern "system" fn handled(_event: u32) -> i32 {
+            1
+        }
+        // SAFETY: the handler has the documented signature, and touches nothing.
+        unsafe { SetConsoleCtrlHandler(Some(handled), 1) };
+    }
+
+    pub(super) fn replace_process(command: &mut Command) -> io::Error {
+        #[cfg(windows)]
+        leave_ctrl_c_to_the_child();
+        match command.status() {
+            // These statuses have 32 bits, more than `main` can return.
+            Ok(status) => process::exit(status.code().unwrap_or(Status::OwnFailure as i32)),
+            Err(error) => error,
+        }
+    }
+}

@@ -1,0 +1,1 @@
+"""Writes a trace of the tensor storages that PyTorch allocates and frees."""
