@@ -18,6 +18,8 @@ mod diagnostic;
 mod explain;
 mod flag;
 mod heap;
+#[cfg(feature = "cli")]
+mod plot;
 mod range;
 #[cfg(feature = "replay")]
 pub mod replay;

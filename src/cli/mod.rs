@@ -11,6 +11,7 @@ mod handover;
 mod options;
 mod outcome;
 mod output_file;
+mod plot_file;
 mod replay;
 mod schema;
 mod show;

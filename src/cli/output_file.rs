@@ -54,6 +54,18 @@ impl OutputFile {
         })
     }
 
+    pub(super) fn commit_text(mut self, text: &str) -> Result<(), Failure> {
+        match self.writer.write_all(text.as_bytes()) {
+            Ok(()) => self.commit(),
+            Err(error) => Err(cannot_write(&self.path, &error)),
+        }
+    }
+
+    /// Whether both would end up as one file, so that the later would replace the earlier.
+    pub(super) fn replaces(&self, other: &Self) -> bool {
+        self.draft.is_some() && self.path == other.path
+    }
+
     pub(super) fn commit(mut self) -> Result<(), Failure> {
         let written = self.writer.flush().and_then(|()| match self.draft {
             Some(draft) => {

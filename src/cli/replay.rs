@@ -10,11 +10,13 @@ use super::console::{BAD, BOLD, Console, Format, GOOD};
 use super::options::SettingsOptions;
 use super::outcome::{Failure, Outcome, Status};
 use super::output_file::OutputFile;
+use super::plot_file::PlotOption;
 use super::trace_input::TraceInput;
 use crate::config::Config;
 use crate::diagnostic::Diagnostics;
 use crate::diagnostic::text::printable;
 use crate::flag::human_bytes;
+use crate::plot::{Panel, Timeline};
 use crate::replay::{self, AllocatorKind, PytorchSettings, ReplayError, Report};
 use crate::source::Environment;
 use crate::target::{self, Target};
@@ -32,6 +34,9 @@ pub(super) struct Replay {
     /// Write every heap, buffer object, allocation and free to this CSV file
     #[arg(long, value_name = "FILE")]
     events: Option<PathBuf>,
+
+    #[command(flatten)]
+    plot: PlotOption,
 
     /// Let the GPU use each freed buffer for this many more operations
     #[arg(long, value_name = "OPERATIONS", default_value_t = 0)]
@@ -88,13 +93,25 @@ impl Replay {
         let inputs = [self.trace.path(), &config_file];
         let events = (self.events.as_deref()).map(|path| OutputFile::create(path, &inputs));
         let mut events = events.transpose()?;
+        let plot = self.plot.create(&inputs)?;
+        if (plot.as_ref().zip(events.as_ref())).is_some_and(|(plot, events)| plot.replaces(events))
+        {
+            return Err(Failure::message(
+                "`--plot` and `--events` name the same file",
+            ));
+        }
 
+        let mut timeline = Timeline::default();
+        let mut observe = |sample| timeline.observe(sample);
         let mut replay = replay::Replay::new(&config, device)
             .allocator(self.allocator)
             .pytorch_settings(pytorch)
             .gpu_lag(self.gpu_lag);
         if let Some(file) = &mut events {
             replay = replay.events(&mut file.writer);
+        }
+        if plot.is_some() {
+            replay = replay.on_sample(&mut observe);
         }
         let report = match replay.run(&mut trace) {
             Ok(report) => report,
@@ -103,6 +120,13 @@ impl Replay {
             Err(error) => return Err(Failure::message(error)),
         };
         events.map(OutputFile::commit).transpose()?;
+        if let Some(plot) = plot {
+            plot.write(&[Panel {
+                title: format!("{} on {}", heading(&report), self.trace.name()),
+                report: &report,
+                timeline: &timeline,
+            }])?;
+        }
         let trace = self.trace.report(&trace, console);
         Ok(print(console, Some((&report, &trace)), &findings))
     }
@@ -130,6 +154,11 @@ fn print(
     }
 }
 
+fn heading(report: &Report) -> String {
+    let kind = if report.model { "model" } else { "allocator" };
+    format!("The {} {kind} ({})", report.allocator, report.device)
+}
+
 fn print_report(console: &mut Console, report: &Report) {
     let size = |name: &str, bytes, remark: String| [name.into(), human_bytes(bytes), remark];
     let count = |name: &str, count: u64| [name.into(), count.to_string(), String::new()];
@@ -155,9 +184,7 @@ fn print_report(console: &mut Console, report: &Report) {
     rows.push(count("heaps created", report.heaps_created));
     rows.push(count("buffer objects created", report.buffers_created));
     rows.extend((report.fence_waits > 0).then(|| count("waits for the GPU", report.fence_waits)));
-    let kind = if report.model { "model" } else { "allocator" };
-    let heading = format!("The {} {kind} ({})", report.allocator, report.device);
-    console.table(&heading, rows);
+    console.table(&heading(report), rows);
     console.line("");
     match &report.failure {
         None => console.line(format_args!(

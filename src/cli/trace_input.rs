@@ -30,6 +30,14 @@ impl TraceInput {
         }
     }
 
+    /// What to call the trace in a title.
+    pub(super) fn name(&self) -> String {
+        match self.trace.file_name().filter(|_| !self.is_standard_input()) {
+            Some(name) => name.display().to_string(),
+            None => "standard input".to_owned(),
+        }
+    }
+
     pub(super) fn unreadable(&self, error: &TraceError) -> Failure {
         Failure::Message(format!("cannot read {}: {error}", self.trace.display()))
     }

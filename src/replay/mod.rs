@@ -192,6 +192,7 @@ impl<'a> Replay<'a> {
             peak_allocated_bytes: stats.peak_allocated_bytes.unwrap_or(0),
             peak_reserved_bytes: stats.peak_reserved_bytes.unwrap_or(0),
             limit_bytes: stats.limit_bytes,
+            low_watermark_limit_bytes: subject.low_watermark_limit_bytes(),
             heaps_created: stats.heaps_created.unwrap_or(0),
             buffers_created: stats.buffers_created.unwrap_or(0),
             fence_waits: stats.fence_waits.unwrap_or(0),

@@ -28,6 +28,8 @@ pub struct Report {
     pub peak_reserved_bytes: u64,
     /// The allocator's cap, if it has one.
     pub limit_bytes: Option<u64>,
+    /// Where the allocator starts to save memory, if it has such a mark.
+    pub low_watermark_limit_bytes: Option<u64>,
     /// The heaps taken from the device.
     pub heaps_created: u64,
     /// The buffer objects made.

@@ -21,6 +21,11 @@ pub trait Subject {
     /// The statistics so far.
     fn stats(&self) -> MemoryStats;
 
+    /// Where the allocator starts to save memory.
+    fn low_watermark_limit_bytes(&self) -> Option<u64> {
+        None
+    }
+
     /// Where an allocation lies, for the event log.
     fn placement(_handle: &Self::Handle) -> Option<Placement> {
         None
@@ -67,6 +72,10 @@ impl Subject for HeapSubject {
 
     fn stats(&self) -> MemoryStats {
         self.allocator.stats()
+    }
+
+    fn low_watermark_limit_bytes(&self) -> Option<u64> {
+        self.allocator.limits().low_watermark_limit_bytes
     }
 
     fn placement(buffer: &Buffer) -> Option<Placement> {

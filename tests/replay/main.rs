@@ -8,6 +8,8 @@ mod audit;
 #[cfg(feature = "cli")]
 mod command;
 mod figures;
+#[cfg(feature = "cli")]
+mod plot;
 mod reading;
 
 use allocconf::Config;

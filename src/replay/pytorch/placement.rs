@@ -385,4 +385,8 @@ impl Subject for Pytorch216 {
     fn stats(&self) -> MemoryStats {
         lock(&self.state).tally.stats(self.high)
     }
+
+    fn low_watermark_limit_bytes(&self) -> Option<u64> {
+        self.low
+    }
 }
