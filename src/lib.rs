@@ -9,6 +9,7 @@
 //! - Every mistake is a [`Diagnostic`]: data with a stable [`Code`], rendered as rustc would.
 
 #[cfg(feature = "cli")]
+#[doc(hidden)]
 pub mod cli;
 mod config;
 pub mod cpu;
@@ -56,6 +57,18 @@ pub mod flags {
 
 /// Runs the Rust examples of the manual as tests.
 #[cfg(doctest)]
-#[doc = include_str!("../README.md")]
-#[doc = include_str!("../docs/flags.md")]
-struct Manual;
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/allocator.md")]
+    struct Allocator;
+    #[cfg(feature = "clap")]
+    #[doc = include_str!("../docs/arguments.md")]
+    struct Arguments;
+    #[doc = include_str!("../docs/cpu.md")]
+    struct Cpu;
+    #[doc = include_str!("../docs/flags.md")]
+    struct Flags;
+    #[doc = include_str!("../docs/statistics.md")]
+    struct Statistics;
+}

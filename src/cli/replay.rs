@@ -47,8 +47,9 @@ pub(super) struct Replay {
 }
 
 fn allocator_parser() -> impl TypedValueParser<Value = AllocatorKind> {
-    PossibleValuesParser::new(AllocatorKind::ALL.iter().map(|kind| kind.name()))
-        .try_map(|name| name.parse())
+    let kinds = || AllocatorKind::ALL.iter().copied();
+    PossibleValuesParser::new(kinds().map(AllocatorKind::name))
+        .try_map(move |name| kinds().find(|kind| kind.name() == name).ok_or(name))
 }
 
 /// The output of `allocconf replay --format json`. Where the settings have errors, nothing is

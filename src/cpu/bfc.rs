@@ -22,7 +22,7 @@ const FIRST_REGION: u64 = 2 << 20;
 
 /// Cuts requests out of large regions by the rules of TensorFlow's BFC allocator, up to `cpu.bfc_mem_limit_mb`.
 ///
-/// Regions are kept until [`release_unused`](CpuAllocator::release_unused) is called or the
+/// Regions are kept until [`empty_cache`](CpuAllocator::empty_cache) is called or the
 /// allocator is dropped, which frees whatever is still allocated from it.
 pub struct Bfc<B: Allocator = SystemMemory> {
     backing: B,
@@ -108,7 +108,7 @@ fn backed_off(bytes: u64) -> u64 {
         .min(bytes - GRAIN)
 }
 
-// SAFETY: `allocate` is this, and `release_unused` gives back only regions that are wholly free.
+// SAFETY: `allocate` is this, and `empty_cache` gives back only regions that are wholly free.
 unsafe impl<B: Allocator> CpuAllocator for Bfc<B> {
     fn try_allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, CpuAllocError> {
         if layout.size() == 0 {
@@ -144,11 +144,11 @@ unsafe impl<B: Allocator> CpuAllocator for Bfc<B> {
         }
     }
 
-    fn reset_peaks(&self) {
-        lock(&self.state).usage.reset_peaks();
+    fn reset_peak_stats(&self) {
+        lock(&self.state).usage.reset_peak_stats();
     }
 
-    fn release_unused(&self) -> u64 {
+    fn empty_cache(&self) -> u64 {
         let mut unused = Vec::new();
         {
             let state = &mut *lock(&self.state);

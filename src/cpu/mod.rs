@@ -63,10 +63,10 @@ pub unsafe trait CpuAllocator: Allocator {
     fn stats(&self) -> MemoryStats;
 
     /// Lowers each peak to its current figure, and forgets the largest allocation.
-    fn reset_peaks(&self);
+    fn reset_peak_stats(&self);
 
     /// Gives back every region or cached block that holds no allocation, and returns their size.
-    fn release_unused(&self) -> u64;
+    fn empty_cache(&self) -> u64;
 
     /// The record of live allocations, if one is kept.
     fn tracker(&self) -> Option<&Tracker> {

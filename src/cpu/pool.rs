@@ -112,7 +112,7 @@ impl<B: Allocator> Pool<B> {
             state.counters.misses += 1;
         }
         let ask = || Held::take(&self.backing, layout.size(), layout.align());
-        let block = ask().or_else(|| (self.release_unused() > 0).then(ask)?)?;
+        let block = ask().or_else(|| (self.empty_cache() > 0).then(ask)?)?;
         let usage = &mut lock(&self.state).usage;
         usage.take_region(block.bytes());
         usage.allocate(requested, block.bytes());
@@ -157,7 +157,7 @@ impl PoolCounters {
     }
 }
 
-// SAFETY: `allocate` is this, and `release_unused` gives back only blocks that were freed.
+// SAFETY: `allocate` is this, and `empty_cache` gives back only blocks that were freed.
 unsafe impl<B: Allocator> CpuAllocator for Pool<B> {
     fn try_allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, CpuAllocError> {
         if layout.size() == 0 {
@@ -176,11 +176,11 @@ unsafe impl<B: Allocator> CpuAllocator for Pool<B> {
         lock(&self.state).usage.stats()
     }
 
-    fn reset_peaks(&self) {
-        lock(&self.state).usage.reset_peaks();
+    fn reset_peak_stats(&self) {
+        lock(&self.state).usage.reset_peak_stats();
     }
 
-    fn release_unused(&self) -> u64 {
+    fn empty_cache(&self) -> u64 {
         let unused: Vec<Held> = {
             let State { cache, usage, .. } = &mut *lock(&self.state);
             iter::from_fn(|| cache.take_oldest())
@@ -219,7 +219,7 @@ unsafe impl<B: Allocator> Allocator for Pool<B> {
 
 impl<B: Allocator> Drop for Pool<B> {
     fn drop(&mut self) {
-        self.release_unused();
+        self.empty_cache();
     }
 }
 

@@ -195,12 +195,12 @@ unsafe impl CpuAllocator for NodeAllocator {
         self.inner.stats()
     }
 
-    fn reset_peaks(&self) {
-        self.inner.reset_peaks();
+    fn reset_peak_stats(&self) {
+        self.inner.reset_peak_stats();
     }
 
-    fn release_unused(&self) -> u64 {
-        self.inner.release_unused()
+    fn empty_cache(&self) -> u64 {
+        self.inner.empty_cache()
     }
 
     fn tracker(&self) -> Option<&Tracker> {

@@ -123,14 +123,14 @@ unsafe impl<A: CpuAllocator> CpuAllocator for Tracking<A> {
         self.inner.stats()
     }
 
-    fn reset_peaks(&self) {
-        self.inner.reset_peaks();
+    fn reset_peak_stats(&self) {
+        self.inner.reset_peak_stats();
         let live_bytes = &mut lock(&self.tracker.0).live_bytes;
         live_bytes.peak = live_bytes.now;
     }
 
-    fn release_unused(&self) -> u64 {
-        self.inner.release_unused()
+    fn empty_cache(&self) -> u64 {
+        self.inner.empty_cache()
     }
 
     fn tracker(&self) -> Option<&Tracker> {

@@ -71,7 +71,7 @@ impl Usage {
         }
     }
 
-    pub(super) fn reset_peaks(&mut self) {
+    pub(super) fn reset_peak_stats(&mut self) {
         for gauge in [&mut self.requested, &mut self.allocated, &mut self.reserved] {
             gauge.peak = gauge.now;
         }

@@ -65,7 +65,7 @@ impl Queue {
 
     /// Whether the timeline has reached `value`.
     #[inline]
-    pub fn has_reached(&self, value: u64) -> bool {
+    pub(crate) fn has_reached(&self, value: u64) -> bool {
         value <= self.last_seen() || value <= self.signaled_value()
     }
 
@@ -126,7 +126,7 @@ impl Fence {
 
     /// Moves the fence on to `value`, unless it is already later.
     #[inline]
-    pub fn advance_to(&mut self, value: u64) {
+    pub(crate) fn advance_to(&mut self, value: u64) {
         self.value = self.value.max(value);
     }
 }

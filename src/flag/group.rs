@@ -56,20 +56,20 @@ impl GroupSpec {
     }
 
     /// A sentence for the end of the help that a legacy variable's warning gives.
-    pub const fn legacy_advice(mut self, advice: &'static str) -> Self {
+    pub(crate) const fn legacy_advice(mut self, advice: &'static str) -> Self {
         self.legacy_advice = Some(advice);
         self
     }
 
     /// Picks the unknown variables that were surely meant for this group, however far they are
     /// from a real name. They draw a warning, as misspelt names do. It is given names in upper case.
-    pub const fn claims_variables(mut self, claims: fn(&str) -> bool) -> Self {
+    pub(crate) const fn claims_variables(mut self, claims: fn(&str) -> bool) -> Self {
         self.claims = Some(claims);
         self
     }
 
     /// Recognises keys that users bring over from other programs. Its sentence replaces the did-you-mean.
-    pub const fn explains_keys(mut self, explain: fn(&str) -> Option<&'static str>) -> Self {
+    pub(crate) const fn explains_keys(mut self, explain: fn(&str) -> Option<&'static str>) -> Self {
         self.explain_key = Some(explain);
         self
     }

@@ -87,7 +87,7 @@ impl<T: FlagValue> FlagSpec<T> {
     }
 
     /// As [`legacy`](Self::legacy), for a variable that was read with C's integer syntax: `0x10` is 16 and `010` is 8.
-    pub fn legacy_c_integer(mut self, name: &'static str) -> Self {
+    pub(crate) fn legacy_c_integer(mut self, name: &'static str) -> Self {
         self.info.legacy.push((name, NumberSyntax::C));
         self
     }

@@ -1,7 +1,6 @@
 //! The allocators that a replay can drive.
 
 use std::fmt;
-use std::str::FromStr;
 
 use serde::{Serialize, Serializer};
 
@@ -46,19 +45,6 @@ impl AllocatorKind {
     /// Whether it only models another program's allocator.
     pub fn is_model(self) -> bool {
         matches!(self, Self::Pytorch2022 | Self::Pytorch216)
-    }
-}
-
-impl FromStr for AllocatorKind {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let mut kinds = Self::ALL.iter().copied();
-        let found = kinds.find(|kind| kind.name().eq_ignore_ascii_case(text));
-        found.ok_or_else(|| {
-            let names: Vec<_> = Self::ALL.iter().map(|kind| kind.name()).collect();
-            format!("unknown allocator {text:?}; expected {}", names.join(", "))
-        })
     }
 }
 

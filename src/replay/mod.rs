@@ -27,9 +27,14 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 pub use kind::AllocatorKind;
-pub use pytorch::{ModelAllocation, Pytorch216, Pytorch2022, PytorchSettings};
+pub use pytorch::PytorchSettings;
 pub use report::{Failure, Report, Sample};
-pub use subject::{HeapSubject, Subject};
+// For the benchmarks, which time the allocators without a replay's bookkeeping. They are no promise.
+#[doc(hidden)]
+pub use {
+    pytorch::{ModelAllocation, Pytorch216, Pytorch2022},
+    subject::{HeapSubject, Subject},
+};
 
 use crate::HeapAllocator;
 use crate::config::Config;

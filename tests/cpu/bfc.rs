@@ -125,9 +125,9 @@ fn the_limit_counts_empty_regions_until_they_are_released() {
         "out of CPU memory for 7.00 MiB, with 0 B in use of 2.00 MiB held: no free chunk fits, and a new \
          region would pass the limit of 8.00 MiB; raise `cpu.bfc_mem_limit_mb` or `TF_CPU_BFC_MEM_LIMIT_IN_MB`"
     );
-    assert_eq!(bfc.release_unused(), 2 << 20);
+    assert_eq!(bfc.empty_cache(), 2 << 20);
     let _held = block(&bfc, 7 * MIB);
-    assert_eq!(bfc.release_unused(), 0);
+    assert_eq!(bfc.empty_cache(), 0);
 }
 
 #[test]
@@ -136,7 +136,7 @@ fn releasing_after_each_step_does_not_make_regions_grow() {
     let bfc = limited(&backing, 100);
     for _ in 0..3 {
         drop(block(&bfc, 1));
-        bfc.release_unused();
+        bfc.empty_cache();
     }
     assert_eq!(mebibytes_asked(&backing), [2, 2, 2]);
 }
@@ -166,7 +166,7 @@ fn tracking_counts_whole_chunks() {
     );
     assert_eq!(tracker.live(), [live]);
 
-    tracked.reset_peaks();
+    tracked.reset_peak_stats();
     assert_eq!(tracker.totals().peak_bytes, 256);
     assert_eq!(tracked.stats().peak_allocated_bytes, Some(256));
 }

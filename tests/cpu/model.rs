@@ -75,7 +75,7 @@ impl<'a> Driver<'a> {
     fn step(&mut self) {
         let index = self.random.usize(..self.live.len().max(1));
         match self.random.u8(..100) {
-            0 => drop(self.allocator.release_unused()),
+            0 => drop(self.allocator.empty_cache()),
             1..12 if !self.live.is_empty() => self.resize(index),
             12..54 if !self.live.is_empty() => drop(self.take(index)),
             _ => {
@@ -137,7 +137,7 @@ fn assert_filled(block: &Block<'_>, length: usize, byte: u8) {
 }
 
 fn assert_empties(allocator: &dyn CpuAllocator) {
-    allocator.release_unused();
+    allocator.empty_cache();
     let stats = allocator.stats();
     let left = [
         stats.live_allocations,

@@ -51,7 +51,7 @@ fn a_pointer_has_an_owner_only_inside_memory_that_is_held() {
         assert_eq!(state.owner_of(start.wrapping_sub(1)), None);
         assert_eq!(other.owner_of(start), None);
         drop(held);
-        allocator.release_unused();
+        allocator.empty_cache();
         assert_eq!(state.owner_of(start), None);
     }
 }
@@ -144,4 +144,14 @@ fn the_kernel_confirms_the_binding() {
         assert_eq!(allocator.owner().is_bound, is_bound);
         assert_eq!(policy == libc::MPOL_BIND && nodes[0] == 1, is_bound);
     }
+}
+
+#[test]
+fn another_crates_collection_takes_our_allocator() {
+    let allocator = ProcessState::new(&allocconf::Config::default()).allocator(0);
+    let mut map = hashbrown::HashMap::with_hasher_in(std::hash::RandomState::new(), &allocator);
+    map.extend((0..1000_u64).map(|key| (key, key)));
+    assert!(allocator.stats().requested_bytes >= Some(16_000));
+    drop(map);
+    assert_eq!(allocator.stats().requested_bytes, Some(0));
 }
