@@ -3,11 +3,13 @@
 mod annotation;
 mod check;
 mod check_files;
+mod completions;
 mod console;
 mod explain;
 mod flags;
 #[allow(dead_code, reason = "its commands are not there yet")]
 mod handover;
+mod man;
 mod options;
 mod outcome;
 mod output_file;
@@ -76,6 +78,10 @@ enum Command {
     Schema(schema::Schema),
     /// Run a trace of allocations through an allocator, and report the memory that it needs
     Replay(replay::Replay),
+    /// Print a script that completes commands and options in a shell
+    Completions(completions::Completions),
+    /// Print a man page, or write them all
+    Man(man::Man),
 }
 
 /// Runs the command line, whose first argument is the program's name, and returns its exit status.
@@ -111,6 +117,8 @@ fn parse_and_run(arguments: &[OsString], environment: Environment) -> Status {
     };
     let mut console = Console::new(arguments.format, arguments.color);
     let outcome: Outcome = match arguments.command {
+        Command::Completions(script) => script.run(Arguments::command(), &mut console),
+        Command::Man(man) => man.run(Arguments::command(), &mut console),
         Command::Check(check) => check.run(environment, &mut console),
         Command::Show(show) => show.run(environment, &mut console),
         Command::Flags(flags) => flags.run(&mut console),

@@ -81,6 +81,10 @@ pub(crate) enum Target {
 }
 
 impl Target {
+    pub(crate) fn names() -> impl Iterator<Item = &'static str> + Clone {
+        std::iter::once(OWN_TARGET).chain(RUNTIMES.map(|runtime| runtime.name))
+    }
+
     /// The newest stock PyTorch on a Mac.
     pub(crate) fn pytorch_mps() -> Self {
         Self::Other(&pytorch::mps::RUNTIME, pytorch::mps::RUNTIME.newest)
@@ -148,9 +152,7 @@ impl FromStr for Target {
             });
         }
         let Some(runtime) = RUNTIMES.into_iter().find(|runtime| runtime.name == name) else {
-            let names = [OWN_TARGET]
-                .into_iter()
-                .chain(RUNTIMES.map(|runtime| runtime.name));
+            let names = Self::names();
             let meant = similar(name, names.clone());
             let guess = if meant.is_empty() {
                 String::new()

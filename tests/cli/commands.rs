@@ -161,37 +161,6 @@ fn a_finding_as_json_has_its_places_and_its_fix() {
 }
 
 #[test]
-fn colours_come_only_when_asked_for_and_never_from_the_user() {
-    let sandbox = Sandbox::new().env(MPS_CONF, "\u{1b}[5m\u{9b}:1");
-    for format in ["text", "json"] {
-        assert!(
-            !sandbox
-                .run(&["check", "--format", format])
-                .stdout
-                .contains(['\u{1b}', '\u{9b}'])
-        );
-    }
-    let coloured = sandbox.run(&["check", "--color", "always"]).stdout;
-    assert!(coloured.contains("\u{1b}[") && !coloured.contains("\u{1b}[5m"));
-}
-
-#[test]
-fn a_closed_pipe_ends_the_output_quietly() {
-    let (reader, writer) = std::io::pipe().unwrap();
-    drop(reader);
-    let output = Sandbox::new()
-        .env(MPS_CONF, "x:1")
-        .command(&["check"])
-        .stdout(writer)
-        .output()
-        .unwrap();
-    assert_eq!(
-        (output.status.code(), output.stderr.as_slice()),
-        (Some(1), &b""[..])
-    );
-}
-
-#[test]
 fn flags_finds_a_setting_by_any_of_its_names() {
     let sandbox = Sandbox::new();
     for name in [
