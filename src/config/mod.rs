@@ -97,7 +97,7 @@ impl Config {
     }
 
     /// The warnings and notes that arise only on a device, such as a heap size raised to its floor.
-    pub(crate) fn findings_on(&self, working_set_bytes: u64) -> Diagnostics {
+    pub fn findings_on(&self, working_set_bytes: u64) -> Diagnostics {
         HeapLimits::device_findings(&self.snapshot, working_set_bytes, None)
     }
 }

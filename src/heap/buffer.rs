@@ -67,6 +67,13 @@ impl Buffer {
         native.downcast_ref()
     }
 
+    /// The address of the device's own object, by which the C interface knows a buffer that is not
+    /// Metal's. On the shipped devices no two live buffers share one.
+    #[doc(hidden)]
+    pub fn object_address(&self) -> Option<NonNull<()>> {
+        Some(NonNull::from(&*self.object.as_ref()?.native).cast())
+    }
+
     /// The `MTLBuffer`, if this buffer is not empty and comes from a
     /// [`MetalDevice`](crate::device::MetalDevice). Bind it at offset 0.
     ///
