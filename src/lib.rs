@@ -17,6 +17,8 @@ pub mod device;
 mod diagnostic;
 #[cfg(feature = "cli")]
 mod explain;
+#[cfg(feature = "cli")]
+mod export;
 mod flag;
 mod heap;
 #[cfg(feature = "cli")]
