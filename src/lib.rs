@@ -35,6 +35,8 @@ mod stats;
 mod target;
 #[cfg(feature = "replay")]
 pub mod trace;
+#[cfg(feature = "cli")]
+mod tune;
 
 pub use config::{Config, HeapLimits};
 pub use diagnostic::{Code, Diagnostic, Diagnostics, Edit, Fix, Location, Severity};

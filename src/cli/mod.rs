@@ -19,6 +19,8 @@ mod schema;
 mod show;
 mod table;
 mod trace_input;
+mod tune;
+mod tune_text;
 
 use std::ffi::OsString;
 
@@ -82,6 +84,8 @@ enum Command {
     Completions(completions::Completions),
     /// Print a man page, or write them all
     Man(man::Man),
+    /// Search for the settings under which a trace needs the least memory
+    Tune(tune::Tune),
 }
 
 /// Runs the command line, whose first argument is the program's name, and returns its exit status.
@@ -123,6 +127,7 @@ fn parse_and_run(arguments: &[OsString], environment: Environment) -> Status {
         Command::Show(show) => show.run(environment, &mut console),
         Command::Flags(flags) => flags.run(&mut console),
         Command::Replay(replay) => replay.run(environment, &mut console),
+        Command::Tune(tune) => tune.run(environment, &mut console),
         Command::Explain(explain) => explain.run(&environment, &mut console),
         Command::Schema(schema) => schema.run(&mut console),
     };

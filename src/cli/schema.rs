@@ -11,6 +11,7 @@ use super::flags::FlagsReport;
 use super::outcome::{Outcome, Status};
 use super::replay::ReplayReport;
 use super::show::ShowReport;
+use super::tune::TuneReport;
 use crate::config::registry;
 
 #[derive(clap::Args)]
@@ -29,6 +30,7 @@ enum Subject {
     Show,
     Flags,
     Replay,
+    Tune,
     Explain,
 }
 
@@ -39,6 +41,7 @@ impl Schema {
             Subject::Check => schema_of::<CheckReport<'_>>(),
             Subject::Show => schema_of::<ShowReport<'_>>(),
             Subject::Replay => schema_of::<ReplayReport<'_>>(),
+            Subject::Tune => schema_of::<TuneReport<'_>>(),
             Subject::Explain => schema_of::<ExplainReport<'_>>(),
             Subject::Flags => schema_of::<FlagsReport>(),
         });

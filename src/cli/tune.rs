@@ -1,0 +1,119 @@
+//! `allocconf tune`.
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde::Serialize;
+
+use super::console::{Console, Format};
+use super::options::SettingsOptions;
+use super::outcome::{Failure, Outcome, Status};
+use super::trace_input::TraceInput;
+use super::tune_text::TuningText;
+use crate::diagnostic::Diagnostics;
+use crate::flag::ByteSize;
+use crate::source::Environment;
+use crate::target::Target;
+use crate::trace::TraceSummary;
+use crate::tune::{Goal, Progress, Runtime, Tuning, Verdict, Workload, tune};
+
+#[derive(clap::Args)]
+pub(super) struct Tune {
+    #[command(flatten)]
+    trace: TraceInput,
+
+    /// The runtime to tune: allocconf, or pytorch-mps for stock PyTorch 2.16, whose figures are predictions
+    #[arg(long, value_name = "NAME", default_value_t)]
+    target: Target,
+
+    /// Find the least churn that reserves at most this much, as in 12GiB
+    #[arg(long, value_name = "SIZE")]
+    limit: Option<ByteSize>,
+
+    /// Take this row of the trade-off instead of the recommended one
+    #[arg(long, value_name = "ROW")]
+    pick: Option<usize>,
+
+    #[command(flatten)]
+    settings: SettingsOptions,
+}
+
+/// The output of `allocconf tune --format json`. Where the present settings have errors, nothing is
+/// tuned and only `diagnostics` is there.
+#[derive(Serialize, schemars::JsonSchema)]
+pub(super) struct TuneReport<'a> {
+    #[serde(flatten)]
+    tuning: Option<&'a Tuning>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    trace: Option<&'a TraceSummary>,
+    /// The findings about the present settings.
+    diagnostics: &'a Diagnostics,
+}
+
+impl Tune {
+    pub(super) fn run(self, environment: Environment, console: &mut Console) -> Outcome {
+        let device = self.settings.open_device()?;
+        let sources = (self.settings).sources_for(Some(&self.target), environment.clone())?;
+        let runtime = Runtime::new(&self.target, sources, environment, device.info());
+        let runtime = runtime.map_err(Failure::Message)?;
+        let (present, diagnostics) = runtime.present();
+        let mut report = TuneReport {
+            tuning: None,
+            trace: None,
+            diagnostics: &diagnostics,
+        };
+        let Some(present) = present else {
+            print_findings_or_json(console, &report);
+            return Ok(Status::Findings);
+        };
+
+        let mut trace = self.trace.open()?;
+        let workload = Workload::read(&mut trace).map_err(|error| self.trace.unreadable(&error))?;
+        let summary = self.trace.report(&trace, console);
+        let goal = Goal {
+            limit_bytes: self.limit.map(|ByteSize(bytes)| bytes),
+            row: self.pick,
+        };
+        let tuning = tune(&runtime, &present, &workload, goal, &progress_bar());
+        let tuning = tuning.map_err(Failure::Message)?;
+
+        (report.tuning, report.trace) = (Some(&tuning), Some(&summary));
+        print_findings_or_json(console, &report);
+        if console.format == Format::Text {
+            let text = TuningText {
+                tuning: &tuning,
+                goal,
+                device: device.info(),
+            };
+            text.print(console);
+        }
+        Ok(match tuning.outcome {
+            Verdict::Tuned | Verdict::AlreadyBest => Status::Fine,
+            Verdict::OverLimit | Verdict::OverCap | Verdict::OverDevice => Status::Findings,
+        })
+    }
+}
+
+fn print_findings_or_json(console: &mut Console, report: &TuneReport<'_>) {
+    match console.format {
+        Format::Json => console.json(report),
+        Format::Text => console.findings(report.diagnostics),
+    }
+}
+
+/// It draws on standard error, only if that is a terminal, and leaves nothing behind.
+fn progress_bar() -> ProgressBar {
+    let style = ProgressStyle::with_template("searching [{bar:30}] {pos}/{len} replays");
+    let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
+    ProgressBar::new(0)
+        .with_style(style.progress_chars("=> "))
+        .with_finish(ProgressFinish::AndClear)
+}
+
+impl Progress for ProgressBar {
+    fn expect(&self, trials: usize) {
+        self.set_length(self.position() + trials as u64);
+    }
+
+    fn advance(&self) {
+        self.update(|state| state.set_pos((state.pos() + 1).min(state.len().unwrap_or(0))));
+    }
+}

@@ -1,0 +1,262 @@
+//! What `allocconf tune` prints for people.
+
+use super::console::{BAD, BOLD, Console, GOOD};
+use super::table::counted;
+use crate::device::DeviceInfo;
+use crate::diagnostic::text::{listed, printable, shell_word};
+use crate::flag::human_bytes;
+use crate::replay::Report;
+use crate::tune::{Goal, Row, SPARE_PERCENT, Tuning, Verdict};
+
+pub(super) struct TuningText<'a> {
+    pub(super) tuning: &'a Tuning,
+    pub(super) goal: Goal,
+    pub(super) device: &'a DeviceInfo,
+}
+
+impl TuningText<'_> {
+    pub(super) fn print(&self, console: &mut Console) {
+        self.print_comparison(console);
+        if self.tuning.trade_off.len() > 1 {
+            self.print_trade_off(console);
+        }
+        let notes = self.notes();
+        for note in &notes {
+            console.line(format_args!("{BOLD}note{BOLD:#}: {note}"));
+        }
+        if !notes.is_empty() {
+            console.line("");
+        }
+        console.line(self.verdict());
+        if !self.tuning.env.is_empty() {
+            console.line("");
+        }
+        for (name, value) in &self.tuning.env {
+            console.line(format_args!(
+                "export {name}={}",
+                printable(&shell_word(value))
+            ));
+        }
+    }
+
+    fn print_comparison(&self, console: &mut Console) {
+        let Tuning { before, after, .. } = self.tuning;
+        let is_changed = !self.tuning.env.is_empty();
+        let row = |name: &str, cell: &dyn Fn(&Report) -> String| {
+            let after = is_changed.then(|| cell(after));
+            [name.to_owned(), cell(before), after.unwrap_or_default()]
+        };
+        let mut rows =
+            Vec::from_iter(is_changed.then(|| ["", "before", "after"].map(String::from)));
+        if !before.completed {
+            rows.push(row("result", &|report| match &report.failure {
+                Some(failure) => format!("fails at operation {}", failure.operation),
+                None => "completes".to_owned(),
+            }));
+        }
+        rows.extend([
+            row("peak live", &|report| human_bytes(report.peak_live_bytes)),
+            row("peak reserved", &|report| {
+                human_bytes(report.peak_reserved_bytes)
+            }),
+            row("reserved / live", &|report| {
+                (report.reserved_over_live()).map_or("-".to_owned(), |ratio| format!("{ratio:.2}"))
+            }),
+            row("heaps created", &|report| report.heaps_created.to_string()),
+            row("buffer objects created", &|report| {
+                report.buffers_created.to_string()
+            }),
+            row("cap", &|report| {
+                report.limit_bytes.map_or("none".to_owned(), human_bytes)
+            }),
+        ]);
+        let kind = if before.model { "model" } else { "allocator" };
+        console.table(
+            &format!("The {} {kind} ({})", before.allocator, before.device),
+            rows,
+        );
+        console.line("");
+    }
+
+    fn print_trade_off(&self, console: &mut Console) {
+        let header = ["  row", "reserved", "/ live", "heaps", "objects", "changes"];
+        let live = self.tuning.needs.live_bytes.max(1) as f64;
+        let cells = |(number, row): (usize, &Row)| {
+            let pairs = row
+                .settings
+                .iter()
+                .map(|(key, value)| format!("{key}:{value}"));
+            [
+                format!("{} {number}", if row.chosen { '>' } else { ' ' }),
+                human_bytes(row.peak_reserved_bytes),
+                format!("{:.2}", row.peak_reserved_bytes as f64 / live),
+                row.heaps_created.to_string(),
+                row.buffers_created.to_string(),
+                match row.settings.is_empty() {
+                    true => "none".to_owned(),
+                    false => pairs.collect::<Vec<_>>().join(" "),
+                },
+            ]
+        };
+        let rows = (1..).zip(&self.tuning.trade_off).map(cells);
+        console.table(
+            "Memory against churn (take another row with --pick ROW)",
+            [header.map(String::from)].into_iter().chain(rows),
+        );
+        console.line("");
+    }
+
+    fn notes(&self) -> Vec<String> {
+        let Tuning { before, after, .. } = self.tuning;
+        let mut notes = Vec::new();
+        if self.tuning.prediction {
+            notes.push(
+                "these figures are predictions, from a model of PyTorch 2.16's allocator"
+                    .to_owned(),
+            );
+        }
+        if !self.tuning.held.is_empty() {
+            let held = listed(&self.tuning.held, "and");
+            notes.push(format!(
+                "not tuned, since `--set` wins over any variable: {held}"
+            ));
+        }
+        match (before.limit_bytes, after.limit_bytes) {
+            (None, Some(_)) => notes.push("the cap was off; the workload fits under one, so it is put back".to_owned()),
+            (Some(old), Some(new)) if new > old => notes.push(
+                "the workload does not fit under the present cap, so that is raised to make room for `--limit`".to_owned(),
+            ),
+            _ => {}
+        }
+        if self.tuning.tight {
+            notes.push(format!(
+                "there is little room: with every request {SPARE_PERCENT}% larger, the run fails"
+            ));
+        }
+        let reserved = (after.completed.then_some(after.peak_reserved_bytes))
+            .or(self.tuning.needs.reserved_bytes);
+        if let Some(ram) = (self.device.physical_memory_bytes).filter(|&ram| reserved > Some(ram)) {
+            notes.push(format!(
+                "the workload needs more than the device's {} of RAM, so expect swapping",
+                human_bytes(ram)
+            ));
+        }
+        notes
+    }
+
+    fn verdict(&self) -> String {
+        let Tuning { before, needs, .. } = self.tuning;
+        let need = format!(
+            "the workload needs {}{} live",
+            (needs.reserved_bytes).map_or(String::new(), |bytes| format!(
+                "{} reserved at best, for ",
+                human_bytes(bytes)
+            )),
+            human_bytes(needs.live_bytes)
+        );
+        let enough = format!(
+            "--limit {}MiB",
+            needs.reserved_bytes.unwrap_or(0).div_ceil(1 << 20)
+        );
+        let failure = |title: &str, text: String| format!("{BAD}{title}{BAD:#}: {text}");
+        match self.tuning.outcome {
+            Verdict::Tuned => format!("{GOOD}tuned{GOOD:#}: {}{}", self.gain(), self.margin()),
+            Verdict::AlreadyBest if self.goal.row.is_some() => {
+                format!(
+                    "{GOOD}unchanged{GOOD:#}: that row is the present settings{}",
+                    self.margin()
+                )
+            }
+            Verdict::AlreadyBest => format!(
+                "{GOOD}already best{GOOD:#}: keep the present settings; no change is worth making ({} tried){}",
+                self.tuning.trials,
+                self.margin()
+            ),
+            Verdict::OverLimit => {
+                let limit = human_bytes(self.goal.limit_bytes.unwrap_or(0));
+                failure(
+                    "over the limit",
+                    match self.tuning.trade_off.iter().any(|row| row.chosen) {
+                        true => format!("that row reserves more than {limit}"),
+                        false => format!("no settings stay inside {limit}; {need}"),
+                    },
+                )
+            }
+            Verdict::OverCap => {
+                let cap = human_bytes(before.limit_bytes.unwrap_or(0));
+                let remedy = match self.tuning.held.contains(&"high_watermark_ratio") {
+                    true => "raise the cap that `--set` gives".to_owned(),
+                    false => format!(
+                        "to let the cap be raised, give a limit above it, and at least `{enough}`"
+                    ),
+                };
+                failure(
+                    "over the cap",
+                    format!(
+                        "no settings complete under {cap}; {need}\n{BOLD}help{BOLD:#}: {remedy}"
+                    ),
+                )
+            }
+            Verdict::OverDevice if needs.largest_request_bytes >= self.device.max_buffer_bytes => {
+                let (request, largest) = (
+                    human_bytes(needs.largest_request_bytes),
+                    human_bytes(self.device.max_buffer_bytes),
+                );
+                failure(
+                    "does not fit the device",
+                    format!(
+                        "one request is for {request}, and the largest buffer is {largest}; {need}"
+                    ),
+                )
+            }
+            Verdict::OverDevice => {
+                let highest =
+                    human_bytes(self.device.recommended_working_set_bytes.saturating_mul(2));
+                failure(
+                    "does not fit the device",
+                    format!("no settings complete under its highest cap of {highest}; {need}"),
+                )
+            }
+        }
+    }
+
+    fn gain(&self) -> String {
+        let Tuning { before, after, .. } = self.tuning;
+        let (old, new) = (before.peak_reserved_bytes, after.peak_reserved_bytes);
+        let change = old.abs_diff(new);
+        let memory = match (before.completed, change) {
+            (false, _) => format!("the workload now completes, in {}", human_bytes(new)),
+            (true, 0) => "the same memory".to_owned(),
+            (true, _) => format!(
+                "{} ({:.0}%) {} memory",
+                human_bytes(change),
+                change as f64 / old.max(1) as f64 * 100.0,
+                if new < old { "less" } else { "more" }
+            ),
+        };
+        let heaps = counted(after.heaps_created as usize, "heap");
+        match before.completed && before.heaps_created != after.heaps_created {
+            true => format!(
+                "{memory}, with {heaps} created instead of {}",
+                before.heaps_created
+            ),
+            false => format!("{memory}, with {heaps} created"),
+        }
+    }
+
+    /// The room under the limit or the cap, whichever is lower.
+    fn margin(&self) -> String {
+        let after = &self.tuning.after;
+        let bounds = [(self.goal.limit_bytes, "limit"), (after.limit_bytes, "cap")];
+        let lowest = bounds
+            .into_iter()
+            .filter_map(|(bytes, name)| Some((bytes?, name)))
+            .min();
+        lowest.map_or(String::new(), |(bytes, name)| {
+            match bytes.checked_sub(after.peak_reserved_bytes) {
+                Some(room) => format!("; {} is left under the {name}", human_bytes(room)),
+                None => format!("; nothing is left under the {name}"),
+            }
+        })
+    }
+}

@@ -1,0 +1,184 @@
+//! The search: a coarse grid, then rounds of small steps from the best trials so far.
+//!
+//! One step of a setting can move the peak by a tenth, either way, so there is no slope to follow.
+//! The steps are drawn from a seeded generator, and each round is drawn before any of it runs, so
+//! neither the number of threads nor their timing can change the result.
+
+use std::collections::BTreeSet;
+
+use fastrand::Rng;
+
+use super::aim::Aim;
+use super::key::{Changes, Key, printed};
+use super::runtime::Setup;
+use super::space::{Knob, knobs};
+use super::trials::{Trial, Trials};
+
+const ROUND: usize = 16;
+/// A step starts from one of this many best trials.
+const PARENTS: usize = 6;
+/// Draws for each trial of a round, since most steps in a small space have been taken before.
+const ATTEMPTS: usize = 20;
+
+/// A rung of each knob.
+type Point = Vec<usize>;
+
+/// A search under one cap. It starts from the defaults, so its course does not depend on the present values.
+pub(super) struct Search {
+    knobs: Vec<Knob>,
+    /// The change of the cap that every trial has, if any.
+    pub(super) fixed: Changes,
+    random: Rng,
+    tried: BTreeSet<Point>,
+    found: Vec<(Point, Trial)>,
+}
+
+impl Search {
+    /// Runs the grid and the rounds for the whole range of aims.
+    pub(super) fn run(trials: &mut Trials<'_>, cap_ratio: f64) -> Self {
+        let working_set = trials.runtime.device.recommended_working_set_bytes;
+        let is_new_cap = cap_ratio != trials.present.value(Key::High);
+        let mut search = Self {
+            knobs: knobs(trials.present, trials.workload, working_set, cap_ratio),
+            fixed: Changes::from_iter(is_new_cap.then(|| (Key::High, printed(cap_ratio)))),
+            random: Rng::with_seed(0),
+            tried: BTreeSet::new(),
+            found: Vec::new(),
+        };
+        let grid = search.knobs.iter().fold(vec![Point::new()], |grid, knob| {
+            let rungs = knob.coarse_rungs();
+            let extended = |point: &Point| {
+                rungs
+                    .iter()
+                    .map(|&rung| [point, &[rung][..]].concat())
+                    .collect::<Vec<_>>()
+            };
+            grid.iter().flat_map(extended).collect()
+        });
+        let rounds = rounds(trials);
+        trials.progress.expect(grid.len() + rounds * ROUND);
+        search.tried.extend(grid.iter().cloned());
+        search.measure(trials, grid);
+        let aims = [&Aim::RANGE[..], &[Aim::BALANCED; 9]].concat();
+        (0..rounds).for_each(|_| search.step(trials, &aims));
+        search
+    }
+
+    /// Goes on with one aim.
+    pub(super) fn pursue(&mut self, trials: &mut Trials<'_>, aim: Aim) {
+        let rounds = rounds(trials) / 2;
+        trials.progress.expect(rounds * ROUND);
+        (0..rounds).for_each(|_| self.step(trials, &[aim]));
+    }
+
+    /// The trials that completed, best first.
+    pub(super) fn completed(
+        &self,
+        trials: &Trials<'_>,
+        aim: Aim,
+    ) -> impl Iterator<Item = &Trial> + use<'_> {
+        let ranked = self.ranked(trials, aim).into_iter();
+        ranked
+            .map(|(_, trial)| trial)
+            .filter(|trial| trial.figures.completed())
+    }
+
+    fn ranked(&self, trials: &Trials<'_>, aim: Aim) -> Vec<&(Point, Trial)> {
+        let score = |trial: &Trial| aim.score(&trial.figures, trial.settings, trials.workload);
+        let mut scored: Vec<_> = self.found.iter().map(|it| (score(&it.1), it)).collect();
+        // Among equals, the shortest to write, and then the one that holds the allocator back least.
+        let length = |point: &Point| -> usize {
+            self.values(point)
+                .map(|(_, value)| printed(value).len())
+                .sum()
+        };
+        scored.sort_by(|(a, (first, _)), (b, (second, _))| {
+            ((a.0, a.1).cmp(&(b.0, b.1)).then(a.2.total_cmp(&b.2)))
+                .then_with(|| length(first).cmp(&length(second)))
+                .then_with(|| second.cmp(first))
+        });
+        scored.into_iter().map(|(_, found)| found).collect()
+    }
+
+    /// One round, whose trials take the `aims` in turn.
+    fn step(&mut self, trials: &mut Trials<'_>, aims: &[Aim]) {
+        let mut round = Vec::new();
+        for &aim in aims.iter().cycle().take(ROUND) {
+            let mut best = self.ranked(trials, aim);
+            // A plateau counts once, or it would crowd out every other start.
+            best.dedup_by_key(|(_, trial)| trial.figures);
+            let parents: Vec<Point> = best.iter().take(PARENTS).map(|it| it.0.clone()).collect();
+            for _ in 0..ATTEMPTS {
+                let Some(point) = self.neighbour(&parents) else {
+                    break;
+                };
+                if self.tried.insert(point.clone()) {
+                    round.push(point);
+                    break;
+                }
+            }
+        }
+        self.measure(trials, round);
+    }
+
+    /// One of `parents`, most often an early one, with one or two knobs moved.
+    fn neighbour(&mut self, parents: &[Point]) -> Option<Point> {
+        let random = &mut self.random;
+        let mut below = |bound: usize| random.u32(..bound.max(1) as u32) as usize;
+        let mut point = parents
+            .get(below(parents.len()).min(below(parents.len())))?
+            .clone();
+        let weighted =
+            |(index, knob): (usize, &Knob)| vec![index; if knob.coarse > 0 { 4 } else { 1 }];
+        let choices: Vec<usize> = self.knobs.iter().enumerate().flat_map(weighted).collect();
+        for _ in 0..1 + below(3) / 2 {
+            let index = *choices.get(below(choices.len()))?;
+            let (knob, rung) = (&self.knobs[index], point[index]);
+            let reach = 1 + knob.rungs.len() / 8;
+            let distance = 1 + below(reach).min(below(reach));
+            point[index] = match below(10) {
+                0 => knob.default,
+                1..=3 => below(knob.rungs.len()),
+                4..=6 => rung.saturating_sub(distance),
+                _ => (rung + distance).min(knob.rungs.len() - 1),
+            };
+        }
+        Some(point)
+    }
+
+    fn values<'a>(&'a self, point: &'a Point) -> impl Iterator<Item = (Key, f64)> + 'a {
+        (self.knobs.iter().zip(point)).map(|(knob, &rung)| (knob.key, knob.rungs[rung]))
+    }
+
+    fn measure(&mut self, trials: &mut Trials<'_>, points: Vec<Point>) {
+        let changes = |point| {
+            // An unset low watermark can follow the cap, so under a new cap it is always written.
+            let is_new = |&(key, value): &(Key, f64)| {
+                value != trials.present.value(key) || key == Key::Low && !self.fixed.is_empty()
+            };
+            let new = self.values(point).filter(is_new);
+            let new = new.map(|(key, value)| (key, printed(value)));
+            new.chain(self.fixed.clone()).collect()
+        };
+        let batch: Vec<Changes> = points.iter().map(changes).collect();
+        for ((figures, changes), point) in trials.run(&batch).into_iter().zip(batch).zip(points) {
+            let moved = self.knobs.iter().zip(&point);
+            let settings = moved.filter(|&(knob, &rung)| rung != knob.default).count();
+            let trial = figures.map(|figures| Trial {
+                changes,
+                figures,
+                settings,
+            });
+            self.found.extend(trial.map(|trial| (point, trial)));
+        }
+    }
+}
+
+/// As many rounds as come to about the same time for any trace, within bounds.
+fn rounds(trials: &Trials<'_>) -> usize {
+    let operations_in_all = match trials.present {
+        Setup::Heap(_) => 24_000_000,
+        Setup::Pytorch(_) => 10_000_000,
+    };
+    (operations_in_all / ROUND / trials.workload.operations().len().max(1)).clamp(4, 24)
+}
