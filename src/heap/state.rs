@@ -292,8 +292,12 @@ fn is_clear(heaps: &Slab<Heap>, object: &Object, plan: &Plan) -> bool {
 /// Peaks seldom move, so a branch is cheaper than a store on every request.
 #[inline(always)]
 fn raise(peak: &mut u64, value: u64) {
+    #[cold]
+    #[inline]
+    fn seldom() {}
+
     if value > *peak {
-        std::hint::cold_path();
+        seldom();
         *peak = value;
     }
 }

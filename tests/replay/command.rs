@@ -84,13 +84,10 @@ fn a_bad_row_names_its_line_and_leaves_the_old_events() {
 #[test]
 fn events_never_go_over_an_input() {
     let sandbox = sandbox().file("allocconf.toml", "[mps]");
-    let mut names = vec!["./trace.csv", "allocconf.toml"];
     #[cfg(unix)]
-    {
-        std::os::unix::fs::symlink("trace.csv", sandbox.path().join("link.csv")).unwrap();
-        names.push("link.csv");
-    }
-    for name in names {
+    std::os::unix::fs::symlink("trace.csv", sandbox.path().join("link.csv")).unwrap();
+    let link = cfg!(unix).then_some("link.csv");
+    for name in ["./trace.csv", "allocconf.toml"].into_iter().chain(link) {
         let run = sandbox.run(&["replay", "trace.csv", "--events", name]);
         assert!(
             run.status == 2 && run.stderr.contains("over the input"),
