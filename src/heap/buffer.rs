@@ -139,6 +139,12 @@ impl Buffer {
         })
     }
 
+    /// The address of the buffer's first byte, for code that needs a raw pointer. It holds while
+    /// this handle lives. Refused while a fence is pending.
+    pub fn as_ptr(&self) -> Result<NonNull<u8>, AccessError> {
+        self.access(0, self.len(), |start| start)
+    }
+
     /// The buffer's bytes, without a copy. Refused while a fence is pending.
     ///
     /// # Safety
@@ -146,7 +152,7 @@ impl Buffer {
     /// While the slice lives, nothing may write to the buffer: not the GPU, and not
     /// [`write`](Self::write).
     pub unsafe fn as_slice(&self) -> Result<&[u8], AccessError> {
-        let start = self.access(0, self.len(), |start| start)?;
+        let start = self.as_ptr()?;
         // SAFETY: the bytes are mapped, initialised and ours while `self` lives, and the caller
         // keeps writers away.
         Ok(unsafe { NonNull::slice_from_raw_parts(start, self.len() as usize).as_ref() })
@@ -158,7 +164,7 @@ impl Buffer {
     ///
     /// While the slice lives, the GPU must not use the buffer.
     pub unsafe fn as_mut_slice(&mut self) -> Result<&mut [u8], AccessError> {
-        let start = self.access(0, self.len(), |start| start)?;
+        let start = self.as_ptr()?;
         // SAFETY: as in `as_slice`, and `&mut self` keeps every other CPU access away.
         Ok(unsafe { NonNull::slice_from_raw_parts(start, self.len() as usize).as_mut() })
     }
