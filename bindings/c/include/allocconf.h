@@ -1,0 +1,702 @@
+// allocconf: typed allocator settings, and a Metal heap allocator built from them.
+// For C99 and C++11. Link with -lallocconf. docs/c.md is the manual.
+//
+// Errors    A function returns an allocconf_status, and allocconf_last_error() says why it failed.
+//           Outputs come last. After a failure they are zero, except arrays and diagnostics.
+// Handles   A handle is an id, passed by value, and all zeros is no handle. No id is given out twice,
+//           so one that is zero, stale or of another kind is an error and harms nothing.
+// Pointers  NULL is an error unless the comment allows it or an array's length is 0. Any other
+//           pointer must be what its type says. Strings are UTF-8, and are copied if they are kept.
+// Lending   A const pointer that you are given is the library's. Do not free it, and do not use it
+//           after the handle that lent it is destroyed.
+// Threads   Any thread may call any function on any handle, at the same time as others.
+// Callbacks They must return: no exception and no longjmp may leave one.
+//
+// Generated from the Rust source by `UPDATE_GENERATED=1 cargo test -p allocconf-c`.
+
+#ifndef ALLOCCONF_H
+#define ALLOCCONF_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+// In place of a figure: there is no limit, or the library does not know it.
+#define ALLOCCONF_NONE UINT64_MAX
+
+// Rises with each release that adds to this header. Nothing is ever removed or changed.
+#define ALLOCCONF_INTERFACE_VERSION 1
+
+// The number of figures that this header knows.
+#define ALLOCCONF_STAT_COUNT 17
+
+// How a call ended. Later releases may add failures, so compare with ALLOCCONF_STATUS_OK.
+enum allocconf_status
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+  // It worked.
+  ALLOCCONF_STATUS_OK = 0,
+  // A pointer that is required is NULL, or a handle is all zeros.
+  ALLOCCONF_STATUS_NULL_ARGUMENT = 1,
+  // The handle was destroyed, freed or never given out, or the pointer is no live buffer's.
+  ALLOCCONF_STATUS_STALE_HANDLE = 2,
+  // The handle is of another kind, such as a queue in place of an allocator.
+  ALLOCCONF_STATUS_WRONG_HANDLE = 3,
+  // A number is out of range, or some text is malformed.
+  ALLOCCONF_STATUS_INVALID_ARGUMENT = 4,
+  // A string is not UTF-8.
+  ALLOCCONF_STATUS_INVALID_UTF8 = 5,
+  // The settings have errors. The error text shows them, and the diagnostics list them.
+  ALLOCCONF_STATUS_INVALID_SETTINGS = 6,
+  // No setting has this key.
+  ALLOCCONF_STATUS_UNKNOWN_KEY = 7,
+  // The setting has another type.
+  ALLOCCONF_STATUS_WRONG_TYPE = 8,
+  // The setting is `none`, which means "no limit" or "not set".
+  ALLOCCONF_STATUS_NO_VALUE = 9,
+  // The device could not be opened.
+  ALLOCCONF_STATUS_DEVICE_ERROR = 10,
+  // This platform, device, queue or buffer cannot do that.
+  ALLOCCONF_STATUS_UNSUPPORTED = 11,
+  // No free range fits, and no heap could be made. The error text has the cause and the figures.
+  ALLOCCONF_STATUS_OUT_OF_MEMORY = 12,
+  // The request is larger than the device's largest buffer.
+  ALLOCCONF_STATUS_BUFFER_TOO_LARGE = 13,
+  // The GPU has not yet passed a fence.
+  ALLOCCONF_STATUS_FENCE_PENDING = 14,
+  // The bytes do not lie inside the buffer, or the index is past the end of the list.
+  ALLOCCONF_STATUS_OUT_OF_BOUNDS = 15,
+  // A bug in allocconf stopped the call. Its message also goes to standard error.
+  ALLOCCONF_STATUS_INTERNAL_ERROR = 16,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum allocconf_status allocconf_status;
+#else
+typedef uint32_t allocconf_status;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+// Where a value came from. Later releases may add layers.
+enum allocconf_layer
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+  // Nobody set it.
+  ALLOCCONF_LAYER_DEFAULT = 0,
+  // TOML, in a file or in memory.
+  ALLOCCONF_LAYER_FILE = 1,
+  // A deprecated variable.
+  ALLOCCONF_LAYER_LEGACY_VARIABLE = 2,
+  // A current variable or conf string.
+  ALLOCCONF_LAYER_VARIABLE = 3,
+  // allocconf_sources_add_override.
+  ALLOCCONF_LAYER_OVERRIDE = 4,
+  // A change to a live allocator.
+  ALLOCCONF_LAYER_UPDATE = 5,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum allocconf_layer allocconf_layer;
+#else
+typedef uint32_t allocconf_layer;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+// The type of a setting's value, which says what reads it. Later releases may add types.
+enum allocconf_type
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+  // No limit, or not set.
+  ALLOCCONF_TYPE_NONE = 0,
+  // allocconf_config_get_bool.
+  ALLOCCONF_TYPE_BOOL = 1,
+  // allocconf_config_get_int64 or allocconf_config_get_uint64.
+  ALLOCCONF_TYPE_INTEGER = 2,
+  // allocconf_config_get_double.
+  ALLOCCONF_TYPE_DOUBLE = 3,
+  // The setting's `text`.
+  ALLOCCONF_TYPE_TEXT = 4,
+  // allocconf_config_get_doubles.
+  ALLOCCONF_TYPE_LIST = 5,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum allocconf_type allocconf_type;
+#else
+typedef uint32_t allocconf_type;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+// How much a finding matters.
+enum allocconf_severity
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+  // Worth knowing.
+  ALLOCCONF_SEVERITY_NOTE = 0,
+  // A setting is ignored, deprecated or dangerous.
+  ALLOCCONF_SEVERITY_WARNING = 1,
+  // The settings were refused.
+  ALLOCCONF_SEVERITY_ERROR = 2,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum allocconf_severity allocconf_severity;
+#else
+typedef uint32_t allocconf_severity;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+// Who can reach a buffer's memory.
+enum allocconf_storage
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+  // The GPU alone.
+  ALLOCCONF_STORAGE_PRIVATE = 0,
+  // The CPU and the GPU. It needs a device with unified memory.
+  ALLOCCONF_STORAGE_SHARED = 1,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum allocconf_storage allocconf_storage;
+#else
+typedef uint32_t allocconf_storage;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+// The index of each figure in allocconf_allocator_stats. Later releases add theirs at the end.
+//
+// Three sizes nest: requested is what callers asked for, allocated adds rounding, and reserved is
+// all the heaps. A peak is the highest since the peaks were reset.
+enum allocconf_stat
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+  ALLOCCONF_STAT_REQUESTED_BYTES = 0,
+  ALLOCCONF_STAT_PEAK_REQUESTED_BYTES = 1,
+  ALLOCCONF_STAT_ALLOCATED_BYTES = 2,
+  ALLOCCONF_STAT_PEAK_ALLOCATED_BYTES = 3,
+  ALLOCCONF_STAT_RESERVED_BYTES = 4,
+  ALLOCCONF_STAT_PEAK_RESERVED_BYTES = 5,
+  // All that the device holds for the process, inside the allocator or not.
+  ALLOCCONF_STAT_DEVICE_ALLOCATED_BYTES = 6,
+  // The high watermark, or ALLOCCONF_NONE.
+  ALLOCCONF_STAT_LIMIT_BYTES = 7,
+  // The largest allocation since the peaks were reset.
+  ALLOCCONF_STAT_LARGEST_ALLOCATION_BYTES = 8,
+  // The largest free range in the heaps.
+  ALLOCCONF_STAT_LARGEST_FREE_BLOCK_BYTES = 9,
+  // The allocations made so far.
+  ALLOCCONF_STAT_ALLOCATIONS = 10,
+  // The allocations not yet freed.
+  ALLOCCONF_STAT_LIVE_ALLOCATIONS = 11,
+  ALLOCCONF_STAT_HEAPS_CREATED = 12,
+  ALLOCCONF_STAT_HEAPS_RELEASED = 13,
+  // The buffer objects made so far.
+  ALLOCCONF_STAT_BUFFERS_CREATED = 14,
+  // The requests that had to wait for the GPU.
+  ALLOCCONF_STAT_FENCE_WAITS = 15,
+  // The requests refused for lack of memory.
+  ALLOCCONF_STAT_OUT_OF_MEMORY_ERRORS = 16,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum allocconf_stat allocconf_stat;
+#else
+typedef uint32_t allocconf_stat;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+// The texts that a config is loaded from.
+//
+// Whatever the order of the calls, variables override TOML, and overrides override both. Within
+// one of those, the later one wins.
+typedef struct {
+  uint64_t id;
+} allocconf_sources;
+
+// A valid value for every setting, each with its origin. It never changes.
+typedef struct {
+  uint64_t id;
+} allocconf_config;
+
+// A list of findings about settings, which may be empty. It never changes.
+typedef struct {
+  uint64_t id;
+} allocconf_diagnostics;
+
+// A place in the input. Where there is none, `source` is NULL and the numbers are 0.
+typedef struct {
+  // A path, a variable's name, the name of some TOML, "--set" for an override, or "run-time update".
+  const char *source;
+  // From 1.
+  size_t line;
+  // In characters, from 1. In a variable it counts from the start of the value.
+  size_t column;
+} allocconf_location;
+
+// One setting, lent by its config. Later releases may add fields at the end.
+typedef struct {
+  // The full key, such as "mps.high_watermark_ratio".
+  const char *key;
+  // The value, as an override would give it.
+  const char *text;
+  // Where the value is written. A default is written nowhere.
+  allocconf_location location;
+  allocconf_layer layer;
+  allocconf_type value_type;
+} allocconf_setting;
+
+// One finding, lent by its list. Later releases may add fields at the end.
+typedef struct {
+  // Its kind, such as "unknown-key", which stays the same from release to release.
+  const char *code;
+  // What is wrong, in one line.
+  const char *message;
+  // What to do about it, or NULL.
+  const char *help;
+  // All of it, with the offending text underlined, and no newline at the end.
+  const char *rendered;
+  // The offending text.
+  allocconf_location location;
+  allocconf_severity severity;
+} allocconf_diagnostic;
+
+// A caching allocator of GPU buffers.
+typedef struct {
+  uint64_t id;
+} allocconf_allocator;
+
+// What a device says about itself, lent by its allocator. Later releases may add fields at the end.
+typedef struct {
+  // A name for people.
+  const char *name;
+  // The watermarks are ratios of this.
+  uint64_t recommended_working_set_bytes;
+  // The length of the largest buffer.
+  uint64_t max_buffer_bytes;
+  // Whether there is shared memory.
+  bool unified_memory;
+  // Whether buffers are placed in heaps. If not, plain buffers are cached whole.
+  bool placement_heaps;
+  // Whether the device only counts bytes.
+  bool simulated;
+} allocconf_device_info;
+
+// One command queue, whose work runs in order, with a counter that rises as that work finishes.
+// Make one for each real queue. It works with every allocator.
+typedef struct {
+  uint64_t id;
+} allocconf_queue;
+
+// The point at which a queue's counter reaches a value. Fill one in yourself: it is only data.
+typedef struct {
+  allocconf_queue queue;
+  uint64_t value;
+} allocconf_fence;
+
+// A buffer. Its bytes start as whatever its range last held.
+typedef struct {
+  uint64_t id;
+} allocconf_buffer;
+
+// The two names of a new buffer. Keep either, and free it once.
+typedef struct {
+  allocconf_buffer buffer;
+  // On Metal, the id<MTLBuffer>: see allocconf_buffer_metal. On other devices, an address that
+  // must not be read. It is never NULL, and no other live buffer of any allocator has it.
+  //
+  // As with malloc, a later buffer may get the same pointer once this one is freed.
+  void *pointer;
+} allocconf_allocation;
+
+// The range that a buffer occupies.
+typedef struct {
+  // The heap's number. An allocator counts its heaps from 0, and never uses a number twice.
+  uint64_t heap;
+  // Where the range starts in the heap.
+  uint64_t offset;
+  // The range's bytes, rounding included.
+  uint64_t size;
+} allocconf_placement;
+
+// A request that cannot be served as things stand. It lasts for the callback. Later releases may
+// add fields at the end.
+typedef struct {
+  allocconf_allocator allocator;
+  // The size asked for.
+  uint64_t requested_bytes;
+  // The last fence of each queue that the allocator is about to wait for. Commit the work that
+  // signals them. If there is none, only freeing buffers can help.
+  const allocconf_fence *fences;
+  size_t fence_count;
+} allocconf_pressure;
+
+// See allocconf_allocator_set_pressure_callback.
+typedef void (*allocconf_pressure_callback)(const allocconf_pressure *pressure, void *user_data);
+
+// Called once, on any thread, when the library will use `user_data` no more: after its callback is
+// replaced or its allocator destroyed, and every call of it has returned. If the function that was
+// given it fails, that is at once.
+typedef void (*allocconf_release_callback)(void *user_data);
+
+// See allocconf_set_log_callback. `message` lasts for the callback.
+typedef void (*allocconf_log_callback)(allocconf_severity severity, const char *message, void *user_data);
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+// The library's release, such as "0.1.0". The string is static.
+const char *allocconf_version(void);
+
+// The ALLOCCONF_INTERFACE_VERSION that the library was built with. It has all that your header
+// declares if this is no lower than your header's.
+uint32_t allocconf_interface_version(void);
+
+// Why this thread's last failed call failed, or "" if none has. It is never NULL.
+//
+// The string lasts until the next failure on this thread. It is for people, and its words may change.
+const char *allocconf_last_error(void);
+
+// Makes an empty set of sources, from which every setting would get its default.
+allocconf_status allocconf_sources_create(allocconf_sources *sources);
+
+// Destroys the sources. Configs that were loaded from them stay valid.
+allocconf_status allocconf_sources_destroy(allocconf_sources sources);
+
+// Takes a copy of this process's variables as the environment, in place of any earlier one.
+//
+// The file that its ALLOCCONF_CONFIG names is read too, before any other TOML. As with getenv, no
+// other thread may change the variables meanwhile.
+allocconf_status allocconf_sources_set_process_environment(allocconf_sources sources);
+
+// Takes a copy of `variables` as the environment, in place of any earlier one.
+//
+// Like `environ`, it is an array of "NAME=value" that ends in NULL. The file that its
+// ALLOCCONF_CONFIG names is read too. A value that is not UTF-8 is an error of the load, and only
+// if a setting reads it.
+allocconf_status allocconf_sources_set_environment(allocconf_sources sources, const char *const *variables);
+
+// Adds a TOML file. Each load reads it, and fails if it is missing. On Unix, `path` may be any bytes.
+allocconf_status allocconf_sources_add_file(allocconf_sources sources, const char *path);
+
+// Adds TOML that is in memory. Diagnostics call it `name`.
+allocconf_status allocconf_sources_add_toml(allocconf_sources sources, const char *name, const char *text);
+
+// Adds "KEY=VALUE" with a full key, such as "mps.high_watermark_ratio=0.9". The load checks it.
+allocconf_status allocconf_sources_add_override(allocconf_sources sources, const char *assignment);
+
+// Works out every setting from `sources`.
+//
+// `diagnostics` may be NULL. It gets the warnings and notes of a load that works, and every
+// finding of one that ends in ALLOCCONF_STATUS_INVALID_SETTINGS. Destroy it in both cases.
+allocconf_status allocconf_config_load(allocconf_sources sources,
+                                       allocconf_config *config,
+                                       allocconf_diagnostics *diagnostics);
+
+// As allocconf_config_load, from this process's variables and the file that ALLOCCONF_CONFIG names.
+allocconf_status allocconf_config_load_from_process(allocconf_config *config,
+                                                    allocconf_diagnostics *diagnostics);
+
+// Destroys a config and the settings that it lent. Allocators that were built from it stay valid.
+allocconf_status allocconf_config_destroy(allocconf_config config);
+
+// Finds a setting by its full key: its value as text, its type and its origin. `*setting` lasts
+// until the config is destroyed.
+allocconf_status allocconf_config_get(allocconf_config config,
+                                      const char *key,
+                                      const allocconf_setting **setting);
+
+// The number of settings.
+allocconf_status allocconf_config_count(allocconf_config config, size_t *count);
+
+// As allocconf_config_get, by an index from 0. The order may differ between releases.
+allocconf_status allocconf_config_at(allocconf_config config,
+                                     size_t index,
+                                     const allocconf_setting **setting);
+
+// Reads a boolean. Like the functions below, it converts nothing: a value of another type is
+// ALLOCCONF_STATUS_WRONG_TYPE, and `none` is ALLOCCONF_STATUS_NO_VALUE.
+allocconf_status allocconf_config_get_bool(allocconf_config config, const char *key, bool *value);
+
+// Reads a whole number that fits an int64_t.
+allocconf_status allocconf_config_get_int64(allocconf_config config, const char *key, int64_t *value);
+
+// Reads a whole number that fits a uint64_t.
+allocconf_status allocconf_config_get_uint64(allocconf_config config, const char *key, uint64_t *value);
+
+// Reads a ratio or another real number.
+allocconf_status allocconf_config_get_double(allocconf_config config, const char *key, double *value);
+
+// Reads a list of real numbers. `*count` gets its whole length, and `values` as many as fit in
+// `capacity`.
+allocconf_status allocconf_config_get_doubles(allocconf_config config,
+                                              const char *key,
+                                              double *values,
+                                              size_t capacity,
+                                              size_t *count);
+
+// The number of findings.
+allocconf_status allocconf_diagnostics_count(allocconf_diagnostics diagnostics, size_t *count);
+
+// One finding, by an index from 0. `*diagnostic` lasts until the list is destroyed.
+allocconf_status allocconf_diagnostics_at(allocconf_diagnostics diagnostics,
+                                          size_t index,
+                                          const allocconf_diagnostic **diagnostic);
+
+// All the findings as `allocconf check` prints them, with ANSI colours if `color` is not 0.
+// `*text` is "" if there is none, and lasts until the list is destroyed.
+allocconf_status allocconf_diagnostics_render(allocconf_diagnostics diagnostics,
+                                              int color,
+                                              const char **text);
+
+// Destroys a list, and all that it lent.
+allocconf_status allocconf_diagnostics_destroy(allocconf_diagnostics diagnostics);
+
+// Builds an allocator on the device with this name:
+//
+// - "auto": Metal on a Mac, and elsewhere "mac-32gb".
+// - "metal": the system's GPU.
+// - "host": mapped memory, which can be read and written.
+// - "sim:8GiB", or a Mac such as "mac-32gb": a device that only counts bytes.
+//
+// Some bounds depend on the device, so this can end in ALLOCCONF_STATUS_INVALID_SETTINGS.
+// `diagnostics` may be NULL. It gets those errors, or the warnings and notes that arise only on
+// this device. Destroy it in both cases.
+allocconf_status allocconf_allocator_create(allocconf_config config,
+                                            const char *device,
+                                            allocconf_allocator *allocator,
+                                            allocconf_diagnostics *diagnostics);
+
+// As allocconf_allocator_create, on the runtime's own id<MTLDevice>, which is retained. Without
+// Metal it is ALLOCCONF_STATUS_UNSUPPORTED.
+allocconf_status allocconf_allocator_create_on_metal(allocconf_config config,
+                                                     void *mtl_device,
+                                                     allocconf_allocator *allocator,
+                                                     allocconf_diagnostics *diagnostics);
+
+// Destroys an allocator, and gives back its idle heaps. It never waits.
+//
+// Live buffers stay valid, and are freed as before. Their heaps go back after the last of them,
+// once the GPU is done. Calls that are under way on other threads finish first.
+allocconf_status allocconf_allocator_destroy(allocconf_allocator allocator);
+
+// Describes the device. `*device` lasts until the allocator is destroyed.
+allocconf_status allocconf_allocator_device(allocconf_allocator allocator,
+                                            const allocconf_device_info **device);
+
+// Makes a new config of the settings in force, for the caller to destroy.
+allocconf_status allocconf_allocator_config(allocconf_allocator allocator, allocconf_config *config);
+
+// Changes the keys that a conf string names, such as "high_watermark_ratio:0.8": all of them, or
+// on any error none. Live buffers stay valid, even over a lower cap.
+//
+// `diagnostics` may be NULL. It gets the errors, or the change's warnings and notes. Destroy it in
+// both cases.
+allocconf_status allocconf_allocator_set_settings(allocconf_allocator allocator,
+                                                  const char *settings,
+                                                  allocconf_diagnostics *diagnostics);
+
+// As allocconf_allocator_set_settings, for high_watermark_ratio alone: 0 to 2, where 0 removes the
+// limit. Unlike printing the number, it does not depend on the locale.
+allocconf_status allocconf_allocator_set_memory_fraction(allocconf_allocator allocator,
+                                                         double fraction,
+                                                         allocconf_diagnostics *diagnostics);
+
+// Gives back every heap that holds no buffer and that the GPU is done with. It never waits.
+allocconf_status allocconf_allocator_empty_cache(allocconf_allocator allocator);
+
+// Fills `values` with the first `count` figures, all read at one moment. Index it by allocconf_stat.
+//
+// Any count works with any release: a figure that the library does not know is ALLOCCONF_NONE.
+allocconf_status allocconf_allocator_stats(allocconf_allocator allocator, uint64_t *values, size_t count);
+
+// A figure's name, such as "reserved_bytes", or NULL past the last. The string is static.
+const char *allocconf_stat_name(uint32_t stat);
+
+// Sets each peak to its current figure.
+allocconf_status allocconf_allocator_reset_peak_stats(allocconf_allocator allocator);
+
+// The bytes left under the low watermark, or ALLOCCONF_NONE if it is off. As this nears 0, commit
+// work early, so that its buffers come free.
+allocconf_status allocconf_allocator_headroom(allocconf_allocator allocator, uint64_t *bytes);
+
+// Makes a queue whose counter starts at 0, and which the runtime raises with allocconf_queue_signal,
+// as from a command buffer's completion handler.
+allocconf_status allocconf_queue_create(allocconf_queue *queue);
+
+// Makes a queue whose counter is the runtime's own id<MTLSharedEvent>, which is retained. One queue
+// signals it, with values that only rise. Without Metal it is ALLOCCONF_STATUS_UNSUPPORTED.
+allocconf_status allocconf_queue_create_on_metal(void *mtl_shared_event, allocconf_queue *queue);
+
+// Makes a queue for tests, on any device. Work from allocconf_queue_submit stays pending until it
+// is signalled, until somebody waits for it, or until `lag` later pieces have been submitted.
+allocconf_status allocconf_queue_create_simulated(uint64_t lag, allocconf_queue *queue);
+
+// Destroys a queue.
+//
+// While a fence that was recorded on a buffer is not signalled, this is
+// ALLOCCONF_STATUS_FENCE_PENDING and the queue stays, since nobody could signal it afterwards. A
+// queue on an MTLSharedEvent can always go, and its fences are then reported with a zero handle.
+allocconf_status allocconf_queue_destroy(allocconf_queue queue);
+
+// Says that the queue's work up to `value` has finished. A lower value than before changes nothing.
+//
+// A simulated queue goes no further than what was submitted. A queue on an MTLSharedEvent is
+// signalled through its event, so here it is ALLOCCONF_STATUS_UNSUPPORTED.
+allocconf_status allocconf_queue_signal(allocconf_queue queue, uint64_t value);
+
+// Submits one piece of work to a simulated queue, and gives the fence that follows it.
+allocconf_status allocconf_queue_submit(allocconf_queue queue, allocconf_fence *fence);
+
+// The value that the queue's counter has reached.
+allocconf_status allocconf_queue_signaled_value(allocconf_queue queue, uint64_t *value);
+
+// Blocks until the fence is signalled. After `timeout_ms` it is ALLOCCONF_STATUS_FENCE_PENDING.
+allocconf_status allocconf_fence_wait(allocconf_fence fence, uint64_t timeout_ms);
+
+// Allocates memory for work on `queue`. Earlier work on that queue may still be using it.
+// `storage` is an allocconf_storage.
+//
+// Zero bytes give a buffer like any other, which the statistics count as one byte. The call blocks
+// only when memory runs out while the GPU still uses freed ranges, for at most mps.fence_timeout_ms.
+allocconf_status allocconf_allocate_for_queue(allocconf_allocator allocator,
+                                              uint64_t bytes,
+                                              allocconf_queue queue,
+                                              uint32_t storage,
+                                              allocconf_allocation *allocation);
+
+// As allocconf_allocate_for_queue, of shared memory that no queue is using, so that the CPU can
+// write to it at once.
+allocconf_status allocconf_allocate_for_cpu(allocconf_allocator allocator,
+                                            uint64_t bytes,
+                                            allocconf_allocation *allocation);
+
+// As allocconf_allocate_for_cpu, for a small value on its way to the GPU. It comes from heaps
+// without hazard tracking, where it delays no other buffer.
+allocconf_status allocconf_allocate_for_scalar(allocconf_allocator allocator,
+                                               uint64_t bytes,
+                                               allocconf_allocation *allocation);
+
+// Records that the GPU uses the buffer until `fence`. Call it before committing that work, for any
+// number of queues.
+//
+// Until then the CPU is refused access, and freeing gives the range to nobody who could disturb
+// that work.
+allocconf_status allocconf_buffer_used_until(allocconf_buffer buffer, allocconf_fence fence);
+
+// Frees a buffer. It never waits: the fences that were recorded go on guarding its range.
+allocconf_status allocconf_buffer_free(allocconf_buffer buffer);
+
+// allocconf_buffer_used_until, and if that works allocconf_buffer_free.
+allocconf_status allocconf_buffer_free_after(allocconf_buffer buffer, allocconf_fence fence);
+
+// Finds the live buffer that has this pointer, whichever allocator made it. It is the same handle
+// that the allocation gave.
+//
+// The pointer is never read, so any may be tried: another is ALLOCCONF_STATUS_STALE_HANDLE.
+allocconf_status allocconf_pointer_find(const void *pointer, allocconf_buffer *buffer);
+
+// As allocconf_buffer_free, by the buffer's pointer.
+//
+// A second free is refused only until a new buffer gets the same pointer. After that it would free
+// the new one, which a handle never does.
+allocconf_status allocconf_pointer_free(const void *pointer);
+
+// allocconf_pointer_free in the shape of free(), for a smart pointer or a c10::DataPtr. It does
+// nothing with NULL, and any other failure only sets the error text.
+void allocconf_deleter(void *pointer);
+
+// The bytes that were asked for.
+allocconf_status allocconf_buffer_size(allocconf_buffer buffer, uint64_t *bytes);
+
+// Who can reach the buffer's memory.
+allocconf_status allocconf_buffer_storage(allocconf_buffer buffer, allocconf_storage *storage);
+
+// Where the buffer lies.
+allocconf_status allocconf_buffer_placement(allocconf_buffer buffer, allocconf_placement *placement);
+
+// The pointer that the allocation gave.
+allocconf_status allocconf_buffer_pointer(allocconf_buffer buffer, void **pointer);
+
+// The buffer's id<MTLBuffer>, which is its pointer, or on another device
+// ALLOCCONF_STATUS_UNSUPPORTED. It is not retained for the caller. Bind it at offset 0; it may be
+// longer than was asked.
+//
+// - Record all work on it with allocconf_buffer_used_until, before committing and before freeing.
+// - Start that work on the queue that the request named, or after the buffer's pending fences.
+//   Without hazard tracking, order the work on one queue yourself too.
+// - Encode no work on it once the buffer is freed. Retaining the object does not keep its range.
+// - Reach its bytes from the CPU only through the functions below. Leave its purgeable state, its
+//   aliasing and its heap alone.
+allocconf_status allocconf_buffer_metal(allocconf_buffer buffer, void **mtl_buffer);
+
+// The last pending fence of each queue on the buffer's range, an earlier owner's included. The CPU,
+// or another queue, waits for them all.
+//
+// `*count` gets their whole number, and `fences` as many as fit in `capacity`.
+allocconf_status allocconf_buffer_pending_fences(allocconf_buffer buffer,
+                                                 allocconf_fence *fences,
+                                                 size_t capacity,
+                                                 size_t *count);
+
+// Blocks until the fences that are pending on the buffer are signalled. After `timeout_ms` it is
+// ALLOCCONF_STATUS_FENCE_PENDING.
+allocconf_status allocconf_buffer_wait(allocconf_buffer buffer, uint64_t timeout_ms);
+
+// Copies `length` bytes into a shared buffer at `offset`. They must not be the buffer's own.
+//
+// While a fence is pending it is ALLOCCONF_STATUS_FENCE_PENDING. A private or simulated buffer is
+// ALLOCCONF_STATUS_UNSUPPORTED.
+allocconf_status allocconf_buffer_write(allocconf_buffer buffer,
+                                        uint64_t offset,
+                                        const void *bytes,
+                                        size_t length);
+
+// Copies `length` bytes out of a shared buffer at `offset`. It is refused as a write is.
+allocconf_status allocconf_buffer_read(allocconf_buffer buffer, uint64_t offset, void *bytes, size_t length);
+
+// The address of a shared buffer's bytes, for access without a copy. It is refused as a write is.
+//
+// The address holds until the buffer is freed. Keeping that access apart from the GPU's later work,
+// and from other threads, is up to the caller.
+allocconf_status allocconf_buffer_contents(allocconf_buffer buffer, void **contents);
+
+// Sets the function to call when a request cannot be served, before it waits or fails. NULL removes
+// it. `user_data` and `release` may be NULL.
+//
+// It runs on the requesting thread, so several may run at once. No lock is held: it may call any
+// function here, even to replace itself or to destroy the allocator. It is not called again for a
+// request of its own.
+allocconf_status allocconf_allocator_set_pressure_callback(allocconf_allocator allocator,
+                                                           allocconf_pressure_callback callback,
+                                                           void *user_data,
+                                                           allocconf_release_callback release);
+
+// Sets the process's function for the library's messages: those of mps.debug_verbosity, as notes,
+// and each warning about a change of settings, once. NULL removes it, and without one nothing is
+// shown. `user_data` and `release` may be NULL.
+//
+// It runs on any thread, and several may run at once. No lock is held, so it may call any function
+// here. If a Rust program shares the library and has its own logger, the messages go there, and
+// this is ALLOCCONF_STATUS_UNSUPPORTED.
+allocconf_status allocconf_set_log_callback(allocconf_log_callback callback,
+                                            void *user_data,
+                                            allocconf_release_callback release);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* ALLOCCONF_H */

@@ -1,0 +1,216 @@
+//! Asking about a buffer, and reaching its bytes.
+
+use std::ffi::c_void;
+use std::mem::MaybeUninit;
+use std::slice;
+use std::time::{Duration, Instant};
+
+use allocconf::AccessError;
+
+use crate::argument::{check_array, fill, output, output_array, output_or};
+use crate::buffer::{Buffer, BufferHandle, Storage};
+use crate::metal;
+use crate::queue::{self, Fence};
+use crate::status::{Result, Status, boundary};
+
+/// The range that a buffer occupies.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct Placement {
+    /// The heap's number. An allocator counts its heaps from 0, and never uses a number twice.
+    pub heap: u64,
+    /// Where the range starts in the heap.
+    pub offset: u64,
+    /// The range's bytes, rounding included.
+    pub size: u64,
+}
+
+fn query<T: Default>(
+    buffer: BufferHandle,
+    place: Option<&mut MaybeUninit<T>>,
+    name: &str,
+    read: impl FnOnce(&Buffer) -> Result<T>,
+) -> Status {
+    boundary(|| {
+        let place = output(place, name)?;
+        *place = read(&*buffer.get()?)?;
+        Ok(())
+    })
+}
+
+/// The bytes that were asked for.
+#[unsafe(no_mangle)]
+pub extern "C" fn allocconf_buffer_size(
+    buffer: BufferHandle,
+    bytes: Option<&mut MaybeUninit<u64>>,
+) -> Status {
+    query(buffer, bytes, "bytes", |found| Ok(found.size))
+}
+
+/// Who can reach the buffer's memory.
+#[unsafe(no_mangle)]
+pub extern "C" fn allocconf_buffer_storage(
+    buffer: BufferHandle,
+    storage: Option<&mut MaybeUninit<Storage>>,
+) -> Status {
+    boundary(|| {
+        let storage = output_or(storage, "storage", Storage::Private)?;
+        if buffer.get()?.buffer.is_shared() {
+            *storage = Storage::Shared;
+        }
+        Ok(())
+    })
+}
+
+/// Where the buffer lies.
+#[unsafe(no_mangle)]
+pub extern "C" fn allocconf_buffer_placement(
+    buffer: BufferHandle,
+    placement: Option<&mut MaybeUninit<Placement>>,
+) -> Status {
+    query(buffer, placement, "placement", |found| {
+        let placement = found.buffer.placement().map(|at| Placement {
+            heap: at.heap,
+            offset: at.offset,
+            size: at.size,
+        });
+        Ok(placement.unwrap_or_default())
+    })
+}
+
+/// The pointer that the allocation gave.
+#[unsafe(no_mangle)]
+pub extern "C" fn allocconf_buffer_pointer(
+    buffer: BufferHandle,
+    pointer: Option<&mut MaybeUninit<*mut c_void>>,
+) -> Status {
+    query(buffer, pointer, "pointer", |found| {
+        Ok(found.pointer().as_ptr())
+    })
+}
+
+/// The buffer's id<MTLBuffer>, which is its pointer, or on another device
+/// ALLOCCONF_STATUS_UNSUPPORTED. It is not retained for the caller. Bind it at offset 0; it may be
+/// longer than was asked.
+///
+/// - Record all work on it with allocconf_buffer_used_until, before committing and before freeing.
+/// - Start that work on the queue that the request named, or after the buffer's pending fences.
+///   Without hazard tracking, order the work on one queue yourself too.
+/// - Encode no work on it once the buffer is freed. Retaining the object does not keep its range.
+/// - Reach its bytes from the CPU only through the functions below. Leave its purgeable state, its
+///   aliasing and its heap alone.
+#[unsafe(no_mangle)]
+pub extern "C" fn allocconf_buffer_metal(
+    buffer: BufferHandle,
+    mtl_buffer: Option<&mut MaybeUninit<*mut c_void>>,
+) -> Status {
+    query(buffer, mtl_buffer, "mtl_buffer", |found| {
+        let object = metal::buffer(&found.buffer).map(|object| object.as_ptr());
+        object.ok_or_else(|| Status::Unsupported.because("the buffer is not on a Metal device"))
+    })
+}
+
+/// The last pending fence of each queue on the buffer's range, an earlier owner's included. The CPU,
+/// or another queue, waits for them all.
+///
+/// `*count` gets their whole number, and `fences` as many as fit in `capacity`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn allocconf_buffer_pending_fences(
+    buffer: BufferHandle,
+    fences: *mut Fence,
+    capacity: usize,
+    count: Option<&mut MaybeUninit<usize>>,
+) -> Status {
+    query(buffer, count, "count", |found| {
+        // SAFETY: the caller gives an array of this capacity.
+        let places = unsafe { output_array(fences, capacity, "fences") }?;
+        let pending = found.buffer.pending_fences();
+        fill(places, pending.iter().map(Fence::of));
+        Ok(pending.len())
+    })
+}
+
+/// Blocks until the fences that are pending on the buffer are signalled. After `timeout_ms` it is
+/// ALLOCCONF_STATUS_FENCE_PENDING.
+#[unsafe(no_mangle)]
+pub extern "C" fn allocconf_buffer_wait(buffer: BufferHandle, timeout_ms: u64) -> Status {
+    boundary(|| {
+        let (start, timeout) = (Instant::now(), Duration::from_millis(timeout_ms));
+        let pending = buffer.get()?.buffer.pending_fences();
+        (pending.iter())
+            .try_for_each(|fence| queue::wait(fence, timeout.saturating_sub(start.elapsed())))
+    })
+}
+
+/// Checks against the size that C asked for, and before any slice of that length exists.
+fn check_bounds(found: &Buffer, offset: u64, length: usize) -> Result {
+    let (length, buffer_length) = (length as u64, found.size);
+    match offset.checked_add(length) {
+        Some(end) if end <= buffer_length => Ok(()),
+        _ => Err(AccessError::OutOfBounds {
+            offset,
+            length,
+            buffer_length,
+        }
+        .into()),
+    }
+}
+
+/// Copies `length` bytes into a shared buffer at `offset`. They must not be the buffer's own.
+///
+/// While a fence is pending it is ALLOCCONF_STATUS_FENCE_PENDING. A private or simulated buffer is
+/// ALLOCCONF_STATUS_UNSUPPORTED.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn allocconf_buffer_write(
+    buffer: BufferHandle,
+    offset: u64,
+    bytes: *const c_void,
+    length: usize,
+) -> Status {
+    boundary(|| {
+        let found = buffer.get()?;
+        check_bounds(&found, offset, length)?;
+        check_array(bytes.cast::<u8>(), length, "bytes")?;
+        let bytes = match length {
+            0 => &[],
+            // SAFETY: it is not null, and the caller gives this many bytes, which are only copied.
+            _ => unsafe { slice::from_raw_parts(bytes.cast(), length) },
+        };
+        Ok(found.buffer.write(offset, bytes)?)
+    })
+}
+
+/// Copies `length` bytes out of a shared buffer at `offset`. It is refused as a write is.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn allocconf_buffer_read(
+    buffer: BufferHandle,
+    offset: u64,
+    bytes: *mut c_void,
+    length: usize,
+) -> Status {
+    boundary(|| {
+        let found = buffer.get()?;
+        check_bounds(&found, offset, length)?;
+        check_array(bytes.cast::<u8>(), length, "bytes")?;
+        let bytes = match length {
+            0 => &mut [],
+            // SAFETY: it is not null, and the caller gives this many bytes, which are only written.
+            _ => unsafe { slice::from_raw_parts_mut(bytes.cast(), length) },
+        };
+        Ok(found.buffer.read(offset, bytes)?)
+    })
+}
+
+/// The address of a shared buffer's bytes, for access without a copy. It is refused as a write is.
+///
+/// The address holds until the buffer is freed. Keeping that access apart from the GPU's later work,
+/// and from other threads, is up to the caller.
+#[unsafe(no_mangle)]
+pub extern "C" fn allocconf_buffer_contents(
+    buffer: BufferHandle,
+    contents: Option<&mut MaybeUninit<*mut c_void>>,
+) -> Status {
+    query(buffer, contents, "contents", |found| {
+        Ok(found.buffer.as_ptr()?.as_ptr().cast())
+    })
+}

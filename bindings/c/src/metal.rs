@@ -1,0 +1,100 @@
+//! The runtime's Metal objects, and the refusals that stand for them on other platforms.
+
+pub(crate) use platform::{buffer, device, queue};
+
+#[cfg(any(target_os = "macos", metal_stand_in))]
+mod platform {
+    use std::ffi::c_void;
+    use std::ptr::NonNull;
+    use std::sync::Arc;
+
+    use allocconf::Buffer;
+    use allocconf::device::{Device, MetalDevice, MetalTimeline, Queue};
+    use objc2::rc::Retained;
+    use objc2::runtime::{AnyObject, Sel};
+    use objc2::{Message, msg_send, sel};
+
+    use crate::argument::null;
+    use crate::status::{Result, Status};
+
+    /// Retains an argument. Objective-C raises an exception on a method that an object lacks, so
+    /// this first asks for `mark`, which is one of `T`'s.
+    ///
+    /// # Safety
+    ///
+    /// `object` is null or a live Objective-C object, and is a `T` if it has `mark`.
+    unsafe fn retain<T: Message>(
+        object: *mut c_void,
+        name: &str,
+        mark: Sel,
+    ) -> Result<Retained<T>> {
+        // SAFETY: the caller gives null or a live object.
+        let any = unsafe { Retained::<AnyObject>::retain(object.cast()) };
+        let any = any.ok_or_else(|| null(name))?;
+        // SAFETY: every object has this method, which takes a selector and returns a BOOL.
+        let has_mark: bool = unsafe { msg_send![&*any, respondsToSelector: mark] };
+        if !has_mark {
+            let message = format!("`{name}` is an object of another type");
+            return Err(Status::InvalidArgument.because(message));
+        }
+        // SAFETY: the caller promises that an object with the mark is a `T`.
+        Ok(unsafe { Retained::cast_unchecked(any) })
+    }
+
+    /// # Safety
+    ///
+    /// `object` is null or a live Objective-C object.
+    pub(crate) unsafe fn device(object: *mut c_void) -> Result<Arc<dyn Device>> {
+        // SAFETY: only an `MTLDevice` has this method.
+        let raw = unsafe { retain(object, "mtl_device", sel!(recommendedMaxWorkingSetSize)) }?;
+        let device = MetalDevice::new(raw).map_err(|error| Status::DeviceError.because(error))?;
+        Ok(Arc::new(device))
+    }
+
+    /// # Safety
+    ///
+    /// As for [`device`].
+    pub(crate) unsafe fn queue(object: *mut c_void) -> Result<Queue> {
+        // SAFETY: only an `MTLSharedEvent` has this method.
+        let event = unsafe { retain(object, "mtl_shared_event", sel!(signaledValue)) }?;
+        Ok(MetalTimeline::from_event(event).queue().clone())
+    }
+
+    #[inline]
+    pub(crate) fn buffer(buffer: &Buffer) -> Option<NonNull<c_void>> {
+        // SAFETY: only the address is taken, and the header passes the rules of its use on to C.
+        unsafe { buffer.metal_buffer() }.map(|object| NonNull::from(object).cast())
+    }
+}
+
+#[cfg(not(any(target_os = "macos", metal_stand_in)))]
+mod platform {
+    use std::ffi::c_void;
+    use std::ptr::NonNull;
+    use std::sync::Arc;
+
+    use allocconf::Buffer;
+    use allocconf::device::{Device, Queue};
+
+    use crate::argument::null;
+    use crate::status::{Failure, Result, Status};
+
+    fn refusal(object: *mut c_void, name: &str) -> Failure {
+        match object.is_null() {
+            true => null(name),
+            false => Status::Unsupported.because("Metal needs macOS"),
+        }
+    }
+
+    pub(crate) unsafe fn device(object: *mut c_void) -> Result<Arc<dyn Device>> {
+        Err(refusal(object, "mtl_device"))
+    }
+
+    pub(crate) unsafe fn queue(object: *mut c_void) -> Result<Queue> {
+        Err(refusal(object, "mtl_shared_event"))
+    }
+
+    pub(crate) fn buffer(_: &Buffer) -> Option<NonNull<c_void>> {
+        None
+    }
+}

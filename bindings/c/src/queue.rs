@@ -1,0 +1,252 @@
+//! Queues and fences.
+
+use std::ffi::c_void;
+use std::mem::MaybeUninit;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::{Arc, Condvar, Mutex};
+use std::time::Duration;
+
+use allocconf::device::{self, QueueId, SimulatedQueue, Timeline};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use crate::argument::output;
+use crate::metal;
+use crate::status::{Result, Status, boundary};
+use crate::table::{Kind, Table, lock};
+
+/// One command queue, whose work runs in order, with a counter that rises as that work finishes.
+/// Make one for each real queue. It works with every allocator.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct QueueHandle {
+    pub id: u64,
+}
+
+/// The point at which a queue's counter reaches a value. Fill one in yourself: it is only data.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct Fence {
+    pub queue: QueueHandle,
+    pub value: u64,
+}
+
+pub(crate) struct Queue {
+    pub(crate) queue: device::Queue,
+    driver: Driver,
+    /// The highest value that was recorded on a buffer.
+    last_use: AtomicU64,
+}
+
+/// What raises the counter.
+enum Driver {
+    Runtime(Arc<Counter>),
+    Simulated(SimulatedQueue),
+    Event,
+}
+
+#[derive(Default)]
+struct Counter {
+    /// The allocator reads this under its own lock, so reading takes no other.
+    value: AtomicU64,
+    raising: Mutex<()>,
+    raised: Condvar,
+}
+
+impl Counter {
+    fn raise(&self, value: u64) {
+        let _no_waiter_misses_it = lock(&self.raising);
+        self.value.fetch_max(value, Release);
+        self.raised.notify_all();
+    }
+}
+
+struct CounterTimeline(Arc<Counter>);
+
+impl Timeline for CounterTimeline {
+    fn signaled_value(&self) -> u64 {
+        self.0.value.load(Acquire)
+    }
+
+    fn wait(&self, value: u64, timeout: Duration) {
+        let is_behind = |_: &mut ()| self.signaled_value() < value;
+        drop((self.0.raised).wait_timeout_while(lock(&self.0.raising), timeout, is_behind));
+    }
+}
+
+static QUEUES: Table<Queue> = Table::new(Kind::Queue);
+
+/// For reporting the allocator's fences to C.
+static HANDLES: Mutex<FxHashMap<QueueId, QueueHandle>> =
+    Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
+
+impl QueueHandle {
+    /// See [`Table::peek`].
+    #[inline]
+    pub(crate) fn peek<R>(self, read: impl FnOnce(&Queue) -> R) -> Result<R> {
+        QUEUES.peek(self.id, |queue| read(queue))
+    }
+}
+
+impl Fence {
+    /// The fence, noted as one that a buffer will wait for.
+    pub(crate) fn for_use(self) -> Result<device::Fence> {
+        self.queue.peek(|queue| {
+            // Most uses repeat a value, and a load is cheaper than an update.
+            if queue.last_use.load(Relaxed) < self.value {
+                queue.last_use.fetch_max(self.value, Relaxed);
+            }
+            queue.queue.fence(self.value)
+        })
+    }
+
+    pub(crate) fn of(fence: &device::Fence) -> Self {
+        let queue = lock(&HANDLES).get(&fence.queue().id()).copied();
+        Self {
+            queue: queue.unwrap_or_default(),
+            value: fence.value(),
+        }
+    }
+}
+
+pub(crate) fn wait(fence: &device::Fence, timeout: Duration) -> Result {
+    if fence.wait(timeout) {
+        return Ok(());
+    }
+    let (value, reached) = (fence.value(), fence.queue().signaled_value());
+    let message = format!("the queue has reached {reached}, and the fence is at {value}");
+    Err(Status::FencePending.because(message))
+}
+
+fn create(
+    handle: Option<&mut MaybeUninit<QueueHandle>>,
+    make: impl FnOnce() -> Result<(device::Queue, Driver)>,
+) -> Status {
+    boundary(|| {
+        let handle = output(handle, "queue")?;
+        let (queue, driver) = make()?;
+        let id = queue.id();
+        handle.id = QUEUES.insert(Queue {
+            queue,
+            driver,
+            last_use: AtomicU64::new(0),
+        })?;
+        lock(&HANDLES).insert(id, *handle);
+        Ok(())
+    })
+}
+
+/// Makes a queue whose counter starts at 0, and which the runtime raises with allocconf_queue_signal,
+/// as from a command buffer's completion handler.
+#[unsafe(no_mangle)]
+pub extern "C" fn allocconf_queue_create(queue: Option<&mut MaybeUninit<QueueHandle>>) -> Status {
+    create(queue, || {
+        let counter = Arc::<Counter>::default();
+        let timeline = CounterTimeline(Arc::clone(&counter));
+        Ok((device::Queue::new(timeline), Driver::Runtime(counter)))
+    })
+}
+
+/// Makes a queue whose counter is the runtime's own id<MTLSharedEvent>, which is retained. One queue
+/// signals it, with values that only rise. Without Metal it is ALLOCCONF_STATUS_UNSUPPORTED.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn allocconf_queue_create_on_metal(
+    mtl_shared_event: *mut c_void,
+    queue: Option<&mut MaybeUninit<QueueHandle>>,
+) -> Status {
+    create(queue, || {
+        // SAFETY: the caller gives null or a live object.
+        Ok((unsafe { metal::queue(mtl_shared_event) }?, Driver::Event))
+    })
+}
+
+/// Makes a queue for tests, on any device. Work from allocconf_queue_submit stays pending until it
+/// is signalled, until somebody waits for it, or until `lag` later pieces have been submitted.
+#[unsafe(no_mangle)]
+pub extern "C" fn allocconf_queue_create_simulated(
+    lag: u64,
+    queue: Option<&mut MaybeUninit<QueueHandle>>,
+) -> Status {
+    create(queue, || {
+        let gpu = SimulatedQueue::lagging(lag);
+        Ok((gpu.queue().clone(), Driver::Simulated(gpu)))
+    })
+}
+
+/// Destroys a queue.
+///
+/// While a fence that was recorded on a buffer is not signalled, this is
+/// ALLOCCONF_STATUS_FENCE_PENDING and the queue stays, since nobody could signal it afterwards. A
+/// queue on an MTLSharedEvent can always go, and its fences are then reported with a zero handle.
+#[unsafe(no_mangle)]
+pub extern "C" fn allocconf_queue_destroy(queue: QueueHandle) -> Status {
+    boundary(|| {
+        let found = QUEUES.get(queue.id)?;
+        let last_use = found.last_use.load(Relaxed);
+        if !matches!(found.driver, Driver::Event) && !found.queue.fence(last_use).is_signaled() {
+            return Err(Status::FencePending.because(format!(
+                "a buffer is used until {last_use}; signal that before destroying the queue"
+            )));
+        }
+        QUEUES.remove(queue.id)?;
+        lock(&HANDLES).remove(&found.queue.id());
+        Ok(())
+    })
+}
+
+/// Says that the queue's work up to `value` has finished. A lower value than before changes nothing.
+///
+/// A simulated queue goes no further than what was submitted. A queue on an MTLSharedEvent is
+/// signalled through its event, so here it is ALLOCCONF_STATUS_UNSUPPORTED.
+#[unsafe(no_mangle)]
+pub extern "C" fn allocconf_queue_signal(queue: QueueHandle, value: u64) -> Status {
+    boundary(|| {
+        match &QUEUES.get(queue.id)?.driver {
+            Driver::Runtime(counter) => counter.raise(value),
+            Driver::Simulated(gpu) => gpu.complete(value),
+            Driver::Event => {
+                return Err(Status::Unsupported.because("signal this queue's MTLSharedEvent"));
+            }
+        }
+        Ok(())
+    })
+}
+
+/// Submits one piece of work to a simulated queue, and gives the fence that follows it.
+#[unsafe(no_mangle)]
+pub extern "C" fn allocconf_queue_submit(
+    queue: QueueHandle,
+    fence: Option<&mut MaybeUninit<Fence>>,
+) -> Status {
+    boundary(|| {
+        let fence = output(fence, "fence")?;
+        let Driver::Simulated(gpu) = &QUEUES.get(queue.id)?.driver else {
+            return Err(Status::Unsupported.because("only a simulated queue takes work"));
+        };
+        let value = gpu.submit().value();
+        *fence = Fence { queue, value };
+        Ok(())
+    })
+}
+
+/// The value that the queue's counter has reached.
+#[unsafe(no_mangle)]
+pub extern "C" fn allocconf_queue_signaled_value(
+    queue: QueueHandle,
+    value: Option<&mut MaybeUninit<u64>>,
+) -> Status {
+    boundary(|| {
+        let value = output(value, "value")?;
+        *value = QUEUES.get(queue.id)?.queue.signaled_value();
+        Ok(())
+    })
+}
+
+/// Blocks until the fence is signalled. After `timeout_ms` it is ALLOCCONF_STATUS_FENCE_PENDING.
+#[unsafe(no_mangle)]
+pub extern "C" fn allocconf_fence_wait(fence: Fence, timeout_ms: u64) -> Status {
+    boundary(|| {
+        let fence = fence.queue.peek(|queue| queue.queue.fence(fence.value))?;
+        wait(&fence, Duration::from_millis(timeout_ms))
+    })
+}

@@ -1,0 +1,30 @@
+//! The committed header follows from the code. `UPDATE_GENERATED=1` rewrites it.
+
+#[path = "../../../tests/support/generated.rs"]
+mod generated;
+
+use generated::{assert_generated, project_file};
+
+#[test]
+fn the_header_is_current() {
+    let mut header = Vec::new();
+    cbindgen::Builder::new()
+        .with_config(cbindgen::Config::from_file(project_file("cbindgen.toml")).unwrap())
+        .with_src(project_file("src/lib.rs"))
+        .generate()
+        .unwrap()
+        .write(&mut header);
+    // `Text` and `Lent` are renamed to `const char *`, which cbindgen takes for a plain name.
+    let header = (String::from_utf8(header).unwrap())
+        .replace("const const char * *", "const char *const *")
+        .replace("const char * ", "const char *");
+    assert_generated("include/allocconf.h", &header);
+}
+
+#[test]
+fn the_version_is_the_rust_librarys() {
+    let manifest = std::fs::read_to_string(project_file("../../Cargo.toml")).unwrap();
+    let version = manifest.lines().find(|line| line.starts_with("version = "));
+    let ours = format!("version = {:?}", env!("CARGO_PKG_VERSION"));
+    assert_eq!(version, Some(ours.as_str()));
+}
