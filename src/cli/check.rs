@@ -56,8 +56,18 @@ impl Check {
         }
         let device = self.settings.open_device()?;
         let target = self.target.as_ref();
-        let sources = self.settings.sources_for(target, environment.clone())?;
-        let survey = Survey::new(target, &environment, &sources, device.info());
+        let sources = match target {
+            Some(Target::Other(..)) if !self.settings.is_given() => {
+                self.settings.read(environment.clone())
+            }
+            _ => self.settings.sources(environment.clone())?,
+        };
+        let merged = (target.filter(|_| self.settings.is_given()))
+            .and_then(|target| target.merged(&sources, device.info()));
+        let survey = match merged {
+            Some(merged) => Survey::of_one(merged.forecast),
+            None => Survey::new(target, &environment, &sources, device.info()),
+        };
         let mut diagnostics = survey.diagnostics.clone();
         // A clean check promises that the allocator can be built.
         if let Some(config) = survey.own.as_ref().and_then(Assessment::config) {

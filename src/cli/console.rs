@@ -9,8 +9,8 @@ use serde::Serialize;
 
 use super::annotation::annotation;
 use super::outcome::{Failure, Outcome, Status};
-use crate::diagnostic::Diagnostics;
 use crate::diagnostic::text::printable;
+use crate::diagnostic::{Diagnostic, Diagnostics};
 
 pub(super) const BOLD: Style = Style::new().bold();
 pub(super) const GOOD: Style = AnsiColor::BrightGreen.on_default().bold();
@@ -78,11 +78,22 @@ impl Console {
     /// Findings as results, each with an empty line after it.
     pub(super) fn findings(&mut self, diagnostics: &Diagnostics) {
         for diagnostic in diagnostics {
-            if self.annotates {
-                self.line(annotation(diagnostic));
-            } else {
-                self.line(format_args!("{}\n", diagnostic.render(true)));
-            }
+            self.line(self.shown(diagnostic));
+        }
+    }
+
+    /// Findings on standard error, for a command whose standard output is not for people.
+    pub(super) fn findings_aside(&mut self, diagnostics: &Diagnostics) {
+        for diagnostic in diagnostics {
+            self.aside(self.shown(diagnostic));
+        }
+    }
+
+    fn shown(&self, diagnostic: &Diagnostic) -> String {
+        if self.annotates {
+            annotation(diagnostic)
+        } else {
+            diagnostic.render(true) + "\n"
         }
     }
 

@@ -4,10 +4,10 @@ use serde::Serialize;
 
 use super::console::{BOLD, Console, Format};
 use super::outcome::{Failure, Outcome, Status};
-use crate::config::registry;
 use crate::diagnostic::similar::similar;
 use crate::diagnostic::text::{listed, quoted};
 use crate::flag::{FlagInfo, Group, Value};
+use crate::target::{Route, registry};
 
 const LINE_WIDTH: usize = 96;
 
@@ -15,6 +15,10 @@ const LINE_WIDTH: usize = 96;
 pub(super) struct Flags {
     /// A key, with or without its table; or a table, a variable or an argument's name
     key: Option<String>,
+
+    /// Print the whole reference as the manual has it
+    #[arg(long, hide = true, conflicts_with = "key")]
+    markdown: bool,
 }
 
 /// The output of `allocconf flags --format json`.
@@ -42,10 +46,18 @@ struct DescribedFlag {
     argument: Option<String>,
     /// Whether it can change at run time.
     live: bool,
+    /// The other runtime that gets it from `export` and `run`.
+    exported_to: Option<&'static str>,
+    /// That runtime's variable: for this flag alone, or one of `key:value` pairs.
+    exported_in: Option<&'static str>,
 }
 
 impl Flags {
     pub(super) fn run(self, console: &mut Console) -> Outcome {
+        if self.markdown {
+            console.line(registry().reference_of(facts).trim_end());
+            return Ok(Status::Fine);
+        }
         let flags = self
             .key
             .as_deref()
@@ -69,7 +81,7 @@ impl Flags {
             for paragraph in flag.doc().split("\n\n") {
                 console.line(textwrap::fill(paragraph, &layout));
             }
-            for (name, fact) in registry().facts(flag) {
+            for (name, fact) in facts(flag) {
                 console.line(format_args!(
                     "      {:12} {}",
                     format!("{name}:"),
@@ -79,6 +91,29 @@ impl Flags {
         }
         Ok(Status::Fine)
     }
+}
+
+fn facts(flag: &FlagInfo) -> Vec<(&'static str, String)> {
+    let mut facts = registry().facts(flag);
+    let Some(route) = Route::of(flag) else {
+        return facts;
+    };
+    // What another runtime can change while it runs is its own affair.
+    if crate::config::registry().group(flag.table()).is_none() {
+        facts.retain(|&(name, _)| name != "At run time");
+    }
+    let key = if route.is_key {
+        format!("{}:", flag.name())
+    } else {
+        String::new()
+    };
+    facts.push((
+        "Exported",
+        format!("`{}={key}VALUE` for `{}`", route.variable, route.target),
+    ));
+    facts.extend(route.takes.map(|takes| ("Must be", takes.to_owned())));
+    facts.extend(route.releases.map(|releases| ("Read", releases)));
+    facts
 }
 
 fn conf_variable(flag: &FlagInfo) -> Option<&'static str> {
@@ -93,7 +128,8 @@ fn select(wanted: &str) -> Result<Vec<&'static FlagInfo>, Failure> {
             .variable()
             .into_iter()
             .chain(conf_variable(flag))
-            .chain(flag.legacy_variables());
+            .chain(flag.legacy_variables())
+            .chain(Route::of(flag).map(|route| route.variable));
         [flag.key(), flag.name(), flag.table()].contains(&wanted)
             || variables.into_iter().any(|name| name == wanted)
             || registry().argument_name(flag)[2..] == *wanted.trim_start_matches('-')
@@ -114,6 +150,7 @@ fn select(wanted: &str) -> Result<Vec<&'static FlagInfo>, Failure> {
 
 impl DescribedFlag {
     fn new(flag: &'static FlagInfo) -> Self {
+        let route = Route::of(flag);
         Self {
             key: flag.key(),
             doc: flag.doc(),
@@ -127,6 +164,8 @@ impl DescribedFlag {
             legacy_variables: flag.legacy_variables().collect(),
             argument: registry().declared_argument(flag),
             live: flag.is_live(),
+            exported_to: route.as_ref().map(|route| route.target),
+            exported_in: route.map(|route| route.variable),
         }
     }
 }

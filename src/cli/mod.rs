@@ -6,8 +6,8 @@ mod check_files;
 mod completions;
 mod console;
 mod explain;
+mod export;
 mod flags;
-#[allow(dead_code, reason = "its commands are not there yet")]
 mod handover;
 mod man;
 mod options;
@@ -15,6 +15,7 @@ mod outcome;
 mod output_file;
 mod plot_file;
 mod replay;
+mod run;
 mod schema;
 mod show;
 mod table;
@@ -72,6 +73,10 @@ enum Command {
     Check(check::Check),
     /// Print every setting's value, and where it came from
     Show(show::Show),
+    /// Print the settings as the variables that a runtime reads
+    Export(export::Export),
+    /// Check the settings, set a runtime's variables, and become a command
+    Run(run::Run),
     /// Describe all the settings, or one
     Flags(flags::Flags),
     /// Say where the memory went and what to do, from an out-of-memory error or statistics
@@ -125,6 +130,8 @@ fn parse_and_run(arguments: &[OsString], environment: Environment) -> Status {
         Command::Man(man) => man.run(Arguments::command(), &mut console),
         Command::Check(check) => check.run(environment, &mut console),
         Command::Show(show) => show.run(environment, &mut console),
+        Command::Export(export) => export.run(environment, &mut console),
+        Command::Run(run) => run.run(environment, &mut console),
         Command::Flags(flags) => flags.run(&mut console),
         Command::Replay(replay) => replay.run(environment, &mut console),
         Command::Tune(tune) => tune.run(environment, &mut console),

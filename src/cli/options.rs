@@ -5,10 +5,19 @@ use std::sync::Arc;
 
 use super::outcome::Failure;
 use crate::device::{Device, DeviceSpec};
-use crate::source::{CONFIG_VARIABLE, Environment, Sources};
+use crate::source::{Environment, Sources, named_file};
 use crate::target::Target;
 
 const DEFAULT_FILE: &str = "allocconf.toml";
+
+/// The one runtime that a command is about.
+#[derive(clap::Args)]
+pub(super) struct TargetOption {
+    /// The runtime that will read the settings: allocconf, pytorch-mps, pytorch-cuda, tensorflow or
+    /// jax, and optionally its release, as in pytorch-cuda@2.6
+    #[arg(long, value_name = "NAME[@VERSION]", default_value_t)]
+    pub(super) target: Target,
+}
 
 /// Where the settings come from, and the device that they meet.
 #[derive(clap::Args)]
@@ -30,23 +39,25 @@ pub(super) struct SettingsOptions {
 impl SettingsOptions {
     /// Reads the config file, if there is one.
     pub(super) fn sources(&self, environment: Environment) -> Result<Sources, Failure> {
-        let is_named_by_variable = environment
-            .get(CONFIG_VARIABLE)
-            .is_some_and(|path| !path.is_empty());
-        // A broken link counts as there, so that it is reported and not passed over.
-        let nearby = Some(Path::new(DEFAULT_FILE))
-            .filter(|path| !is_named_by_variable && path.symlink_metadata().is_ok());
-        let sources = match self.config.as_deref().or(nearby) {
-            Some(path) => Sources::new().file(path).environment(environment),
-            None => Sources::from_environment(environment),
-        };
+        let sources = self.read(environment);
         if sources.failures().has_errors() {
             return Err(Failure::Input(sources.failures().clone()));
         }
-        Ok(self
-            .set
-            .iter()
-            .fold(sources, |sources, assignment| sources.set(assignment)))
+        Ok(sources)
+    }
+
+    /// As [`Self::sources`], with a file that cannot be read left among the failures.
+    pub(super) fn read(&self, environment: Environment) -> Sources {
+        let path = self.config_file(&environment);
+        let sources = match (&self.config, named_file(&environment)) {
+            (None, Some(_)) => Sources::from_environment(environment),
+            // A broken link counts as there, so that it is reported and not passed over.
+            (None, None) if path.symlink_metadata().is_err() => {
+                Sources::new().environment(environment)
+            }
+            _ => Sources::new().file(path).environment(environment),
+        };
+        (self.set.iter()).fold(sources, |sources, assignment| sources.set(assignment))
     }
 
     /// As [`Self::sources`], for what `target` reads: another runtime has no config file.
@@ -75,16 +86,13 @@ impl SettingsOptions {
             return Ok(());
         }
         Err(Failure::Message(format!(
-            "`--config` and `--set` are for allocconf's own settings; `{other}` reads only variables"
+            "`{other}` reads only variables; to hand it `--config` or `--set`, put this command after `allocconf run --target {other} ... --`"
         )))
     }
 
     /// The path that the config file has, if there is one.
     pub(super) fn config_file(&self, environment: &Environment) -> PathBuf {
-        let named = environment
-            .get(CONFIG_VARIABLE)
-            .filter(|path| !path.is_empty());
-        let path = self.config.as_deref().or(named.map(Path::new));
+        let path = self.config.as_deref().or(named_file(environment));
         path.unwrap_or(Path::new(DEFAULT_FILE)).to_owned()
     }
 

@@ -7,12 +7,13 @@ use serde_json::Value;
 use super::check::CheckReport;
 use super::console::Console;
 use super::explain::ExplainReport;
+use super::export::ExportReport;
 use super::flags::FlagsReport;
 use super::outcome::{Outcome, Status};
 use super::replay::ReplayReport;
 use super::show::ShowReport;
 use super::tune::TuneReport;
-use crate::config::registry;
+use crate::target::registry;
 
 #[derive(clap::Args)]
 pub(super) struct Schema {
@@ -28,6 +29,7 @@ enum Subject {
     Config,
     Check,
     Show,
+    Export,
     Flags,
     Replay,
     Tune,
@@ -40,6 +42,7 @@ impl Schema {
             Subject::Config => registry().json_schema(),
             Subject::Check => schema_of::<CheckReport<'_>>(),
             Subject::Show => schema_of::<ShowReport<'_>>(),
+            Subject::Export => schema_of::<ExportReport<'_>>(),
             Subject::Replay => schema_of::<ReplayReport<'_>>(),
             Subject::Tune => schema_of::<TuneReport<'_>>(),
             Subject::Explain => schema_of::<ExplainReport<'_>>(),

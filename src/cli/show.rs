@@ -5,25 +5,23 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::console::{Console, Format};
-use super::options::SettingsOptions;
-use super::outcome::{Outcome, Status};
+use super::options::{SettingsOptions, TargetOption};
+use super::outcome::{Failure, Outcome, Status};
 use crate::config::{Assessment, HeapLimits};
 use crate::device::DeviceInfo;
 
 use crate::diagnostic::{Diagnostics, Location, Severity};
 use crate::flag::{Layer, Setting, Value, human_bytes, quote_if_needed};
 use crate::source::Environment;
-use crate::target::{Forecast, Slot, Survey, Target};
+use crate::target::{Forecast, Slot, Survey, Target, registry};
 
 /// In a row of text. The JSON report has them all.
 const MOST_OVERRIDDEN_SHOWN: usize = 4;
 
 #[derive(clap::Args)]
 pub(super) struct Show {
-    /// The runtime that will read the settings: allocconf, pytorch-mps, pytorch-cuda, tensorflow or
-    /// jax, and optionally its release, as in pytorch-cuda@2.6
-    #[arg(long, value_name = "NAME[@VERSION]", default_value_t)]
-    target: Target,
+    #[command(flatten)]
+    target: TargetOption,
 
     #[command(flatten)]
     settings: SettingsOptions,
@@ -36,7 +34,8 @@ pub(super) struct ShowReport<'a> {
     target: String,
     /// Whether it accepts them. If another runtime does not, it has no settings to show.
     starts: bool,
-    /// Every setting, by the runtime's own name for it. For `allocconf`, a value that was refused is passed over.
+    /// Every setting, by the runtime's own name for it. For `allocconf`, a value that was refused is
+    /// passed over, and what is set in another runtime's table is listed too.
     settings: BTreeMap<&'a str, ShownSetting<'a>>,
     derived: Derived,
     device: ShownDevice<'a>,
@@ -77,32 +76,54 @@ struct ShownDevice<'a> {
 impl Show {
     pub(super) fn run(self, environment: Environment, console: &mut Console) -> Outcome {
         let device = self.settings.open_device()?;
-        let sources = self
-            .settings
-            .sources_for(Some(&self.target), environment.clone())?;
-        if let Some(forecast) = self.target.forecast(&environment, device.info()) {
+        let target = &self.target.target;
+        if let Some(forecast) = self.forecast(&environment, device.info())? {
             if console.format == Format::Json {
-                console.json(&ShowReport::of_forecast(
-                    &self.target,
-                    &forecast,
-                    device.info(),
-                ));
+                console.json(&ShowReport::of_forecast(target, &forecast, device.info()));
             } else {
                 console.findings(&forecast.diagnostics);
                 print_forecast(console, &forecast, true, device.info());
             }
             return Ok(Status::of(&forecast.diagnostics, Severity::Error));
         }
-        let assessment = Assessment::new(&sources, device.info());
+        let sources = self.settings.sources(environment)?;
+        let assessment = Assessment::new(registry(), &sources, device.info());
         if console.format == Format::Json {
             console.json(&ShowReport::new(&assessment, device.info()));
         } else {
             console.findings(&assessment.diagnostics);
-            console.table("Settings", assessment.settings().iter().map(setting_row));
+            console.table("Settings", assessment.settings().map(setting_row));
             console.line("");
+            let others: Vec<_> = assessment.settings_for_others().map(setting_row).collect();
+            if !others.is_empty() {
+                console.table("For other runtimes, through `export` or `run`", others);
+                console.line("");
+            }
             print_limits(console, &assessment.limits, device.info());
         }
         Ok(Status::of(&assessment.diagnostics, Severity::Error))
+    }
+
+    /// Another runtime reads only variables, so our own sources count only where the command names them.
+    fn forecast(
+        &self,
+        environment: &Environment,
+        device: &DeviceInfo,
+    ) -> Result<Option<Forecast>, Failure> {
+        let target = &self.target.target;
+        let Some(mut forecast) = target.forecast(environment, device) else {
+            return Ok(None);
+        };
+        if self.settings.is_given() {
+            let sources = self.settings.sources(environment.clone())?;
+            return Ok(target
+                .merged(&sources, device)
+                .map(|merged| merged.forecast));
+        }
+        let merged = target.merged(&self.settings.read(environment.clone()), device);
+        let note = merged.and_then(|merged| merged.undelivered(&forecast));
+        forecast.diagnostics.extend(note);
+        Ok(Some(forecast))
     }
 }
 
@@ -121,7 +142,7 @@ impl<'a> ShowReport<'a> {
             starts: !assessment.diagnostics.has_errors(),
             settings: assessment
                 .settings()
-                .iter()
+                .chain(assessment.settings_for_others())
                 .map(|setting| (setting.flag().key(), ShownSetting::new(setting)))
                 .collect(),
             derived: Derived {
@@ -188,7 +209,7 @@ impl<'a> ShownSetting<'a> {
         Self {
             value: &slot.value,
             source: location.map_or("default", Location::source),
-            layer: location.map_or(Layer::Default, |_| Layer::Variable),
+            layer: slot.layer(),
             line: location.map(Location::line),
             column: location.map(Location::column),
             overrode: Vec::new(),
@@ -215,12 +236,7 @@ pub(super) fn print_survey(
         let is_changed = |setting: &&Setting| {
             setting.location().is_some() || setting.value() != setting.flag().default()
         };
-        let changed: Vec<_> = own
-            .settings()
-            .iter()
-            .filter(is_changed)
-            .map(setting_row)
-            .collect();
+        let changed: Vec<_> = own.settings().filter(is_changed).map(setting_row).collect();
         let whose = if target.is_none() {
             " of a program that embeds allocconf"
         } else {

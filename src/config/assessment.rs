@@ -3,7 +3,7 @@
 use super::{Config, HeapLimits, registry};
 use crate::device::DeviceInfo;
 use crate::diagnostic::{Diagnostics, Severity};
-use crate::flag::Setting;
+use crate::flag::{Registry, Setting};
 use crate::resolve::Snapshot;
 use crate::source::Sources;
 
@@ -16,8 +16,9 @@ pub(crate) struct Assessment {
 }
 
 impl Assessment {
-    pub(crate) fn new(sources: &Sources, device: &DeviceInfo) -> Self {
-        let snapshot = registry().resolve_leniently(sources);
+    /// `registry` has the shipped groups, and perhaps more.
+    pub(crate) fn new(registry: &Registry, sources: &Sources, device: &DeviceInfo) -> Self {
+        let snapshot = registry.resolve_leniently(sources);
         let working_set = device.recommended_working_set_bytes;
         let mut diagnostics = snapshot.warnings().clone();
         // Beside an error, a note on limits that will not hold is noise.
@@ -37,8 +38,18 @@ impl Assessment {
         }
     }
 
-    pub(crate) fn settings(&self) -> &[Setting] {
-        self.snapshot.settings()
+    /// The settings that such a program reads.
+    pub(crate) fn settings(&self) -> impl Iterator<Item = &Setting> {
+        self.snapshot
+            .settings()
+            .iter()
+            .filter(|setting| is_shipped(setting))
+    }
+
+    /// What the user has set in the other groups.
+    pub(crate) fn settings_for_others(&self) -> impl Iterator<Item = &Setting> {
+        let all = self.snapshot.settings().iter();
+        all.filter(|setting| !is_shipped(setting) && setting.location().is_some())
     }
 
     /// The config, unless there is an error.
@@ -47,4 +58,8 @@ impl Assessment {
             snapshot: self.snapshot.clone(),
         })
     }
+}
+
+fn is_shipped(setting: &Setting) -> bool {
+    registry().group(setting.flag().table()).is_some()
 }

@@ -59,6 +59,8 @@ codes! {
     EmptyVariable = "empty-variable",
     /// The setting is valid, but changes nothing.
     NoEffect = "no-effect",
+    /// No variable that this release of the runtime reads can carry the setting, so it is left out.
+    CannotExpress = "cannot-express",
     /// The runtime does not read the value as it was meant, or does so only by luck.
     Misread = "misread",
     /// The variable is ignored, because another one is set.

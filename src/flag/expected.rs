@@ -6,7 +6,8 @@ use crate::diagnostic::text::listed;
 impl FlagInfo {
     /// What the flag takes, such as "a number from 0 to 2".
     pub fn expected(&self) -> String {
-        self.describe(self.kind())
+        self.syntax
+            .map_or_else(|| self.describe(self.kind()), str::to_owned)
     }
 
     fn describe(&self, kind: &Kind) -> String {

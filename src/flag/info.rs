@@ -40,6 +40,7 @@ impl<T: FlagValue> FlagSpec<T> {
             max: None,
             unit: None,
             bits: &[],
+            syntax: None,
             variable: None,
             legacy: Vec::new(),
             is_live: false,
@@ -71,6 +72,13 @@ impl<T: FlagValue> FlagSpec<T> {
     pub fn bits(mut self, names: &'static [&'static str]) -> Self {
         self.info.bits = names;
         self.max(u64::MAX.unbounded_shr(64_u32.saturating_sub(names.len() as u32)))
+    }
+
+    /// Describes a syntax of the type's own, which a file holds as a string or a bare number.
+    #[cfg(feature = "cli")]
+    pub(crate) fn syntax(mut self, words: &'static str) -> Self {
+        self.info.syntax = Some(words);
+        self
     }
 
     /// A variable that sets this flag alone. It wins over the group's conf string.
@@ -112,6 +120,7 @@ pub struct FlagInfo {
     max: Option<Value>,
     unit: Option<&'static str>,
     pub(crate) bits: &'static [&'static str],
+    pub(crate) syntax: Option<&'static str>,
     variable: Option<&'static str>,
     pub(crate) legacy: Vec<(&'static str, NumberSyntax)>,
     is_live: bool,

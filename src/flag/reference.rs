@@ -6,12 +6,19 @@ use crate::diagnostic::text::listed;
 impl Registry {
     /// The reference of every flag, as Markdown that starts at the second level of headings.
     pub fn reference(&self) -> String {
+        self.reference_of(|flag| self.facts(flag))
+    }
+
+    /// As [`Self::reference`], with these named lines under each flag.
+    pub(crate) fn reference_of(
+        &self,
+        facts: impl Fn(&FlagInfo) -> Vec<(&'static str, String)>,
+    ) -> String {
         let mut sections = Vec::new();
         for group in self.groups() {
             sections.push(format!("## `[{}]`\n\n{}\n", group.table(), group.doc()));
             for flag in group.flags() {
-                let facts = self
-                    .facts(flag)
+                let facts = facts(flag)
                     .into_iter()
                     .map(|(name, fact)| format!("- {name}: {fact}\n"));
                 sections.push(format!(

@@ -46,6 +46,8 @@ fn flag_schema(flag: &FlagInfo) -> Json {
         .map_or_else(String::new, |legend| format!(" Bits: {legend}."));
     let default = if *flag.default() == Value::Null {
         json!(NONE)
+    } else if flag.syntax.is_some() {
+        json!(flag.print(flag.default()))
     } else {
         json!(flag.default())
     };
@@ -75,6 +77,7 @@ fn kind_schema(flag: &FlagInfo, kind: &Kind) -> Json {
         schema
     };
     match kind {
+        _ if flag.syntax.is_some() => json!({"type": ["string", "number"]}),
         Kind::Bool => json!({"type": "boolean"}),
         Kind::Integer { .. } | Kind::Mask => bounded("integer"),
         Kind::Float => bounded("number"),

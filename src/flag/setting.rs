@@ -53,6 +53,7 @@ impl Spelling {
                 json_string(&printed)
             }
             (Self::Toml, Value::Text(_)) => json_string(&printed),
+            (Self::Toml, _) if flag.syntax.is_some() => json_string(&printed),
             (Self::Toml, _) => toml_value(value),
             (Self::ConfString, _) if flag.kind().is_text() => {
                 quote_if_needed(&printed).into_owned()

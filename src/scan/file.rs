@@ -8,10 +8,10 @@ use super::kind::Kind;
 use super::read::{DEEPEST_NESTING, Obstacle, read};
 use super::redact::Redactor;
 use super::{Checked, Scan, allow, flow, mistakes};
-use crate::config::Assessment;
 use crate::diagnostic::text::quoted;
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, SourceText};
 use crate::source::Sources;
+use crate::target::Survey;
 
 pub(super) fn check(scan: Scan<'_>, kind: Kind, file: &Arc<SourceText>) -> Checked {
     let (script, obstacle) = read(kind, &file.text);
@@ -79,7 +79,7 @@ pub(super) fn check_config(scan: Scan<'_>, file: &SourceText) -> Checked {
                 .is_some_and(|at| !allow::is_silenced_at(at, finding.code, Kind::Config))
     };
     Checked {
-        findings: Assessment::new(&sources, scan.device)
+        findings: Survey::of_file(scan.target, &sources, scan.device)
             .diagnostics
             .into_iter()
             .filter(is_reported)

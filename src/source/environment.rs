@@ -49,6 +49,12 @@ impl Environment {
         self.variables.remove(OsStr::new(name));
     }
 
+    /// Sets every variable of `other` in this copy.
+    #[cfg(feature = "cli")]
+    pub(super) fn overlay(&mut self, other: &Self) {
+        self.variables.extend(other.variables.clone());
+    }
+
     /// The names that are text. No other name can be one of ours, or a misspelling of one.
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
         self.variables.keys().filter_map(|name| name.to_str())

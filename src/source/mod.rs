@@ -22,9 +22,11 @@ mod variables;
 pub use arguments::Arguments;
 pub(crate) use entry::Collector;
 pub use environment::Environment;
-#[cfg(feature = "cli")]
-pub(crate) use sources::CONFIG_VARIABLE;
 pub use sources::Sources;
+#[cfg(feature = "cli")]
+pub(crate) use sources::{CONFIG_VARIABLE, named_file};
+#[cfg(feature = "cli")]
+pub(crate) use toml_file::own_line;
 #[cfg(feature = "cli")]
 pub(crate) use variables::unknown_variable;
 

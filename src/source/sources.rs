@@ -1,6 +1,6 @@
 //! The inputs of a resolution.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::entry::Collector;
@@ -13,6 +13,12 @@ use crate::flag::Layer;
 /// Names the config file.
 pub(crate) const CONFIG_VARIABLE: &str = "ALLOCCONF_CONFIG";
 const LARGEST_CONFIG_FILE: u64 = 1 << 20;
+
+/// The config file that `environment` names.
+pub(crate) fn named_file(environment: &Environment) -> Option<&Path> {
+    let path = environment.get(CONFIG_VARIABLE)?;
+    (!path.is_empty()).then_some(Path::new(path))
+}
 
 #[derive(Clone, Debug)]
 enum Input {
@@ -31,6 +37,7 @@ enum Input {
 #[must_use]
 pub struct Sources {
     inputs: Vec<Input>,
+    path: Option<PathBuf>,
     /// Why some inputs could not be read.
     failures: Diagnostics,
 }
@@ -44,10 +51,7 @@ impl Sources {
     /// The variables of `environment`, and the file that its `ALLOCCONF_CONFIG` names, if any.
     pub fn from_environment(environment: Environment) -> Self {
         let mut sources = Self::new();
-        if let Some(path) = environment
-            .get(CONFIG_VARIABLE)
-            .filter(|path| !path.is_empty())
-        {
+        if let Some(path) = named_file(&environment) {
             sources = sources.file(path);
             let variable = SourceText::variable(CONFIG_VARIABLE, Some(&path.to_string_lossy()));
             sources.failures = sources
@@ -63,9 +67,11 @@ impl Sources {
     pub fn file(mut self, path: impl AsRef<Path>) -> Self {
         let path = path.as_ref();
         match text_file::read(path, LARGEST_CONFIG_FILE) {
-            Ok(text) => self
-                .inputs
-                .push(Input::Toml(SourceText::new(path.to_string_lossy(), text))),
+            Ok(text) => {
+                self.inputs
+                    .push(Input::Toml(SourceText::new(path.to_string_lossy(), text)));
+                self.path = Some(path.to_owned());
+            }
             Err(errors) => self.failures.extend(errors),
         }
         self
@@ -125,6 +131,26 @@ impl Sources {
         self.inputs
             .iter()
             .all(|input| matches!(input, Input::Environment(_)))
+    }
+
+    /// The variables, and all the rest.
+    #[cfg(feature = "cli")]
+    pub(crate) fn split_environment(&self) -> (Environment, Self) {
+        let (mut variables, mut rest) = (Environment::default(), self.clone());
+        rest.inputs.retain(|input| match input {
+            Input::Environment(environment) => {
+                variables.overlay(environment);
+                false
+            }
+            _ => true,
+        });
+        (variables, rest)
+    }
+
+    /// The path of the last file that was read.
+    #[cfg(feature = "cli")]
+    pub(crate) fn path(&self) -> Option<&Path> {
+        self.path.as_deref()
     }
 
     pub(crate) fn read_into(&self, collector: &mut Collector<'_>) {

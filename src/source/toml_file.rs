@@ -16,7 +16,7 @@ use super::tables::{
 use super::toml_syntax::{Damage, Header, headers};
 use crate::diagnostic::text::quoted;
 use crate::diagnostic::{Code, Diagnostic, Fix, Location, SourceText};
-use crate::flag::{FlagInfo, Kind, Layer, Origin, Spelling, print_list};
+use crate::flag::{FlagInfo, Kind, Layer, Origin, Setting, Spelling, print_list};
 
 type Item<'a> = Spanned<DeValue<'a>>;
 
@@ -99,6 +99,9 @@ impl Walk<'_, '_> {
         } else {
             format!("{path}.{}", name.get_ref())
         };
+        if self.collector.skipped_tables.contains(&full_key.as_str()) {
+            return;
+        }
         let (key, value) = (self.file.at(name.span()), self.file.at(item.span()));
         match (registry.flag(&full_key), item.get_ref()) {
             (Some(flag), DeValue::Table(_)) => {
@@ -167,6 +170,24 @@ impl Walk<'_, '_> {
     }
 
     fn setting(&mut self, flag: &'static FlagInfo, origin: Origin, item: &Item<'_>) {
+        // To TOML, a quoted `"table.key"` is not the `key` under `[table]`.
+        let is_same = |other: &&Setting| {
+            std::ptr::eq(other.flag, flag)
+                && other
+                    .location()
+                    .is_some_and(|at| Arc::ptr_eq(&at.source, self.file))
+        };
+        if let Some(other) = self.collector.settings.iter().find(is_same) {
+            let message = format!("{} is set twice", quoted(flag.key()));
+            let error = Diagnostic::error(Code::Conflict, message)
+                .at(&origin.value, "here")
+                .with_related(other.location(), "and here");
+            self.collector
+                .report(match own_line(&origin.key.through(&origin.value)) {
+                    Some(line) => error.with_fix("remove one of the two", Fix::remove(&line)),
+                    None => error.with_help("remove one of the two"),
+                });
+        }
         if let Some(bad) = origin
             .value
             .text()
@@ -186,7 +207,10 @@ impl Walk<'_, '_> {
             .get_ref()
             .as_array()
             .map(|items| items.iter().map(|item| self.file.at(item.span())).collect());
-        let objection = mistyped(flag.kind(), item.get_ref());
+        let objection = match (flag.syntax, item.get_ref()) {
+            (Some(_), DeValue::Integer(_) | DeValue::Float(_)) => None,
+            (_, value) => mistyped(flag.kind(), value),
+        };
         self.collector.add(
             flag,
             Entry {
@@ -208,7 +232,7 @@ impl Walk<'_, '_> {
     ) -> Diagnostic {
         let registry = self.collector.registry;
         let pair = key.through(value);
-        let removal = |error: Diagnostic, help: String| match self.own_line(&pair) {
+        let removal = |error: Diagnostic, help: String| match own_line(&pair) {
             Some(line) => error.with_fix(help, Fix::remove(&line)),
             None => error.with_help(help),
         };
@@ -253,7 +277,7 @@ impl Walk<'_, '_> {
             .iter()
             .find(|header| header.table == flag.table());
         let end_of = |offset: usize| self.file.at(offset..offset);
-        match (self.own_line(&pair), header) {
+        match (own_line(&pair), header) {
             (Some(line), Some(header)) => error.with_fix(
                 help,
                 Fix::remove(&line).and(&end_of(header.line.end), format!("\n{moved}")),
@@ -285,20 +309,19 @@ impl Walk<'_, '_> {
         let first = self.root.get(names.next()?)?;
         names.try_fold(first, |item, name| item.get_ref().as_table()?.get(name))
     }
+}
 
-    /// `pair` with any dotted prefix and its line ending, unless it stands inside an inline table.
-    fn own_line(&self, pair: &Location) -> Option<Location> {
-        let text = &self.file.text;
-        let before = text[..pair.span.start]
-            .trim_end_matches(|c: char| c.is_alphanumeric() || "_-. \t\"'".contains(c));
-        let after = text[pair.span.end..].trim_start_matches([' ', '\t']);
-        let is_alone =
-            (before.is_empty() || before.ends_with('\n')) && !after.starts_with([',', '}']);
-        is_alone.then(|| {
-            self.file
-                .at(before.len()..text.len() - after.strip_prefix('\n').unwrap_or(after).len())
-        })
-    }
+/// `pair` with any dotted prefix and its line ending, unless it stands inside an inline table.
+pub(crate) fn own_line(pair: &Location) -> Option<Location> {
+    let text = &pair.source.text;
+    let before = text[..pair.span.start]
+        .trim_end_matches(|c: char| c.is_alphanumeric() || "_-. \t\"'".contains(c));
+    let after = text[pair.span.end..].trim_start_matches([' ', '\t']);
+    let is_alone = (before.is_empty() || before.ends_with('\n')) && !after.starts_with([',', '}']);
+    is_alone.then(|| {
+        pair.source
+            .at(before.len()..text.len() - after.strip_prefix('\n').unwrap_or(after).len())
+    })
 }
 
 /// A TOML value as the text that a flag parses.

@@ -8,7 +8,7 @@ use super::verdict::{Flaw, Written, judge};
 use crate::device::DeviceInfo;
 use crate::diagnostic::text::quoted;
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Fix, Location, SourceText};
-use crate::flag::{AnyFlag, Flag, FlagValue, Value};
+use crate::flag::{AnyFlag, Flag, FlagValue, Layer, Setting, Value};
 use crate::source::Environment;
 
 /// The values that a runtime will use, and the findings about them.
@@ -17,6 +17,10 @@ pub(crate) struct Forecast {
     pub(super) release: Release,
     /// Whether the user named this runtime. If not, what is meant for another one is left alone.
     pub(super) is_named: bool,
+    /// Whether the settings go through `export` first, which joins our own sources to the variables.
+    pub(crate) is_merged: bool,
+    /// The variables that `export` supersedes. Those that it does not set are unset.
+    pub(super) replaced: Vec<&'static str>,
     pub(super) environment: Environment,
     pub(super) device: DeviceInfo,
     pub(super) slots: Vec<Slot>,
@@ -46,12 +50,23 @@ pub(crate) struct Slot {
     pub(super) is_flawed: bool,
     /// The value that the finding's fix writes.
     pub(super) meant: Option<Value>,
+    /// Whether `export` sets it unasked, so that the runtime can start.
+    pub(super) is_supplied: bool,
 }
 
 impl Slot {
     /// Where the value is written. A default has no location.
     pub(crate) fn location(&self) -> Option<&Location> {
         self.written.as_ref().map(|written| &written.value)
+    }
+
+    pub(crate) fn layer(&self) -> Layer {
+        self.written.as_ref().map_or(Layer::Default, |written| {
+            written
+                .setting
+                .as_ref()
+                .map_or(Layer::Variable, Setting::layer)
+        })
     }
 
     /// The value as a user of this runtime would write it.
@@ -75,6 +90,22 @@ impl Forecast {
         environment: &Environment,
         device: &DeviceInfo,
     ) -> Self {
+        let mut forecast = Self {
+            is_named,
+            ..Self::unread(runtime, release, environment, device)
+        };
+        forecast.read();
+        forecast.apply_rules();
+        forecast
+    }
+
+    /// Every setting at its default.
+    pub(super) fn unread(
+        runtime: &'static Runtime,
+        release: Release,
+        environment: &Environment,
+        device: &DeviceInfo,
+    ) -> Self {
         let slot = |row: &'static Row| Slot {
             row,
             name: row.name(),
@@ -82,15 +113,17 @@ impl Forecast {
             written: None,
             is_flawed: false,
             meant: None,
+            is_supplied: false,
         };
-        let mut forecast = Self {
+        Self {
             runtime,
             release,
-            is_named,
+            is_named: true,
+            is_merged: false,
+            replaced: Vec::new(),
             environment: environment.clone(),
             device: device.clone(),
             slots: runtime
-                .group
                 .flags()
                 .filter_map(|flag| runtime.row_of(flag))
                 .map(slot)
@@ -98,22 +131,31 @@ impl Forecast {
             diagnostics: Diagnostics::default(),
             starts: true,
             watermarks: None,
-        };
-        for row in runtime
+        }
+    }
+
+    /// Takes each value from the environment, and judges it alone.
+    pub(super) fn read(&mut self) {
+        for row in self
+            .runtime
             .rows
             .iter()
             .filter(|row| row.place == Place::Variable)
         {
-            forecast.read_variable(row);
+            self.read_variable(row);
         }
-        (runtime.rules)(&mut forecast);
-        forecast.report_unmet_needs();
-        forecast.report_strangers();
-        forecast
-            .slots
+        (self.runtime.read_keys)(self);
+    }
+
+    /// Judges the final values together, and drops the settings that this release lacks.
+    pub(super) fn apply_rules(&mut self) {
+        (self.runtime.rules)(self);
+        self.report_unmet_needs();
+        self.report_strangers();
+        let release = self.release;
+        self.slots
             .retain(|slot| slot.row.lifetime.in_release(release) != Presence::Absent);
-        forecast.diagnostics.tidy();
-        forecast
+        self.diagnostics.tidy();
     }
 
     /// The name of the target.
@@ -128,9 +170,14 @@ impl Forecast {
 
     /// Such as "PyTorch 2.16 on CUDA".
     pub(crate) fn title(&self) -> String {
-        self.runtime
-            .title
-            .replace(&self.runtime.framework.to_string(), &self.product())
+        let title =
+            (self.runtime.title).replace(&self.runtime.framework.to_string(), &self.product());
+        title
+            + if self.is_merged {
+                " under `allocconf run`"
+            } else {
+                ""
+            }
     }
 
     /// The settings that this release has.
@@ -267,7 +314,8 @@ impl Forecast {
         }
         let reading = row.read(written.value.text());
         // A variable that is never read cannot make the runtime fail.
-        let is_unread = matches!(reading, Reading::Fails(_)) && self.is_idle(row);
+        let is_unread =
+            matches!(reading, Reading::Fails(_)) && !self.is_merged && self.is_idle(row);
         if let Some(flaw) = judge(row, &written, &reading).filter(|_| !is_unread) {
             self.report_flaw(row, flaw);
         }

@@ -26,7 +26,7 @@ crate::define_choice! {
 }
 
 crate::define_flags! {
-    /// JAX's GPU allocator.
+    /// JAX's GPU allocator, for `export` and `run`.
     static GROUP = group("jax");
 
     /// The allocator.
@@ -83,7 +83,7 @@ static ROWS: &[Row] = &[
     Row::variable("XLA_PYTHON_CLIENT_ALLOCATOR", &ALLOCATOR, AnyCase).fails(RAISES).mix_ups(&[("cuda_malloc", "platform")]),
     Row::variable("XLA_PYTHON_CLIENT_PREALLOCATE", &PREALLOCATE, OnUnless(&["false", "False", "0"])).blanks(&[""])
         .on("takes most of the GPU's memory at the start"),
-    Row::variable("XLA_CLIENT_MEM_FRACTION", &MEMORY_FRACTION, PythonFloat).alias(FORMER_FRACTION).blanks(&[""]).fails(RAISES)
+    Row::variable("XLA_CLIENT_MEM_FRACTION", &MEMORY_FRACTION, PythonFloat).formerly(FORMER_FRACTION, OLD).blanks(&[""]).fails(RAISES)
         .only(|fraction| fraction > 0.0, "a fraction above 0, such as 0.75").zero("leaves JAX no memory").needs(POOL),
     Row::variable("XLA_PYTHON_CLIENT_COLLECTIVE_MEM_SIZE_MB", &COLLECTIVE_MEMORY, PythonInteger).blanks(&[""]).fails(RAISES).needs(POOL),
     Row::variable("XLA_PYTHON_CLIENT_ABORT_COLLECTIVES_ON_FAILURE", &ABORT_COLLECTIVES, PythonSwitch).fails(RAISES),
@@ -104,6 +104,7 @@ pub(super) static RUNTIME: Runtime = Runtime {
     framework: Framework::Jax,
     newest: Release(0, 12),
     group: &GROUP,
+    shared: None,
     rows: ROWS,
     other_variables: &[],
     #[rustfmt::skip]
@@ -112,6 +113,8 @@ pub(super) static RUNTIME: Runtime = Runtime {
         ("TF_GPU_ALLOCATOR", "JAX's name for `cuda_malloc_async` is `XLA_PYTHON_CLIENT_ALLOCATOR=cuda_async`"),
     ],
     hint: "`XLA_CLIENT_MEM_FRACTION` and `XLA_PYTHON_CLIENT_PREALLOCATE` set how much GPU memory JAX takes",
+    conf_variable: None,
+    read_keys: |_| {},
     rules,
 };
 
@@ -226,7 +229,7 @@ fn check_fraction(forecast: &mut Forecast) {
 /// JAX itself is silent about the former name, and it is the one that every release reads.
 fn note_former_name(forecast: &mut Forecast, written: &Written) {
     let current = forecast.slot(&MEMORY_FRACTION).row.name();
-    if written.key.text() == FORMER_FRACTION && forecast.release >= OLD {
+    if written.key.text() == FORMER_FRACTION && forecast.release >= OLD && !forecast.is_merged {
         let note = Diagnostic::note(
             Code::DeprecatedVariable,
             format!("{} is deprecated", written.name()),
@@ -303,6 +306,7 @@ fn override_slot(
         removal: Fix::remove(&flag),
         key: flag,
         value: text,
+        setting: None,
     });
 }
 

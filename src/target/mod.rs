@@ -5,6 +5,7 @@
 
 mod forecast;
 mod jax;
+mod merge;
 mod names;
 mod numbers;
 mod pytorch;
@@ -15,24 +16,30 @@ mod table;
 mod tensorflow;
 #[cfg(test)]
 mod tests;
+mod variables;
 mod verdict;
 
 use std::fmt;
 use std::str::FromStr;
 
+use once_cell::sync::Lazy;
+
 pub(crate) use forecast::{Forecast, Slot};
+pub(crate) use merge::{Merged, cannot_express, overridden};
 #[cfg(feature = "scan")]
 pub(crate) use names::{is_known, known as known_names};
 pub(crate) use survey::Survey;
+pub(crate) use variables::Variables;
 
 use self::release::Release;
-use self::table::Runtime;
+use self::table::{Place, Runtime};
 use crate::device::DeviceInfo;
 use crate::diagnostic::similar::similar;
 use crate::diagnostic::text::{listed, quoted};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, OWN_TARGET};
+use crate::flag::{FlagInfo, Registry};
 use crate::replay::PytorchSettings;
-use crate::source::{CONFIG_VARIABLE, Environment};
+use crate::source::{CONFIG_VARIABLE, Environment, Sources};
 
 static RUNTIMES: [&Runtime; 4] = [
     &pytorch::mps::RUNTIME,
@@ -40,6 +47,49 @@ static RUNTIMES: [&Runtime; 4] = [
     &tensorflow::RUNTIME,
     &jax::RUNTIME,
 ];
+
+/// All that the config file can hold: the shipped groups, and a table for each runtime.
+pub(crate) fn registry() -> &'static Registry {
+    static REGISTRY: Lazy<Registry> = Lazy::new(|| {
+        let groups = [
+            crate::config::registry().groups(),
+            &RUNTIMES.map(|runtime| runtime.group),
+        ];
+        Registry::new(&groups.concat()).expect("every test of the command line registers them")
+    });
+    &REGISTRY
+}
+
+/// How `export` hands a key of the config file to another runtime.
+pub(crate) struct Route {
+    pub(crate) target: &'static str,
+    pub(crate) variable: &'static str,
+    /// Whether it is a key of that variable's conf string.
+    pub(crate) is_key: bool,
+    /// What the runtime takes, which may be less than the flag does.
+    pub(crate) takes: Option<&'static str>,
+    /// The releases that read it, unless all are taken to.
+    pub(crate) releases: Option<String>,
+}
+
+impl Route {
+    pub(crate) fn of(key: &FlagInfo) -> Option<Self> {
+        RUNTIMES.into_iter().find_map(|runtime| {
+            let row = runtime.row_at_home(key)?;
+            let conf_variable = runtime
+                .conf_variable
+                .filter(|_| row.place != Place::Variable);
+            Some(Self {
+                target: runtime.name,
+                variable: conf_variable.unwrap_or(row.name()),
+                is_key: conf_variable.is_some(),
+                takes: row.demand.map(|(_, words)| words),
+                releases: (row.lifetime.first_seen > Release(0, 0))
+                    .then(|| row.lifetime.to_string()),
+            })
+        })
+    }
+}
 
 /// Every name that [`is_of_interest`] holds one of these, in some letter case.
 pub(crate) const NAME_MARKERS: &[&str] = &[
@@ -101,6 +151,14 @@ impl Target {
         };
         Some(named_forecast(runtime, release, environment, device))
     }
+
+    /// What the runtime will make of all of `sources` once they are exported. `None` for our own target.
+    pub(crate) fn merged(&self, sources: &Sources, device: &DeviceInfo) -> Option<Merged> {
+        let &Self::Other(runtime, release) = self else {
+            return None;
+        };
+        Some(Merged::new(runtime, release, sources, device))
+    }
 }
 
 fn named_forecast(
@@ -110,10 +168,16 @@ fn named_forecast(
     device: &DeviceInfo,
 ) -> Forecast {
     let mut forecast = Forecast::new(runtime, release, true, environment, device);
+    report_beyond_settings(&mut forecast);
     forecast
-        .diagnostics
-        .extend(names::unknown_variables(environment, Some(runtime)));
-    if release > runtime.newest {
+}
+
+/// The findings for a runtime that was named which concern none of its settings.
+fn report_beyond_settings(forecast: &mut Forecast) {
+    let runtime = forecast.runtime;
+    let unknown = names::unknown_variables(&forecast.environment, Some(runtime));
+    forecast.diagnostics.extend(unknown);
+    if forecast.release > runtime.newest {
         let message = format!(
             "{} is newer than any release known here, and is checked as {}",
             forecast.product(),
@@ -121,7 +185,6 @@ fn named_forecast(
         );
         forecast.report(Diagnostic::note(Code::UnexaminedRelease, message));
     }
-    forecast
 }
 
 /// The settings for the model of PyTorch 2.16, read as that release reads them. They are sound only if no finding is an error.
@@ -201,7 +264,7 @@ pub(crate) fn check_variables(
     target: Option<&Target>,
     device: &DeviceInfo,
 ) -> Diagnostics {
-    let sources = crate::Sources::new().environment(environment.clone());
+    let sources = Sources::new().environment(environment.clone());
     let findings = Survey::new(target, environment, &sources, device).diagnostics;
     findings
         .into_iter()

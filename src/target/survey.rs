@@ -2,11 +2,11 @@
 
 use super::forecast::Forecast;
 use super::table::Runtime;
-use super::{RUNTIMES, Target, names, own_variables, pytorch};
+use super::{Merged, RUNTIMES, Target, names, own_variables, pytorch, registry};
 use crate::config::Assessment;
 use crate::device::DeviceInfo;
 use crate::diagnostic::text::listed;
-use crate::diagnostic::{Code, Diagnostic, Diagnostics, OWN_TARGET};
+use crate::diagnostic::{Code, Diagnostic, Diagnostics, OWN_TARGET, Severity};
 use crate::source::{CONFIG_VARIABLE, Environment, Sources};
 
 /// What each runtime that was checked will make of the settings.
@@ -19,7 +19,8 @@ pub(crate) struct Survey {
 }
 
 impl Survey {
-    /// `sources` holds `environment`, and whatever else our own target reads.
+    /// `sources` holds `environment`, and our own sources. Another runtime is checked with the
+    /// variables as they are, and its tables as they would be exported.
     pub(crate) fn new(
         target: Option<&Target>,
         environment: &Environment,
@@ -30,13 +31,22 @@ impl Survey {
             return Self::of_all(environment, sources, device);
         };
         match target.forecast(environment, device) {
-            Some(forecast) => Self {
-                own: None,
-                diagnostics: forecast.diagnostics.clone(),
-                others: vec![forecast],
-            },
+            Some(forecast) => {
+                let mut survey = Self::of_one(forecast);
+                survey
+                    .diagnostics
+                    .extend(sources.failures().iter().map(as_warning));
+                if !sources.is_only_environment()
+                    && let Some(merged) = target.merged(sources, device)
+                {
+                    survey.add_tables(&merged);
+                    let note = merged.undelivered(&survey.others[0]);
+                    survey.diagnostics.extend(note);
+                }
+                survey
+            }
             None => {
-                let own = Assessment::new(sources, device);
+                let own = Assessment::new(registry(), sources, device);
                 Self {
                     diagnostics: own.diagnostics.clone(),
                     own: Some(own),
@@ -44,6 +54,48 @@ impl Survey {
                 }
             }
         }
+    }
+
+    /// For a config file alone, which was named and so is checked whole, whatever the target.
+    #[cfg(feature = "scan")]
+    pub(crate) fn of_file(target: Option<&Target>, file: &Sources, device: &DeviceInfo) -> Self {
+        let mut survey = Self::new(
+            target.map(|_| &Target::Allocconf),
+            &Environment::default(),
+            file,
+            device,
+        );
+        if let Some(merged) = target.and_then(|target| target.merged(file, device)) {
+            survey.add_tables(&merged);
+        }
+        survey
+    }
+
+    pub(crate) fn of_one(forecast: Forecast) -> Self {
+        Self {
+            own: None,
+            diagnostics: forecast.diagnostics.clone(),
+            others: vec![forecast],
+        }
+    }
+
+    /// Adds the findings in which the config file or `--set` has a part, unless the place has one already.
+    fn add_tables(&mut self, merged: &Merged) {
+        let is_news = |finding: &&Diagnostic| {
+            let mut places = finding.location().into_iter().chain(finding.related());
+            let is_same = |other: &Diagnostic| {
+                other.code == finding.code && other.location() == finding.location()
+            };
+            places.any(|at| !at.source.is_variable) && !self.diagnostics.iter().any(is_same)
+        };
+        let news: Vec<_> = merged
+            .forecast
+            .diagnostics
+            .iter()
+            .filter(is_news)
+            .cloned()
+            .collect();
+        self.diagnostics.extend(news);
     }
 
     fn of_all(environment: &Environment, sources: &Sources, device: &DeviceInfo) -> Self {
@@ -62,7 +114,7 @@ impl Survey {
             .into_iter()
             .map(|runtime| Forecast::new(runtime, runtime.newest, false, &stock, device))
             .collect();
-        let own = Assessment::new(sources, device);
+        let own = Assessment::new(registry(), sources, device);
         let is_own = is_embedded
             || others.is_empty()
             || own_variables().any(|name| environment.get(name).is_some());
@@ -91,23 +143,45 @@ impl Survey {
         findings.retain(|finding| !is_used_by_another(finding, &all, readers_of));
         let mut diagnostics = once_each(&findings);
         diagnostics.extend(names::unknown_variables(environment, None));
-        Self {
+        let has_table = |runtime: &&Runtime| {
+            (own.settings_for_others())
+                .any(|setting| setting.flag().table() == runtime.group.table())
+        };
+        let tabled: Vec<_> = RUNTIMES.into_iter().filter(has_table).collect();
+        let mut survey = Self {
             own: is_own.then_some(own),
             others,
             diagnostics,
+        };
+        for runtime in tabled {
+            let mut merged = Merged::new(runtime, runtime.newest, sources, device);
+            // Our own target has a use for the keys that this one cannot express.
+            let findings = std::mem::take(&mut merged.forecast.diagnostics).into_iter();
+            let is_ours = |finding: &Diagnostic| {
+                let mut ours = survey.own.iter().flat_map(Assessment::settings);
+                finding.code == Code::CannotExpress
+                    && ours.any(|setting| {
+                        setting.origin.as_ref().map(|origin| &origin.key) == finding.location()
+                    })
+            };
+            merged.forecast.diagnostics = findings.filter(|finding| !is_ours(finding)).collect();
+            survey.add_tables(&merged);
+            survey.others.push(merged.forecast);
         }
+        survey
     }
 
     /// Which targets a check without one has covered, as a sentence or two.
     pub(crate) fn scope(&self) -> String {
         let own = self.own.as_ref().map(|_| OWN_TARGET);
-        let checked: Vec<&str> = own
-            .into_iter()
-            .chain(self.others.iter().map(Forecast::target))
-            .collect();
-        let mut rest = RUNTIMES.map(|runtime| runtime.name).to_vec();
-        rest.retain(|name| !checked.contains(name));
-        let mut scope = format!("Checked for {}.", listed(checked, "and"));
+        let (checked, rest): (Vec<&str>, Vec<&str>) = RUNTIMES
+            .iter()
+            .map(|runtime| runtime.name)
+            .partition(|&name| self.others.iter().any(|other| other.target() == name));
+        let mut scope = format!(
+            "Checked for {}.",
+            listed(own.into_iter().chain(checked), "and")
+        );
         if !rest.is_empty() {
             scope += &format!(" Nothing is set for {}.", listed(rest, "or"));
         }
@@ -123,6 +197,14 @@ impl Survey {
             );
         }
         scope
+    }
+}
+
+/// A config file that cannot be read does not keep another runtime from starting.
+fn as_warning(failure: &Diagnostic) -> Diagnostic {
+    Diagnostic {
+        severity: Severity::Warning,
+        ..failure.clone()
     }
 }
 

@@ -17,8 +17,10 @@ pub(crate) struct Runtime {
     pub(super) framework: Framework,
     /// The release that was examined. It is the default.
     pub(super) newest: Release,
-    /// The types, bounds, defaults and documentation of its settings, in the order that `show` has.
+    /// The types, bounds, defaults and documentation of its settings: its table in the config file.
     pub(super) group: &'static Group,
+    /// The same for the settings that our own allocators have too, and whose rows name a home among ours.
+    pub(super) shared: Option<&'static Group>,
     /// Variables are read in this order.
     pub(super) rows: &'static [Row],
     /// The variables that have no row, such as those that hold its keys. The rules read them.
@@ -27,11 +29,35 @@ pub(crate) struct Runtime {
     pub(super) strangers: &'static [(&'static str, &'static str)],
     /// Where to turn, for someone who made up a variable's name.
     pub(super) hint: &'static str,
-    /// Reads the conf strings, and checks the settings against each other.
+    /// The variable to which its keys are exported.
+    pub(super) conf_variable: Option<&'static str>,
+    /// Reads the conf strings.
+    pub(super) read_keys: fn(&mut Forecast),
+    /// Checks the settings against each other.
     pub(super) rules: fn(&mut Forecast),
 }
 
 impl Runtime {
+    /// In the order that `show` has.
+    pub(super) fn flags(&self) -> impl Iterator<Item = &'static FlagInfo> + use<> {
+        self.shared
+            .into_iter()
+            .chain([self.group])
+            .flat_map(Group::flags)
+    }
+
+    /// The row that a key of the config file sets.
+    pub(super) fn row_at_home(&self, key: &FlagInfo) -> Option<&'static Row> {
+        self.rows
+            .iter()
+            .find(|row| std::ptr::eq(row.file_key(), key))
+    }
+
+    /// Whether a table of the config file is the home of some setting.
+    pub(super) fn reads_table(&self, table: &str) -> bool {
+        self.rows.iter().any(|row| row.file_key().table() == table)
+    }
+
     /// Every variable that some release reads.
     pub(super) fn variables(&self) -> impl Iterator<Item = &'static str> + Clone + use<> {
         let rows = self.rows.iter().filter(|row| row.place == Place::Variable);
@@ -88,18 +114,22 @@ type Demand = (fn(f64) -> bool, &'static str);
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Row {
     flag: &'static dyn AnyFlag,
+    /// Our own flag for the same setting, which stands for it in the config file.
+    home: Option<&'static dyn AnyFlag>,
     pub(super) place: Place,
     /// The variable's name. A key has its flag's name.
     variable: Option<&'static str>,
     /// A second name for the same setting.
     pub(super) alias: Option<&'static str>,
+    /// Releases before this one are known to read only the alias.
+    renamed_by: Release,
     pub(super) reader: Reader,
     pub(super) lifetime: Lifetime,
     /// What a bad value does. Without this the runtime carries on.
     pub(super) failure: Option<&'static str>,
     /// Whether the runtime takes a value outside the flag's bounds for a bad one.
     is_checked: bool,
-    demand: Option<Demand>,
+    pub(super) demand: Option<Demand>,
     /// Wrong names that people write, each with the right one, where spelling alone would mislead.
     pub(super) mix_ups: &'static [(&'static str, &'static str)],
     /// Values that count as not set.
@@ -132,9 +162,11 @@ impl Row {
     ) -> Self {
         Self {
             flag,
+            home: None,
             place: Place::Variable,
             variable: Some(name),
             alias: None,
+            renamed_by: Release(0, 0),
             reader,
             lifetime: Lifetime::ALWAYS,
             failure: None,
@@ -158,9 +190,20 @@ impl Row {
         }
     }
 
+    pub(super) const fn home(mut self, flag: &'static dyn AnyFlag) -> Self {
+        self.home = Some(flag);
+        self
+    }
+
     pub(super) const fn alias(mut self, name: &'static str) -> Self {
         self.alias = Some(name);
         self
+    }
+
+    /// An alias that every release reads, and the oldest release that is known to read the current name.
+    pub(super) const fn formerly(mut self, name: &'static str, renamed_by: Release) -> Self {
+        self.renamed_by = renamed_by;
+        self.alias(name)
     }
 
     /// The release that brought it.
@@ -239,12 +282,24 @@ impl Row {
         self.flag.info()
     }
 
+    /// The flag that sets it in the config file and in `--set`.
+    pub(super) fn file_key(&self) -> &'static FlagInfo {
+        self.home.unwrap_or(self.flag).info()
+    }
+
     pub(super) fn is(&self, flag: &dyn AnyFlag) -> bool {
         std::ptr::eq(self.flag(), flag.info())
     }
 
     pub(super) fn name(&self) -> &'static str {
         self.variable.unwrap_or_else(|| self.flag().name())
+    }
+
+    /// The name to write for `release`.
+    pub(super) fn name_in(&self, release: Release) -> &'static str {
+        self.alias
+            .filter(|_| release < self.renamed_by)
+            .unwrap_or(self.name())
     }
 
     pub(super) fn names(&self) -> impl Iterator<Item = &'static str> + Clone + use<> {

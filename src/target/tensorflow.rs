@@ -6,6 +6,7 @@ use super::reader::Reader::{Exact, TslBool, TslInteger, Unsigned, Words};
 use super::reader::{MOST_MIB, Reader};
 use super::release::Release;
 use super::table::{Need, Row, Runtime};
+use crate::config::cpu as own;
 use crate::diagnostic::{Code, Diagnostic, Fix};
 use crate::flag::Value;
 
@@ -22,13 +23,19 @@ crate::define_choice! {
 }
 
 crate::define_flags! {
-    /// TensorFlow's allocators.
-    static GROUP = group("tensorflow");
+    /// What `[cpu]` sets.
+    static SHARED = group("tensorflow");
 
     /// Whether CPU tensors come from a BFC allocator, which keeps statistics.
     static CPU_USE_BFC: bool = flag("cpu_use_bfc", false);
     /// The most memory that the CPU's BFC allocator may hold.
     static CPU_BFC_LIMIT: u64 = flag("cpu_bfc_mem_limit_mb", 65_536).min(1).max(MOST_SIGNED_MIB).unit("MiB");
+}
+
+crate::define_flags! {
+    /// TensorFlow's allocators, for `export` and `run`. It takes `use_bfc` and `bfc_mem_limit_mb` from `[cpu]`.
+    static GROUP = group("tensorflow");
+
     /// The GPU allocator, where it is not BFC.
     static GPU_ALLOCATOR: Option<GpuAllocator> = flag("gpu_allocator", None);
     /// Whether GPU memory is taken as it is needed, and not all at the start.
@@ -78,8 +85,8 @@ const ASYNC: Need = Need {
 
 #[rustfmt::skip]
 static ROWS: &[Row] = &[
-    Row::variable("TF_CPU_ALLOCATOR_USE_BFC", &CPU_USE_BFC, TslBool),
-    Row::variable("TF_CPU_BFC_MEM_LIMIT_IN_MB", &CPU_BFC_LIMIT, TslInteger).zero("fails every request").needs(CPU_BFC),
+    Row::variable("TF_CPU_ALLOCATOR_USE_BFC", &CPU_USE_BFC, TslBool).home(&own::USE_BFC),
+    Row::variable("TF_CPU_BFC_MEM_LIMIT_IN_MB", &CPU_BFC_LIMIT, TslInteger).home(&own::BFC_MEM_LIMIT_MB).zero("fails every request").needs(CPU_BFC),
     Row::variable("TF_GPU_ALLOCATOR", &GPU_ALLOCATOR, Exact).blanks(&["", "bfc", "BFC"]),
     Row::variable("TF_FORCE_GPU_ALLOW_GROWTH", &ALLOW_GROWTH, LOWER_CASE).needs(GPU_BFC),
     Row::variable("TF_ENABLE_GPU_GARBAGE_COLLECTION", &GARBAGE_COLLECTION, LOWER_CASE).needs(GPU_BFC),
@@ -102,6 +109,7 @@ pub(super) static RUNTIME: Runtime = Runtime {
     framework: Framework::TensorFlow,
     newest: Release(2, 22),
     group: &GROUP,
+    shared: Some(&SHARED),
     rows: ROWS,
     other_variables: &[FORMER_HOST_LIMIT],
     #[rustfmt::skip]
@@ -112,6 +120,8 @@ pub(super) static RUNTIME: Runtime = Runtime {
         ("XLA_CLIENT_MEM_FRACTION", FRACTION),
     ],
     hint: "`TF_FORCE_GPU_ALLOW_GROWTH` and `TF_PER_DEVICE_MEMORY_LIMIT_MB` set how much GPU memory TensorFlow takes",
+    conf_variable: None,
+    read_keys: |_| {},
     rules,
 };
 
@@ -119,8 +129,10 @@ fn rules(forecast: &mut Forecast) {
     forecast.note_unless_examined(&[]);
     let current = forecast.slot(&HOST_LIMIT).name;
     let former = forecast.variable(FORMER_HOST_LIMIT);
+    let is_set =
+        forecast.environment.get(current).is_some() || forecast.slot(&HOST_LIMIT).written.is_some();
     // Setting both is the way to cover old and new releases.
-    if let Some(former) = former.filter(|_| forecast.environment.get(current).is_none()) {
+    if let Some(former) = former.filter(|_| !is_set) {
         let message =
             format!("`{FORMER_HOST_LIMIT}` is a former name, which only old releases read");
         let warning =

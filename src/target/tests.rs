@@ -216,15 +216,15 @@ fn any_slip_in_any_setting_is_mended_by_following_the_help() {
 
 #[test]
 fn the_groups_make_a_registry_with_one_row_for_each_flag() {
-    Registry::new(&RUNTIMES.map(|runtime| runtime.group)).unwrap();
+    let shared: Vec<_> = RUNTIMES
+        .iter()
+        .filter_map(|runtime| runtime.shared)
+        .collect();
+    Registry::new(&shared).unwrap();
+    assert_eq!(registry().groups().len(), 7);
     for runtime in RUNTIMES {
-        assert_eq!(runtime.rows.len(), runtime.group.flags().count());
-        assert!(
-            runtime
-                .group
-                .flags()
-                .all(|flag| runtime.row_of(flag).is_some())
-        );
+        assert_eq!(runtime.rows.len(), runtime.flags().count());
+        assert!(runtime.flags().all(|flag| runtime.row_of(flag).is_some()));
     }
 }
 

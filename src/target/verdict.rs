@@ -6,14 +6,17 @@ use super::reader::Reader;
 use super::table::{Reading, Row};
 use crate::diagnostic::text::{listed, quoted, shell_word, trimmed_range};
 use crate::diagnostic::{Code, Diagnostic, Fix, Location, Severity, SourceText};
-use crate::flag::{Kind, Value};
+use crate::flag::{Kind, Origin, Setting, Spelling, Value};
+use crate::source::own_line;
 
-/// A setting as the user wrote it: a variable, or a pair of a conf string.
+/// A setting as the user wrote it: a variable, a pair of a conf string, or a setting of our own.
 #[derive(Clone, Debug)]
 pub(super) struct Written {
     pub(super) key: Location,
     pub(super) value: Location,
     pub(super) removal: Fix,
+    /// Set if it is written in a source of our own, which the runtime does not read.
+    pub(super) setting: Option<Setting>,
 }
 
 impl Written {
@@ -22,11 +25,34 @@ impl Written {
             key: variable.head(),
             value: variable.body(),
             removal: Fix::remove(&variable.whole()),
+            setting: None,
         }
     }
 
+    /// `None` for a default.
+    pub(super) fn setting(setting: &Setting) -> Option<Self> {
+        let Origin {
+            key,
+            value,
+            spelling,
+            ..
+        } = setting.origin.clone()?;
+        let pair = key.through(&value);
+        let whole = if spelling == Spelling::Toml {
+            own_line(&pair)
+        } else {
+            Some(pair)
+        };
+        Some(Self {
+            key,
+            value,
+            removal: whole.as_ref().map(Fix::remove).unwrap_or_default(),
+            setting: Some(setting.clone()),
+        })
+    }
+
     fn is_variable(&self) -> bool {
-        self.key.span.start == 0
+        self.setting.is_none() && self.key.span.start == 0
     }
 
     pub(super) fn name(&self) -> String {
@@ -44,6 +70,15 @@ impl Written {
 
     /// Helps with "`lead` `key:text`", and the edit that writes it.
     pub(super) fn suggest(&self, finding: Diagnostic, lead: &str, text: &str) -> Diagnostic {
+        if let Some(Setting {
+            flag,
+            origin: Some(origin),
+            ..
+        }) = &self.setting
+            && let Ok(value) = flag.parse(text)
+        {
+            return origin.suggest(finding, lead, flag, &value);
+        }
         let corrected = if self.is_variable() {
             format!("{}={}", self.key.text(), shell_word(text))
         } else {
@@ -62,7 +97,12 @@ impl Written {
         } else {
             "remove"
         };
-        finding.with_fix(format!("{lead}{verb} it"), self.removal.clone())
+        let help = format!("{lead}{verb} it");
+        if self.removal.edits.is_empty() {
+            finding.with_help(help)
+        } else {
+            finding.with_fix(help, self.removal.clone())
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
-use allocconf::{Code, Config};
+use allocconf::Code;
 
 use crate::support::binary::Sandbox;
 use crate::support::{assert_generated, project_file};
@@ -56,6 +56,7 @@ fn reports_match_their_schemas() {
         &["check"][..],
         &["show"],
         &["flags"],
+        &["export"],
         &["replay", "trace.csv", "--config", "valid.toml"],
     ] {
         let schema =
@@ -74,7 +75,7 @@ fn reports_match_their_schemas() {
 
 #[test]
 fn the_settings_reference_is_current() {
-    let reference = Config::default().snapshot().registry().reference();
+    let reference = Sandbox::new().run(&["flags", "--markdown"]).stdout;
     let introduction = "Every shipped setting, as `allocconf flags` prints it. [Configuration](configuration.md) says where to write them.";
     assert_generated(
         "docs/settings.md",

@@ -40,10 +40,6 @@ fn wrong_usage_says_what_is_right() {
             "did you mean `pytorch-cuda`?",
         ),
         (&["show", "--target", "jax@new"], "as in `jax@0.12`"),
-        (
-            &["check", "--target", "jax", "--set", "cpu.numa=true"],
-            "`jax` reads only variables",
-        ),
     ] {
         let run = Sandbox::new().run(arguments);
         assert!(run.status == 2 && run.stderr.contains(words), "{run:?}");

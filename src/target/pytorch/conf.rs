@@ -86,6 +86,7 @@ impl ConfString {
                 key: pair.key.clone(),
                 value: pair.value.clone(),
                 removal: self.removal(&pairs, index),
+                setting: None,
             };
             let is_complete = !pair.value.text().is_empty();
             match self.parsers.row(pair.key.text()) {

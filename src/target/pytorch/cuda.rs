@@ -1,7 +1,8 @@
 //! PyTorch built for NVIDIA GPUs.
 
 use super::lists::{Reserve, Reserves, Roundup};
-use super::{CUDA_CONF, FORK_CONF, GENERIC_CONF, HIP_CONF, NEWEST, variables};
+use super::{CUDA_CONF, FORK_CONF, GENERIC_CONF, HIP_CONF, NEWEST, list_repair, variables};
+use crate::diagnostic::text::is_quote;
 use crate::diagnostic::{Code, Diagnostic};
 use crate::flag::{AnyFlag, FlagValue};
 use crate::target::Framework;
@@ -20,7 +21,7 @@ crate::define_choice! {
 }
 
 crate::define_flags! {
-    /// PyTorch's CUDA allocator, and its allocator of pinned host memory.
+    /// PyTorch's CUDA allocator, and its allocator of pinned host memory, for `export` and `run`.
     static GROUP = group("pytorch_cuda");
 
     /// The size of the segments that hold requests of 1 to 10 MiB.
@@ -32,7 +33,8 @@ crate::define_flags! {
     /// The share of the memory limit above which old blocks are freed. The default, 0, is never.
     static COLLECTION_THRESHOLD: f64 = flag("garbage_collection_threshold", 0.0).min(0).max(1);
     /// The steps between two powers of two that a request is rounded up to, for each size from 1 MiB to 32 GiB.
-    pub(super) static ROUNDUP: Roundup = flag("roundup_power2_divisions", Roundup::default());
+    pub(super) static ROUNDUP: Roundup = flag("roundup_power2_divisions", Roundup::default())
+        .syntax("a power of 2, or a list of them such as `[256:1,512:2,>:4]`");
     /// Whether segments grow and shrink, which lessens fragmentation when sizes vary.
     static EXPANDABLE: bool = flag("expandable_segments", false);
     /// Whether a background thread processes the events of pinned memory.
@@ -60,9 +62,11 @@ crate::define_flags! {
     /// Whether a request that would pass the limit raises an error before the driver is asked.
     static THROW_ON_OOM: bool = flag("throw_on_cudamalloc_oom", false);
     /// The address space of each expandable segment: a multiple of the GPU's memory, or GiB with `G`.
-    pub(super) static RESERVE: Option<Reserve> = flag("expandable_segments_reserve", None);
+    pub(super) static RESERVE: Option<Reserve> = flag("expandable_segments_reserve", None)
+        .syntax("a multiple of the GPU's memory such as `0.5`, or GiB such as `40G`");
     /// The address space of the expandable segments of each class of stream.
-    pub(super) static RESERVES: Reserves = flag("expandable_segments_reserve_by_class", Reserves::default());
+    pub(super) static RESERVES: Reserves = flag("expandable_segments_reserve_by_class", Reserves::default())
+        .syntax("a list such as `[name:0.5,other:40G]`");
     /// Whether every request goes straight to the driver. It is slow, and meant for debugging.
     static NO_CACHING: bool = flag("no_cuda_memory_caching", false);
     /// The same under its ROCm name, which NVIDIA builds read too.
@@ -118,6 +122,7 @@ pub(in crate::target) static RUNTIME: Runtime = Runtime {
     framework: Framework::PyTorch,
     newest: NEWEST,
     group: &GROUP,
+    shared: None,
     rows: ROWS,
     other_variables: &[CUDA_CONF, HIP_CONF, GENERIC_CONF],
     strangers: &[
@@ -126,6 +131,9 @@ pub(in crate::target) static RUNTIME: Runtime = Runtime {
         ("PYTORCH_MPS_LOW_WATERMARK_RATIO", CAP),
     ],
     hint: HINT,
+    // Every release reads this name, and prefers it to the other two.
+    conf_variable: Some(CUDA_CONF),
+    read_keys: variables::read,
     rules,
 };
 
@@ -133,7 +141,9 @@ pub(in crate::target) static RUNTIME: Runtime = Runtime {
 const LARGEST_MULTIPLE: f64 = 10.0;
 
 fn rules(forecast: &mut Forecast) {
-    variables::read(forecast);
+    if forecast.is_merged {
+        check_merged_keys(forecast);
+    }
     let backend = forecast.slot(&BACKEND);
     let rocm_name = backend
         .location()
@@ -185,6 +195,44 @@ fn rules(forecast: &mut Forecast) {
     if forecast.get(&BACKEND) == Backend::Native {
         check_caching(forecast);
         note_prerequisites(forecast);
+    }
+}
+
+/// What the parser checks in a conf string, for values that have come from elsewhere.
+fn check_merged_keys(forecast: &mut Forecast) {
+    let segment = forecast.slot(&LARGE_SEGMENT).clone();
+    let floor = forecast.get(&LARGE_SEGMENT);
+    for flag in [&MAX_SPLIT as &dyn AnyFlag, &MAX_ROUNDING] {
+        let slot = forecast.slot(flag);
+        let is_under = u64::from_value(&slot.value).is_some_and(|size| size < floor);
+        if let Some(written) = slot
+            .written
+            .as_ref()
+            .filter(|_| is_under && !slot.is_flawed && !segment.is_flawed)
+        {
+            let message = format!(
+                "{} cannot be below the large segment size of {floor} MiB",
+                written.name()
+            );
+            let error = Diagnostic::error(Code::OutOfRange, message)
+                .at(&written.value, format!("below {floor}"))
+                .with_related(segment.location(), "the large segment size");
+            forecast.report(written.suggest(error, "write at least", &floor.print()));
+        }
+    }
+    if forecast.slot(&MAX_ROUNDING).written.is_none() {
+        forecast.slot_mut(&MAX_ROUNDING).value = floor.to_value();
+    }
+    if let Some((_, mut written)) = forecast
+        .given(&ROUNDUP)
+        .filter(|(_, written)| written.setting.is_some())
+    {
+        let text = written.value.text();
+        let quotes = text.len() - text.trim_start_matches(is_quote).len();
+        written.value = written.value.part(quotes..text.len() - quotes);
+        list_repair::surprise(&written)
+            .into_iter()
+            .for_each(|finding| forecast.report(finding));
     }
 }
 

@@ -23,8 +23,8 @@ crate::define_choice! {
 }
 
 crate::define_flags! {
-    /// Stock PyTorch's MPS allocator and backend.
-    static GROUP = group("pytorch_mps");
+    /// What `[mps]` sets.
+    static SHARED = group("pytorch_mps");
 
     /// The cap on the process's GPU memory, as a multiple of the recommended working set. 0 removes it.
     pub(crate) static HIGH_WATERMARK_RATIO: f64 = flag("high_watermark_ratio", 1.7).min(0).max(2);
@@ -33,6 +33,13 @@ crate::define_flags! {
     /// What the allocator logs.
     static DEBUG_VERBOSITY: Mask = flag("debug_verbosity", Mask(0))
         .bits(&["totals", "allocations", "reuse", "releases", "large only"]);
+}
+
+crate::define_flags! {
+    /// What only stock PyTorch has on a Mac, for `export` and `run`. It takes the watermarks and
+    /// `debug_verbosity` from `[mps]`.
+    static GROUP = group("pytorch_mps");
+
     /// A request of this size or more gets a heap of its own. 0 turns this off.
     pub(crate) static LARGE_ALLOC_THRESHOLD: u64 = flag("mps_large_alloc_threshold_mb", 0).max(512).unit("MiB");
     /// Whether an operation that MPS lacks runs on the CPU.
@@ -58,9 +65,9 @@ const SIGNPOST_BITS: u64 = 0x7_003f;
 
 #[rustfmt::skip]
 static ROWS: &[Row] = &[
-    Row::variable("PYTORCH_MPS_HIGH_WATERMARK_RATIO", &HIGH_WATERMARK_RATIO, Strtod).by(1, 13).checked().fails(FAILS).zero("removes the memory limit"),
-    Row::variable("PYTORCH_MPS_LOW_WATERMARK_RATIO", &LOW_WATERMARK_RATIO, Strtod).by(1, 13).checked().fails(FAILS).zero("stops the cache from being freed early"),
-    Row::variable("PYTORCH_DEBUG_MPS_ALLOCATOR", &DEBUG_VERBOSITY, Strtol).by(1, 13).harmless().zero("logs nothing"),
+    Row::variable("PYTORCH_MPS_HIGH_WATERMARK_RATIO", &HIGH_WATERMARK_RATIO, Strtod).home(&own::HIGH_WATERMARK_RATIO).by(1, 13).checked().fails(FAILS).zero("removes the memory limit"),
+    Row::variable("PYTORCH_MPS_LOW_WATERMARK_RATIO", &LOW_WATERMARK_RATIO, Strtod).home(&own::LOW_WATERMARK_RATIO).by(1, 13).checked().fails(FAILS).zero("stops the cache from being freed early"),
+    Row::variable("PYTORCH_DEBUG_MPS_ALLOCATOR", &DEBUG_VERBOSITY, Strtol).home(&own::DEBUG_VERBOSITY).by(1, 13).harmless().zero("logs nothing"),
     Row::key(Parser::Mps, &LARGE_ALLOC_THRESHOLD, Stoull).since(2, 16),
     Row::variable("PYTORCH_ENABLE_MPS_FALLBACK", &FALLBACK, NOT_ZERO).by(1, 13).on("lets operations fall back to the CPU"),
     Row::variable("PYTORCH_MPS_FAST_MATH", &FAST_MATH, NOT_ZERO).since(2, 5),
@@ -80,6 +87,7 @@ pub(in crate::target) static RUNTIME: Runtime = Runtime {
     framework: Framework::PyTorch,
     newest: NEWEST,
     group: &GROUP,
+    shared: Some(&SHARED),
     rows: ROWS,
     other_variables: &[GENERIC_CONF],
     strangers: &[
@@ -88,6 +96,8 @@ pub(in crate::target) static RUNTIME: Runtime = Runtime {
         ("PYTORCH_NO_CUDA_MEMORY_CACHING", HINT),
     ],
     hint: HINT,
+    conf_variable: Some(GENERIC_CONF),
+    read_keys: read_conf_string,
     rules,
 };
 
@@ -100,9 +110,13 @@ fn rules(forecast: &mut Forecast) {
     if is_discrete && forecast.slot(&LOW_WATERMARK_RATIO).written.is_none() {
         forecast.slot_mut(&LOW_WATERMARK_RATIO).value = Value::Float(1.0);
     }
-    read_conf_string(forecast);
+    if forecast.is_merged {
+        supply_low_ratio(forecast);
+    }
     check_watermarks(forecast);
-    report_fork_conf(forecast);
+    if !forecast.is_merged {
+        report_fork_conf(forecast);
+    }
     if let Some((Mask(16), written)) = forecast.given(&DEBUG_VERBOSITY) {
         let warning = Diagnostic::warning(
             Code::NoEffect,
@@ -120,6 +134,18 @@ fn rules(forecast: &mut Forecast) {
         high: limit(forecast.get(&HIGH_WATERMARK_RATIO)),
         low: limit(forecast.get(&LOW_WATERMARK_RATIO)),
     });
+}
+
+/// PyTorch does not start with a high ratio under its default low one.
+fn supply_low_ratio(forecast: &mut Forecast) {
+    let high = forecast.given(&HIGH_WATERMARK_RATIO);
+    let default = LOW_WATERMARK_RATIO.typed(None);
+    let low = forecast.slot_mut(&LOW_WATERMARK_RATIO);
+    if let Some((high, _)) = high.filter(|&(high, _)| high > 0.0 && high < default)
+        && low.written.is_none()
+    {
+        (low.value, low.is_supplied) = (Value::Float(low_ratio_under(high)), true);
+    }
 }
 
 fn read_conf_string(forecast: &mut Forecast) {
@@ -219,6 +245,9 @@ fn check_watermarks(forecast: &mut Forecast) {
     if clashes(ratios) {
         forecast.starts = false;
     }
+    if high.is_flawed && forecast.is_merged {
+        return;
+    }
     if high.is_flawed {
         return complete_finding(forecast, &high, &low, clashes(ratios));
     }
@@ -231,14 +260,15 @@ fn check_watermarks(forecast: &mut Forecast) {
     let is_low_error = |finding: &Diagnostic| {
         finding.severity == Severity::Error && finding.location() == low.location()
     };
-    if clashes(ratios) && !forecast.diagnostics.iter().any(is_low_error) {
+    let is_low_refused = low.is_flawed && forecast.is_merged;
+    if clashes(ratios) && !is_low_refused && !forecast.diagnostics.iter().any(is_low_error) {
         forecast.report(conflict(&high, &low, ratios));
     }
 }
 
 fn conflict(high: &Slot, low: &Slot, [high_ratio, low_ratio]: [f64; 2]) -> Diagnostic {
     let describe = |slot: &Slot, ratio: f64| match slot.written {
-        Some(_) => format!("`{}` is {}", slot.name, ratio.print()),
+        Some(ref written) => format!("{} is {}", written.name(), ratio.print()),
         None => format!("`{}` defaults to {}", slot.name, ratio.print()),
     };
     let message = format!(

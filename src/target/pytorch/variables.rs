@@ -1,4 +1,4 @@
-//! Which of the three conf strings each of PyTorch's parsers reads. Nothing is ever merged.
+//! Which of the three conf strings each of PyTorch's parsers reads. PyTorch never merges them.
 
 use std::sync::Arc;
 
@@ -22,6 +22,9 @@ const MISLEADING: Release = Release(2, 9);
 type Variable = Arc<SourceText>;
 
 pub(super) fn read(forecast: &mut Forecast) {
+    if forecast.is_merged {
+        return merge(forecast);
+    }
     let [cuda, hip, generic] =
         [CUDA_CONF, HIP_CONF, GENERIC_CONF].map(|name| forecast.variable(name));
     let generic = generic.filter(|generic| {
@@ -68,6 +71,32 @@ pub(super) fn read(forecast: &mut Forecast) {
         );
         forecast
             .report(Diagnostic::note(Code::DeprecatedVariable, message).at(&old.head(), "keep it"));
+    }
+}
+
+/// Takes the keys of all three strings, which one string then replaces. PyTorch's order settles a tie.
+fn merge(forecast: &mut Forecast) {
+    for name in [GENERIC_CONF, HIP_CONF, CUDA_CONF] {
+        let Some(variable) = forecast.variable(name) else {
+            continue;
+        };
+        if name == GENERIC_CONF && !is_addressed(forecast.runtime, variable.body().text()) {
+            continue;
+        }
+        let mut alone = Forecast::unread(
+            forecast.runtime,
+            forecast.release,
+            &forecast.environment,
+            &forecast.device,
+        );
+        ConfString::new(&alone, &variable, &[Parser::Shared, Parser::Cuda]).check(&mut alone);
+        forecast.diagnostics.extend(alone.diagnostics);
+        for (slot, read) in forecast.slots.iter_mut().zip(alone.slots) {
+            if read.written.is_some() {
+                *slot = read;
+            }
+        }
+        forecast.replaced.push(name);
     }
 }
 

@@ -1,0 +1,55 @@
+//! `allocconf run`.
+
+use std::ffi::OsString;
+use std::process::Command;
+
+use super::console::Console;
+use super::handover::hand_over;
+use super::options::{SettingsOptions, TargetOption};
+use super::outcome::{Failure, Outcome};
+use crate::diagnostic::text::quoted;
+use crate::export::{Destination, Export};
+use crate::source::Environment;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Exit status: the command's; 125 if the settings are refused, 126 if the command cannot run, 127 if it is not found."
+)]
+pub(super) struct Run {
+    #[command(flatten)]
+    target: TargetOption,
+
+    /// The program and its arguments
+    #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+
+    #[command(flatten)]
+    settings: SettingsOptions,
+}
+
+impl Run {
+    pub(super) fn run(self, environment: Environment, console: &mut Console) -> Outcome {
+        let device = self.settings.open_device()?;
+        let sources = self.settings.sources(environment)?;
+        let export = Export::new(
+            &sources,
+            &self.target.target,
+            device.info(),
+            Destination::Process,
+        );
+        console.findings_aside(&export.diagnostics);
+        let program = &self.command[0];
+        if export.diagnostics.has_errors() {
+            let program = quoted(&program.to_string_lossy());
+            return Err(Failure::Message(format!(
+                "{program} was not started, because of the errors above"
+            )));
+        }
+        let mut command = Command::new(program);
+        command.args(&self.command[1..]).envs(export.variables.set);
+        for name in export.variables.unset {
+            command.env_remove(name);
+        }
+        Err(hand_over(&mut command, console))
+    }
+}

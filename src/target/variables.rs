@@ -1,0 +1,107 @@
+//! Settings as changes to the environment.
+
+use super::forecast::{Forecast, Slot};
+use super::table::Place;
+use super::verdict::shown;
+use crate::diagnostic::{Code, Diagnostic, Severity};
+use crate::source::Environment;
+use crate::source::conf_syntax::split;
+
+/// The variables to set, and those to unset. No name is in both lists.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Variables {
+    pub(crate) set: Vec<(&'static str, String)>,
+    pub(crate) unset: Vec<&'static str>,
+}
+
+impl Variables {
+    /// Spells the slots that the user gave, or that a rule supplied.
+    pub(super) fn new(forecast: &Forecast, slots: &[Slot]) -> Self {
+        let (mut set, mut pairs) = (Vec::new(), Vec::new());
+        let mut replaced = forecast.replaced.clone();
+        for flag in forecast.runtime.flags() {
+            let is_given = |slot: &&Slot| {
+                std::ptr::eq(slot.row.flag(), flag) && (slot.written.is_some() || slot.is_supplied)
+            };
+            let Some(Slot { row, value, .. }) = slots.iter().find(is_given) else {
+                continue;
+            };
+            match (row.spell(value), row.place) {
+                (Some(text), Place::Variable) => {
+                    set.push((row.name_in(forecast.release), text));
+                    replaced.extend(row.names());
+                }
+                (Some(text), Place::Key(_)) => pairs.push(format!("{}:{text}", row.name())),
+                (None, _) => {}
+            }
+        }
+        if let Some(name) = forecast.runtime.conf_variable
+            && (!pairs.is_empty() || replaced.contains(&name))
+        {
+            pairs.extend(foreign_pairs(forecast, name));
+            set.extend((!pairs.is_empty()).then(|| (name, pairs.join(","))));
+        }
+        Self::replacing(set, replaced, &forecast.environment)
+    }
+
+    /// Sets `set`, and unsets whatever else of `replaced` is in `environment`.
+    pub(crate) fn replacing(
+        set: Vec<(&'static str, String)>,
+        mut replaced: Vec<&'static str>,
+        environment: &Environment,
+    ) -> Self {
+        replaced.retain(|&name| {
+            environment.get(name).is_some() && set.iter().all(|&(other, _)| other != name)
+        });
+        replaced.sort_unstable();
+        replaced.dedup();
+        Self {
+            set,
+            unset: replaced,
+        }
+    }
+
+    /// Reads the variables back as the runtime will, and reports what does not arrive as it was `given`.
+    pub(super) fn verify(&self, merged: &mut Forecast, given: &[Slot]) {
+        let mut environment = merged.environment.clone();
+        self.unset.iter().for_each(|name| environment.unset(name));
+        for (name, value) in &self.set {
+            environment.set(name, value);
+        }
+        let mut exported =
+            Forecast::unread(merged.runtime, merged.release, &environment, &merged.device);
+        exported.read();
+        let is_error = |finding: &Diagnostic| finding.severity == Severity::Error;
+        let mut errors: Vec<_> = exported.diagnostics.into_iter().filter(is_error).collect();
+        for (given, read) in given.iter().zip(&exported.slots) {
+            if let Some(written) = &given.written
+                && given.value != read.value
+                && errors.is_empty()
+            {
+                let message = format!(
+                    "{} would be read as {}",
+                    written.name(),
+                    shown(read.row, &read.value)
+                );
+                let error = Diagnostic::error(Code::Misread, message)
+                    .at(&written.value, "no variable can carry this");
+                errors.push(written.suggest_removal(error, "correct it, or "));
+            }
+        }
+        errors.into_iter().for_each(|error| merged.report(error));
+    }
+}
+
+/// The pairs of a conf string that are for another runtime. They stay as they are.
+fn foreign_pairs(forecast: &Forecast, name: &str) -> Vec<String> {
+    let Ok(Some(variable)) = forecast.environment.source(name) else {
+        return Vec::new();
+    };
+    let row = |key: &str| forecast.runtime.key(key);
+    let (pairs, _) = split(&variable.body(), &|key| Some(row(key)?.flag().kind()));
+    pairs
+        .iter()
+        .filter(|pair| row(pair.key.text()).is_none() && !pair.value.text().is_empty())
+        .map(|pair| pair.key.through(&pair.value).text().to_owned())
+        .collect()
+}
