@@ -1,0 +1,117 @@
+//! Callbacks, which may call the library back.
+
+use std::ffi::c_void;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex};
+
+use super::*;
+
+type Action = Box<dyn Fn(&Pressure)>;
+
+fn on_pressure(allocator: AllocatorHandle, action: impl Fn(&Pressure) + 'static) -> Status {
+    unsafe extern "C" fn call(pressure: *const Pressure, action: *mut c_void) {
+        unsafe { (*action.cast::<Action>())(&*pressure) }
+    }
+    unsafe extern "C" fn release(action: *mut c_void) {
+        drop(unsafe { Box::from_raw(action.cast::<Action>()) });
+    }
+    let action = Box::into_raw(Box::<Action>::new(Box::new(action))).cast();
+    unsafe {
+        allocconf_allocator_set_pressure_callback(allocator, Some(call), action, Some(release))
+    }
+}
+
+/// An allocator with room for one buffer of 40 MiB, and that buffer.
+fn full() -> (AllocatorHandle, BufferHandle) {
+    let allocator = allocator_with(c"sim:64MiB", &[c"mps.high_watermark_ratio=1"]);
+    (allocator, for_cpu(allocator, 40 * MIB).buffer)
+}
+
+fn second(allocator: AllocatorHandle) -> Status {
+    attempt(|out| allocconf_allocate_for_cpu(allocator, 40 * MIB, out)).0
+}
+
+#[test]
+fn the_callback_signals_the_fences_in_the_way() {
+    let (allocator, buffer) = full();
+    let fence = Fence {
+        queue: queue(),
+        value: 5,
+    };
+    ok(allocconf_buffer_free_after(buffer, fence));
+    ok(on_pressure(allocator, move |pressure| {
+        assert_eq!(
+            (pressure.requested_bytes, pressure.fence_count),
+            (40 * MIB, 1)
+        );
+        assert_eq!(unsafe { *pressure.fences }, fence);
+        ok(allocconf_queue_signal(fence.queue, fence.value));
+    }));
+    ok(second(allocator));
+}
+
+#[test]
+fn the_callback_is_not_called_for_its_own_request() {
+    let ((allocator, _), calls) = (full(), Arc::new(AtomicUsize::new(0)));
+    let counted = Arc::clone(&calls);
+    ok(on_pressure(allocator, move |pressure| {
+        counted.fetch_add(1, SeqCst);
+        assert_eq!(second(pressure.allocator), Status::OutOfMemory);
+    }));
+    fails(second(allocator), Status::OutOfMemory, "high watermark");
+    assert_eq!(calls.load(SeqCst), 1);
+
+    let nothing = std::ptr::null_mut();
+    ok(unsafe { allocconf_allocator_set_pressure_callback(allocator, None, nothing, None) });
+    assert_eq!(Arc::strong_count(&calls), 1);
+    assert_eq!(second(allocator), Status::OutOfMemory);
+    assert_eq!(stat(allocator, Stat::OutOfMemoryErrors), 3);
+}
+
+#[test]
+fn the_callback_may_replace_itself_and_destroy_the_allocator() {
+    let ((allocator, buffer), data) = (full(), Arc::new(()));
+    let held = Arc::clone(&data);
+    ok(on_pressure(allocator, move |pressure| {
+        ok(allocconf_buffer_free(buffer));
+        ok(allocconf_allocator_empty_cache(pressure.allocator));
+        ok(allocconf_allocator_set_memory_fraction(
+            pressure.allocator,
+            0.9,
+            None,
+        ));
+        ok(on_pressure(pressure.allocator, |_| {}));
+        ok(allocconf_allocator_destroy(pressure.allocator));
+        assert_eq!(Arc::strong_count(&held), 2);
+    }));
+    let made = for_cpu(allocator, 40 * MIB);
+    assert_eq!(Arc::strong_count(&data), 1);
+    ok(allocconf_buffer_free(made.buffer));
+
+    let held = Arc::clone(&data);
+    let status = on_pressure(allocator, move |_| drop(Arc::clone(&held)));
+    fails(status, Status::StaleHandle, "allocator");
+    assert_eq!(Arc::strong_count(&data), 1);
+}
+
+#[test]
+fn the_log_callback_gets_messages_and_may_call_back() {
+    // Other tests log too, on their own threads.
+    thread_local!(static HEARD: Mutex<Vec<(Severity, String)>> = Mutex::default());
+    unsafe extern "C" fn hear(severity: Severity, message: *const c_char, allocator: *mut c_void) {
+        let allocator = unsafe { *allocator.cast::<AllocatorHandle>() };
+        ok(allocconf_buffer_free(for_cpu(allocator, 1).buffer));
+        HEARD.with(|heard| heard.lock().unwrap().push((severity, string(message))));
+    }
+    let allocator = allocator_with(c"sim:1GiB", &[c"mps.debug_verbosity=4"]);
+    let data = Box::into_raw(Box::new(allocator)).cast();
+    ok(unsafe { allocconf_set_log_callback(Some(hear), data, None) });
+    allocconf_deleter(for_cpu(allocator, 1).pointer);
+    ok(unsafe { allocconf_set_log_callback(None, data, None) });
+    allocconf_deleter(for_cpu(allocator, 1).pointer);
+
+    let mut heard = HEARD.with(|heard| heard.lock().unwrap().clone());
+    heard.retain(|(severity, line)| *severity == Severity::Note && line.contains("freed"));
+    assert_eq!(heard.len(), 1, "{heard:?}");
+}
