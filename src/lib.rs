@@ -24,6 +24,8 @@ mod heap;
 #[cfg(feature = "cli")]
 mod plot;
 mod range;
+#[cfg(feature = "cli")]
+mod record;
 #[cfg(feature = "replay")]
 pub mod replay;
 mod resolve;

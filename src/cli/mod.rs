@@ -14,6 +14,7 @@ mod options;
 mod outcome;
 mod output_file;
 mod plot_file;
+mod record;
 mod replay;
 mod run;
 mod schema;
@@ -83,6 +84,8 @@ enum Command {
     Explain(explain::Explain),
     /// Print the JSON Schema of allocconf.toml, or of a JSON report
     Schema(schema::Schema),
+    /// Run a PyTorch script, and write a trace of its allocations
+    Record(record::Record),
     /// Run a trace of allocations through an allocator, and report the memory that it needs
     Replay(replay::Replay),
     /// Print a script that completes commands and options in a shell
@@ -133,6 +136,7 @@ fn parse_and_run(arguments: &[OsString], environment: Environment) -> Status {
         Command::Export(export) => export.run(environment, &mut console),
         Command::Run(run) => run.run(environment, &mut console),
         Command::Flags(flags) => flags.run(&mut console),
+        Command::Record(record) => record.run(&environment, &mut console),
         Command::Replay(replay) => replay.run(environment, &mut console),
         Command::Tune(tune) => tune.run(environment, &mut console),
         Command::Explain(explain) => explain.run(&environment, &mut console),

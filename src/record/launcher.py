@@ -1,0 +1,177 @@
+"""Starts the recorder when a process of `allocconf record` imports PyTorch, and reports at exit.
+
+Every Python process that the command starts comes here. The trace belongs to the outermost one
+that allocates on the device, so a launcher leaves it to its worker, and a script keeps it from its
+data loaders.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import shlex
+import shutil
+import sys
+import threading
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from .recorder import Recorder
+
+_PREFIX = "_ALLOCCONF_RECORD_"
+
+
+def install(folder: str) -> None:
+    if _PREFIX + "TRACE" in os.environ:
+        launcher = _Launcher(folder)
+        sys.meta_path.insert(0, launcher)
+        # Being the first handler, it runs after the script's, and before Python frees everything.
+        atexit.register(launcher.finish)
+
+
+class _Launcher:
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._trace = os.environ[_PREFIX + "TRACE"]
+        self._trace_as_typed = os.environ[_PREFIX + "TRACE_AS_TYPED"]
+        self._device = os.environ.get(_PREFIX + "DEVICE")
+        self._pid = os.getpid()
+        self._is_the_command = os.environ[_PREFIX + "PID"] == str(self._pid)
+        # How many Python processes are above this one. One that replaces itself stays the same.
+        above = os.environ.get(_PREFIX + "PARENTS", "").split()
+        above = [pid for pid in above if pid != str(self._pid)]
+        os.environ[_PREFIX + "PARENTS"] = " ".join([*above, str(self._pid)])
+        self._depth = len(above)
+        self._recorder: Recorder | None = None
+        self._owns_trace = False
+        self._warnings: list[str] = []
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        """Finds `torch` as Python would, and arranges to start once it has been imported."""
+        if name != "torch":
+            return None
+        others = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        specs = (
+            other.find_spec(name, path, target) for other in others if hasattr(other, "find_spec")
+        )
+        spec = next(filter(None, specs), None)
+        if spec and spec.loader:
+            loader: Any = spec.loader
+
+            def import_and_start(module: ModuleType) -> None:
+                del loader.exec_module
+                loader.exec_module(module)
+                self._start()
+
+            loader.exec_module = import_and_start
+        return spec
+
+    def _start(self) -> None:
+        with contextlib.suppress(ValueError):
+            sys.meta_path.remove(self)
+        if os.getpid() != self._pid or self._is_taken():
+            return
+        try:
+            self._recorder = Recorder(self._trace, self._device, self._claim)
+            self._recorder.start()
+        except Exception as error:
+            self._warnings.append(f"the recorder cannot start: {error}")
+            return
+        this_thread = threading.current_thread()
+        earlier = [t.name for t in threading.enumerate() if t is not this_thread and not t.daemon]
+        if earlier:
+            self._warnings.append(
+                f"threads older than the import of torch are not recorded ({', '.join(earlier)}); "
+                "import it at the top of the script"
+            )
+
+    def _claims(self) -> list[int]:
+        """The depths at which a process has claimed the trace."""
+        try:
+            return [int(name) for name in os.listdir(self._folder) if name.isdigit()]
+        except OSError:
+            return [0]
+
+    def _is_taken(self) -> bool:
+        return any(depth <= self._depth for depth in self._claims())
+
+    def _claim(self) -> bool:
+        if self._is_taken():
+            return False
+        try:
+            os.mkdir(os.path.join(self._folder, str(self._depth)))
+        except (FileExistsError, FileNotFoundError):
+            return False
+        self._owns_trace = True
+        if self._depth == 0:
+            # Nobody can take the trace from this process, and it may not live to tidy up.
+            self._remove_folder()
+        assert self._recorder
+        program = sys.argv[0] if sys.argv[0] not in ("", "-", "-c") else "Python"
+        _say(f"recording the {self._recorder.device} tensors of {program}")
+        return True
+
+    def _remove_folder(self) -> None:
+        # In one step, so that a process that is just starting finds all of it or none.
+        with contextlib.suppress(OSError):
+            os.rename(self._folder, self._folder + "-done")
+            shutil.rmtree(self._folder + "-done")
+
+    def finish(self) -> None:
+        if os.getpid() != self._pid:
+            return
+        if self._recorder:
+            self._recorder.stop()
+        if self._owns_trace or not self._claims():
+            self._report()
+        if self._is_the_command:
+            self._remove_folder()
+
+    def _report(self) -> None:
+        recorder, trace = self._recorder, shlex.quote(self._trace_as_typed)
+        if not self._owns_trace and self._depth > 0 and not (recorder and recorder.other_devices):
+            # The process above will say that nothing was recorded.
+            for warning in self._warnings:
+                _say(f"warning: {warning}")
+            return
+        for warning in self._warnings + (recorder.problems() if recorder else []):
+            _say(f"warning: {warning}")
+        if recorder and recorder.failed_request_bytes:
+            _say(
+                f"a request for {_human_bytes(recorder.failed_request_bytes)} ran out of memory; "
+                "the trace does not count it"
+            )
+        if not recorder and not self._warnings:
+            _say(f"warning: {sys.executable} ended without importing torch")
+        times = os.times()
+        if times.children_user > max(times.user, 1):
+            _say("warning: child processes did most of the work, and they are not in the trace")
+
+        if recorder and recorder.rows:
+            peak = _human_bytes(recorder.peak_live_bytes)
+            _say(f"wrote {recorder.rows:,} rows to {trace}; peak live {peak} on {recorder.device}")
+            others = sorted(recorder.other_devices - {"cpu"})
+            if others:
+                _say(f"{', '.join(others)} had tensors too; record with --tensors-on {others[0]}")
+            _say(f"next: allocconf tune {trace} --target pytorch-mps")
+        elif recorder and recorder.other_devices and not recorder.failure:
+            _say(f"nothing was recorded; try --tensors-on {max(recorder.other_devices)}")
+        else:
+            _say("nothing was recorded")
+
+
+def _human_bytes(size: int) -> str:
+    power = min((size.bit_length() - 1) // 10, 6)
+    return f"{size / 1024**power:.2f} {' KMGTPE'[power]}iB" if power > 0 else f"{size} B"
+
+
+def _say(text: str) -> None:
+    printable = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    # The script may have replaced or closed any of these.
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()
+    with contextlib.suppress(OSError):
+        os.write(2, f"allocconf: {printable}\n".encode())
