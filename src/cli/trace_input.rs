@@ -5,19 +5,26 @@ use std::path::{Path, PathBuf};
 
 use super::console::{BOLD, Console, Format};
 use super::outcome::Failure;
-use crate::trace::{TraceError, TraceReader, TraceSummary};
+use crate::diagnostic::text::listed;
+use crate::trace::{TraceDevice, TraceError, TraceReader, TraceSummary};
 
 #[derive(clap::Args)]
 pub(super) struct TraceInput {
-    /// A CSV file with the header op,id,bytes, plain or gzip; - reads standard input
+    /// A CSV trace (op,id,bytes), a torch.profiler trace or a CUDA memory snapshot, plain or gzip.
+    /// With -, it reads standard input
     trace: PathBuf,
+
+    /// The device to read from a profile or snapshot, such as cpu or cuda:1 [default: the
+    /// accelerator that holds the most]
+    #[arg(long, value_name = "DEVICE")]
+    trace_device: Option<TraceDevice>,
 }
 
 impl TraceInput {
     pub(super) fn open(&self) -> Result<TraceReader<'static>, Failure> {
         match self.is_standard_input() {
-            true => TraceReader::new(io::stdin().lock()),
-            false => TraceReader::open(&self.trace),
+            true => TraceReader::from_stream(io::stdin().lock(), None, self.trace_device),
+            false => TraceReader::from_file(&self.trace, self.trace_device),
         }
         .map_err(|error| self.unreadable(&error))
     }
@@ -39,7 +46,10 @@ impl TraceInput {
     }
 
     pub(super) fn unreadable(&self, error: &TraceError) -> Failure {
-        Failure::Message(format!("cannot read {}: {error}", self.trace.display()))
+        let way_out = (error.readable_device)
+            .map(|device| format!(". To read what it does hold, pass `--trace-device {device}`"));
+        let (path, way_out) = (self.trace.display(), way_out.unwrap_or_default());
+        Failure::Message(format!("cannot read {path}: {error}{way_out}"))
     }
 
     /// Prints the reader's notes beside a text report, and returns them for a JSON one. Call it
@@ -47,8 +57,12 @@ impl TraceInput {
     pub(super) fn report(&self, trace: &TraceReader<'_>, console: &mut Console) -> TraceSummary {
         let summary = trace.summary().clone();
         if console.format == Format::Text {
+            let others = match listed(&summary.other_devices, "and") {
+                others if others.is_empty() => others,
+                others => format!("; it also has {others}, which `--trace-device` can choose"),
+            };
             let read = (summary.device.iter())
-                .map(|device| format!("read {device} from a {}", summary.format));
+                .map(|device| format!("read `{device}` from a {}{others}", summary.format));
             for note in read.chain(summary.notes.iter().cloned()) {
                 console.aside(format_args!("{BOLD}note{BOLD:#}: {note}"));
             }

@@ -1,4 +1,5 @@
-//! Allocation traces: CSV with the header `op,id,bytes`, plain or gzip.
+//! Allocation traces: CSV with the header `op,id,bytes`, a `torch.profiler` Chrome trace, or a
+//! CUDA memory snapshot, each plain or gzip.
 //!
 //! ```
 //! use allocconf::trace::{Operation, TraceReader};
@@ -9,22 +10,22 @@
 //! # Ok::<(), allocconf::trace::TraceError>(())
 //! ```
 
-mod lines;
-mod row;
+mod csv;
+mod device;
+mod input;
+mod ledger;
+mod profile;
+mod snapshot;
+mod sniff;
 mod summary;
 
-use std::collections::HashMap;
-use std::fmt;
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::Path;
+use std::{fmt, vec};
 
-use lines::Lines;
-use row::Columns;
+pub use device::TraceDevice;
 pub use summary::{TraceFormat, TraceSummary};
-
-/// How far down the header may be, below titles and notes.
-const MAX_TITLE_ROWS: usize = 20;
 
 /// One row of a trace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,63 +46,74 @@ pub enum Operation {
 
 /// Streams a trace's operations, and checks that each makes sense after those before it.
 ///
-/// Its memory grows with the live allocations, not with the file. It ends at the first error.
+/// For CSV, its memory grows with the live allocations, not with the file. A profile or a snapshot
+/// is read to its end when it is opened. The reader ends at the first error.
 pub struct TraceReader<'a> {
-    lines: Lines<'a>,
-    columns: Columns,
-    /// The size and line of each live allocation.
-    live: HashMap<u64, (u64, u64)>,
-    failed: bool,
+    source: Source<'a>,
     summary: TraceSummary,
+    failed: bool,
+}
+
+enum Source<'a> {
+    Rows(Box<csv::Rows<'a>>),
+    Imported(vec::IntoIter<Operation>),
 }
 
 impl<'a> TraceReader<'a> {
-    /// Opens a file and reads its header.
+    /// Opens a file, as [`new`](Self::new) does a stream.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, TraceError> {
-        Self::new(File::open(path).map_err(|error| TraceError::new(None, error))?)
+        Self::from_file(path.as_ref(), None)
     }
 
-    /// Reads the header. Gzip, the encoding and the separator are recognised by content.
+    /// Recognises the format, gzip and the encoding by content. Of several recorded devices, it
+    /// reads the accelerator that holds the most.
     pub fn new(input: impl Read + 'a) -> Result<Self, TraceError> {
-        let mut lines = Lines::new(input)?;
-        let mut first_row = None;
-        let mut titles = 0;
-        while titles <= MAX_TITLE_ROWS {
-            let Some((number, text)) = lines.next_filled()? else {
-                break;
-            };
-            let header = Columns::from_header(&text);
-            if let Some(columns) = header.map_err(|error| TraceError::new(Some(number), error))? {
-                return Ok(Self {
-                    lines,
-                    columns,
-                    live: HashMap::new(),
-                    failed: false,
-                    summary: TraceSummary {
-                        format: TraceFormat::Csv,
-                        device: None,
-                        notes: Vec::new(),
-                    },
+        Self::from_stream(input, None, None)
+    }
+
+    /// As [`new`](Self::new), for one device of a profile or a snapshot.
+    pub fn for_device(input: impl Read + 'a, device: TraceDevice) -> Result<Self, TraceError> {
+        Self::from_stream(input, None, Some(device))
+    }
+
+    pub(crate) fn from_file(path: &Path, device: Option<TraceDevice>) -> Result<Self, TraceError> {
+        let file = File::open(path)?;
+        let size = file.metadata().ok().map(|file| file.len());
+        Self::from_stream(file, size, device)
+    }
+
+    pub(crate) fn from_stream(
+        input: impl Read + 'a,
+        size: Option<u64>,
+        device: Option<TraceDevice>,
+    ) -> Result<Self, TraceError> {
+        let imported = |import: ledger::Import| {
+            (
+                Source::Imported(import.operations.into_iter()),
+                import.summary,
+            )
+        };
+        let (source, summary) = match input::open(input, size)? {
+            (TraceFormat::TorchProfiler, content) => imported(profile::read(content, device)?),
+            (TraceFormat::CudaSnapshot, content) => imported(snapshot::read(content, device)?),
+            (format @ TraceFormat::Csv, content) => {
+                let rows = csv::Rows::new(content)?;
+                let ignored = device.map(|device| {
+                    format!("a {format} names no device, so asking for `{device}` has no effect")
                 });
+                let summary = TraceSummary {
+                    format,
+                    device: None,
+                    other_devices: Vec::new(),
+                    notes: ignored.into_iter().collect(),
+                };
+                (Source::Rows(Box::new(rows)), summary)
             }
-            if text.starts_with('#') {
-                continue;
-            }
-            titles += 1;
-            first_row.get_or_insert_with(|| (number, row::quote(&text)));
-            if row::looks_like_data(&text) {
-                break;
-            }
-        }
-        Err(match first_row {
-            Some((number, found)) => TraceError::new(
-                Some(number),
-                format!("expected the header `op,id,bytes`, found {found}"),
-            ),
-            None => TraceError::new(
-                None,
-                "the trace is empty; expected the header `op,id,bytes`",
-            ),
+        };
+        Ok(Self {
+            source,
+            summary,
+            failed: false,
         })
     }
 
@@ -110,48 +122,12 @@ impl<'a> TraceReader<'a> {
         &self.summary
     }
 
-    /// The line of the operation last read, counting from 1.
+    /// The line of the operation last read, counting from 1. It is 0 unless the trace is CSV.
     pub fn line(&self) -> u64 {
-        self.lines.number()
-    }
-
-    fn read(&mut self) -> Result<Option<Operation>, TraceError> {
-        let (line, parsed) = loop {
-            let Some((line, text)) = self.lines.next_filled()? else {
-                return Ok(None);
-            };
-            if self.columns.is_comment(&text) {
-                continue;
-            }
-            let parsed = self.columns.parse(&text);
-            // What passed for the header may have been a comment above the real one.
-            let may_be_header = parsed.is_err() && self.live.is_empty();
-            match may_be_header.then(|| Columns::from_header(&text)) {
-                Some(Ok(Some(columns))) => self.columns = columns,
-                _ => break (line, parsed),
-            }
-        };
-        let fail = |message| TraceError::new(Some(line), message);
-        let (operation, stated_size) = parsed.map_err(fail)?;
-        match operation {
-            Operation::Alloc { id, bytes } => {
-                if let Some((_, first)) = self.live.insert(id, (bytes, line)) {
-                    let problem = format!("id {id} is already live; line {first} allocated it");
-                    return Err(fail(problem));
-                }
-            }
-            Operation::Free { id } => {
-                let unknown = || format!("cannot free id {id}: never allocated, or already freed");
-                let (bytes, first) = self.live.remove(&id).ok_or_else(|| fail(unknown()))?;
-                if stated_size != 0 && stated_size != bytes {
-                    return Err(fail(format!(
-                        "id {id} is freed with {stated_size} bytes, but line {first} allocated \
-                         {bytes}; leave the size of a free empty"
-                    )));
-                }
-            }
+        match &self.source {
+            Source::Rows(rows) => rows.line,
+            Source::Imported(_) => 0,
         }
-        Ok(Some(operation))
     }
 }
 
@@ -162,7 +138,10 @@ impl Iterator for TraceReader<'_> {
         if self.failed {
             return None;
         }
-        let operation = self.read();
+        let operation = match &mut self.source {
+            Source::Rows(rows) => rows.read(&mut self.summary.notes),
+            Source::Imported(operations) => Ok(operations.next()),
+        };
         self.failed = operation.is_err();
         operation.transpose()
     }
@@ -181,6 +160,8 @@ impl fmt::Debug for TraceReader<'_> {
 pub struct TraceError {
     line: Option<u64>,
     message: String,
+    /// The device that would be read if it were asked for.
+    pub(crate) readable_device: Option<TraceDevice>,
 }
 
 impl TraceError {
@@ -188,7 +169,13 @@ impl TraceError {
         Self {
             line,
             message: message.to_string(),
+            readable_device: None,
         }
+    }
+
+    fn unless_asked_for(mut self, device: TraceDevice) -> Self {
+        self.readable_device = Some(device);
+        self
     }
 
     /// The line at fault, counting from 1, unless the fault is the whole file's.
@@ -208,6 +195,12 @@ impl fmt::Display for TraceError {
             write!(f, "line {line}: ")?;
         }
         f.write_str(&self.message)
+    }
+}
+
+impl From<io::Error> for TraceError {
+    fn from(error: io::Error) -> Self {
+        Self::new(None, error)
     }
 }
 

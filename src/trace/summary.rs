@@ -11,6 +11,8 @@ pub struct TraceSummary {
     pub format: TraceFormat,
     /// The recorded device that was read, such as `cuda:0`. A CSV file names none.
     pub device: Option<String>,
+    /// The devices that also have allocations, and were not read.
+    pub other_devices: Vec<String>,
     /// What was skipped or recovered, in words that may change.
     pub notes: Vec<String>,
 }

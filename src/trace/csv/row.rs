@@ -1,13 +1,14 @@
 //! From a line to an operation.
 
-use super::Operation;
+use crate::trace::Operation;
 
 const SEPARATORS: [char; 4] = [',', ';', '\t', '|'];
+const OPS: [&str; 2] = ["alloc", "free"];
 const NAMES: [&str; 3] = ["op", "id", "bytes"];
 
 /// Where a header puts the three columns. Others are ignored.
 pub(super) struct Columns {
-    separator: char,
+    pub(super) separator: char,
     positions: [usize; 3],
     width: usize,
 }
@@ -45,12 +46,6 @@ impl Columns {
 
     /// The row's operation, and its size, which is 0 where a free leaves it out.
     pub(super) fn parse(&self, line: &str) -> Result<(Operation, u64), String> {
-        let mut quoting = Quoting::Start;
-        line.chars()
-            .for_each(|letter| quoting = quoting.after(letter, self.separator));
-        if quoting == Quoting::Open {
-            return Err("a quote is not closed on its line".into());
-        }
         let mut values = [""; 3];
         for (index, cell) in cells(line, self.separator).enumerate() {
             if let Some(column) = self.positions.iter().position(|&at| at == index) {
@@ -77,6 +72,31 @@ impl Columns {
             true => Ok((Operation::Free { id }, 0)),
             false => Ok((Operation::Free { id }, self.number("bytes", bytes)?)),
         }
+    }
+
+    /// The column whose digits the line ends with, and so the one that a cut would shorten.
+    pub(super) fn ends_in(&self, line: &str) -> Option<&'static str> {
+        let last = cells(line, self.separator).count() - 1;
+        let column = self.positions.iter().position(|&at| at == last)?;
+        line.ends_with(|c: char| c.is_ascii_digit())
+            .then_some(NAMES[column])
+    }
+
+    /// Whether more text could make a row of a line that is none.
+    pub(super) fn is_start_of_row(&self, line: &str) -> bool {
+        let cells: Vec<_> = cells(line, self.separator).collect();
+        let can_stand = |(&at, name): (&usize, &str)| {
+            let is_last = at + 1 == cells.len();
+            match cells.get(at) {
+                None => true,
+                Some(cell) if name == "op" => {
+                    is_op(cell)
+                        || is_last && OPS.iter().any(|op| op.starts_with(&cell.to_lowercase()))
+                }
+                Some(cell) => cell.is_empty() && is_last || cell.parse::<u64>().is_ok(),
+            }
+        };
+        cells.len() <= self.width && self.positions.iter().zip(NAMES).all(can_stand)
     }
 
     fn number(&self, column: &str, cell: &str) -> Result<u64, String> {
@@ -136,7 +156,7 @@ fn plain_digits(cell: &str, separator: char) -> String {
 
 /// Where a reader is in a cell. A quote opens only at the start, so `5" disk` is plain text.
 #[derive(Clone, Copy, PartialEq)]
-enum Quoting {
+pub(super) enum Quoting {
     Start,
     Plain,
     Open,
@@ -144,7 +164,11 @@ enum Quoting {
 }
 
 impl Quoting {
-    fn after(self, letter: char, separator: char) -> Self {
+    pub(super) fn after_all(self, text: &str, separator: char) -> Self {
+        (text.chars()).fold(self, |quoting, letter| quoting.after(letter, separator))
+    }
+
+    pub(super) fn after(self, letter: char, separator: char) -> Self {
         match (self, letter) {
             (Self::Open, '"') => Self::Closed,
             (Self::Open, _) | (Self::Start | Self::Closed, '"') => Self::Open,
@@ -153,6 +177,15 @@ impl Quoting {
             _ => Self::Plain,
         }
     }
+}
+
+pub(super) fn is_open(line: &str, separator: char) -> bool {
+    Quoting::Start.after_all(line, separator) == Quoting::Open
+}
+
+/// Whether a quote is open, where the separator is not yet known.
+pub(super) fn may_be_open(line: &str) -> bool {
+    SEPARATORS.iter().any(|&separator| is_open(line, separator))
 }
 
 /// The cells of a line, without their quotes and padding.
@@ -170,9 +203,7 @@ fn cells(line: &str, separator: char) -> impl Iterator<Item = &str> {
 }
 
 fn is_op(cell: &str) -> bool {
-    ["alloc", "free"]
-        .iter()
-        .any(|op| cell.eq_ignore_ascii_case(op))
+    OPS.iter().any(|op| cell.eq_ignore_ascii_case(op))
 }
 
 /// Whether a line above any header is an operation, which must not be skipped as a title.

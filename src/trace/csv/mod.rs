@@ -1,0 +1,174 @@
+//! CSV with the header `op,id,bytes`.
+
+mod lines;
+mod row;
+
+use std::collections::HashMap;
+
+use self::lines::Lines;
+use self::row::Columns;
+use super::input::Content;
+use super::{Operation, TraceError};
+
+/// How far down the header may be, below titles and notes.
+const MAX_TITLE_ROWS: usize = 20;
+
+pub(super) struct Rows<'a> {
+    lines: Lines<'a>,
+    columns: Columns,
+    /// The size and line of each live allocation.
+    live: HashMap<u64, (u64, u64)>,
+    /// The line where the last row began.
+    pub(super) line: u64,
+    has_rows: bool,
+    has_frees: bool,
+    /// Whether the first free ended with its id, as `free,7` does.
+    frees_end_in_id: bool,
+}
+
+impl<'a> Rows<'a> {
+    pub(super) fn new(content: Content<'a>) -> Result<Self, TraceError> {
+        let mut lines = Lines::new(content);
+        Ok(Self {
+            columns: read_header(&mut lines)?,
+            line: lines.number(),
+            lines,
+            live: HashMap::new(),
+            has_rows: false,
+            frees_end_in_id: false,
+            has_frees: false,
+        })
+    }
+
+    pub(super) fn read(
+        &mut self,
+        notes: &mut Vec<String>,
+    ) -> Result<Option<Operation>, TraceError> {
+        let parsed = loop {
+            if !self.lines.advance_to_filled()? {
+                return Ok(None);
+            }
+            if self.columns.is_comment(self.lines.text()) {
+                continue;
+            }
+            self.line = self.lines.number();
+            self.lines.join_quoted(self.columns.separator)?;
+            let parsed = self.columns.parse(self.lines.text());
+            // What passed for the header may have been a comment above the real one.
+            let may_be_header = parsed.is_err() && self.live.is_empty();
+            match may_be_header.then(|| Columns::from_header(self.lines.text())) {
+                Some(Ok(Some(columns))) => self.columns = columns,
+                _ => break parsed,
+            }
+        };
+        let operation = parsed.as_ref().ok().map(|&(operation, _)| operation);
+        if !self.lines.is_ended() && self.is_cut_off(operation, notes) {
+            return Ok(None);
+        }
+        let (operation, stated_size) =
+            parsed.map_err(|problem| TraceError::new(Some(self.line), problem))?;
+        self.account_for(operation, stated_size)?;
+        self.has_rows = true;
+        if !self.has_frees && matches!(operation, Operation::Free { .. }) {
+            self.has_frees = true;
+            self.frees_end_in_id = self.columns.ends_in(self.lines.text()) == Some("id");
+        }
+        Ok(Some(operation))
+    }
+
+    /// Judges a last row that has no line end, and notes what is left out or in doubt.
+    fn is_cut_off(&self, operation: Option<Operation>, notes: &mut Vec<String>) -> bool {
+        let text = self.lines.text();
+        let (line, shown) = (self.line, row::quote(text));
+        let (is_cut, may_be_cut) = match (operation, self.columns.ends_in(text)) {
+            (None, _) => (self.has_rows && self.columns.is_start_of_row(text), false),
+            // `free,7` is the start of `free,71,` where the other frees go on after their id.
+            (Some(Operation::Free { .. }), Some("id")) => {
+                (self.has_frees && !self.frees_end_in_id, true)
+            }
+            (Some(Operation::Alloc { .. }), Some("id" | "bytes")) => (false, true),
+            (Some(_), _) => (false, false),
+        };
+        if is_cut {
+            notes.push(format!("line {line}, {shown}, is cut off and was left out"));
+        } else if may_be_cut {
+            notes.push(format!(
+                "line {line}, {shown}, has no line end and was read as it stands; if the \
+                 recording was cut off there, its last number lacks digits"
+            ));
+        }
+        is_cut
+    }
+
+    fn account_for(&mut self, operation: Operation, stated_size: u64) -> Result<(), TraceError> {
+        let line = self.line;
+        let fail = |message| TraceError::new(Some(line), message);
+        match operation {
+            Operation::Alloc { id, bytes } => {
+                if let Some((_, first)) = self.live.insert(id, (bytes, line)) {
+                    let problem = format!("id {id} is already live; line {first} allocated it");
+                    return Err(fail(problem));
+                }
+            }
+            Operation::Free { id } => {
+                let unknown = || format!("cannot free id {id}: never allocated, or already freed");
+                let (bytes, first) = self.live.remove(&id).ok_or_else(|| fail(unknown()))?;
+                if stated_size != 0 && stated_size != bytes {
+                    return Err(fail(format!(
+                        "id {id} is freed with {stated_size} bytes, but line {first} allocated \
+                         {bytes}; leave the size of a free empty"
+                    )));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn read_header(lines: &mut Lines<'_>) -> Result<Columns, TraceError> {
+    let mut first_row = None;
+    let mut titles = 0;
+    // Lines that leave a quote open: a title, or the start of a header with a line break in it.
+    let mut unclosed = String::new();
+    while titles <= MAX_TITLE_ROWS && lines.advance_to_filled()? {
+        let number = lines.number();
+        let header = |text: &str| {
+            Columns::from_header(text).map_err(|error| TraceError::new(Some(number), error))
+        };
+        let joined = unclosed.clone() + lines.text();
+        let closes_header =
+            |columns: &Columns| !unclosed.is_empty() && !row::is_open(&joined, columns.separator);
+        if let Some(columns) = header(&joined)?.filter(closes_header) {
+            return Ok(columns);
+        }
+        if let Some(columns) = header(lines.text())? {
+            lines.join_quoted(columns.separator)?;
+            return Ok(header(lines.text())?.unwrap_or(columns));
+        }
+        let text = lines.text();
+        if text.starts_with('#') {
+            unclosed.clear();
+            continue;
+        }
+        titles += 1;
+        first_row.get_or_insert_with(|| (number, row::quote(text)));
+        if row::looks_like_data(text) {
+            break;
+        }
+        unclosed = if row::may_be_open(&joined) {
+            joined + "\n"
+        } else {
+            String::new()
+        };
+    }
+    Err(match first_row {
+        Some((number, found)) => TraceError::new(
+            Some(number),
+            format!("expected the header `op,id,bytes`, found {found}"),
+        ),
+        None => TraceError::new(
+            None,
+            "the trace is empty; expected the header `op,id,bytes`",
+        ),
+    })
+}
