@@ -1,4 +1,4 @@
-//! Traces, replays and the `replay` command.
+//! Replays and the `replay` command.
 #![cfg(feature = "replay")]
 
 #[path = "../support/mod.rs"]
@@ -10,7 +10,6 @@ mod command;
 mod figures;
 #[cfg(feature = "cli")]
 mod plot;
-mod reading;
 
 use allocconf::Config;
 use allocconf::device::DeviceSpec;

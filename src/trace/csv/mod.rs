@@ -164,7 +164,10 @@ fn read_header(lines: &mut Lines<'_>) -> Result<Columns, TraceError> {
     Err(match first_row {
         Some((number, found)) => TraceError::new(
             Some(number),
-            format!("expected the header `op,id,bytes`, found {found}"),
+            format!(
+                "expected the header `op,id,bytes`, found {found}; nor is this a \
+                 torch.profiler trace or a CUDA memory snapshot"
+            ),
         ),
         None => TraceError::new(
             None,

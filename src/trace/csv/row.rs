@@ -1,5 +1,7 @@
 //! From a line to an operation.
 
+use std::cell::Cell;
+
 use crate::trace::Operation;
 
 const SEPARATORS: [char; 4] = [',', ';', '\t', '|'];
@@ -11,6 +13,8 @@ pub(super) struct Columns {
     pub(super) separator: char,
     positions: [usize; 3],
     width: usize,
+    /// Whether a number such as `4.096` has shown that points group thousands here.
+    points_group: Cell<bool>,
 }
 
 impl Columns {
@@ -33,6 +37,7 @@ impl Columns {
                 separator,
                 positions: [op, id, bytes],
                 width: names.iter().rposition(|n| !n.is_empty()).unwrap_or(0) + 1,
+                points_group: Cell::new(false),
             }));
         }
         Ok(None)
@@ -106,12 +111,14 @@ impl Columns {
         if cell.is_empty() {
             return Err(format!("`{column}` is missing"));
         }
-        let digits = plain_digits(cell, self.separator);
+        let digits = plain_digits(cell, self.separator, &self.points_group);
         digits.parse().map_err(|_| {
             let problem = if !digits.is_empty() && digits.bytes().all(|b| b.is_ascii_digit()) {
                 "does not fit in 64 bits"
             } else if cell.contains(['e', 'E']) && cell.replace(',', ".").parse::<f64>().is_ok() {
                 "is in scientific notation without all its digits; save it as plain digits"
+            } else if cell.len() <= 7 && cell.ends_with(".000") {
+                "may mean units or thousands; write plain digits"
             } else {
                 "is not a whole number of 0 or more; write plain digits"
             };
@@ -122,7 +129,7 @@ impl Columns {
 
 /// Undoes a spreadsheet's number format (`4096.0`, `1,048,576`, `4.096E+03`) where it has
 /// every digit and only one reading.
-fn plain_digits(cell: &str, separator: char) -> String {
+fn plain_digits(cell: &str, separator: char, points_group: &Cell<bool>) -> String {
     if let Some((mantissa, exponent)) = cell.split_once(['e', 'E']) {
         let (whole, fraction) = mantissa.split_once(['.', ',']).unwrap_or((mantissa, ""));
         let parts = exponent
@@ -147,11 +154,12 @@ fn plain_digits(cell: &str, separator: char) -> String {
         .split([thousands, ' ', '\'', '\u{a0}', '\u{202f}'])
         .collect();
     let grouped = (1..=3).contains(&groups[0].len()) && groups[1..].iter().all(|g| g.len() == 3);
-    let ambiguous = groups.len() == 2 && cell.ends_with(".000");
-    match grouped && !ambiguous {
-        true => groups.concat(),
-        false => whole.to_owned(),
+    let ambiguous = groups.len() == 2 && cell.ends_with(".000") && !points_group.get();
+    if !grouped || ambiguous {
+        return whole.to_owned();
     }
+    points_group.update(|known| known || thousands == '.' && whole.contains('.'));
+    groups.concat()
 }
 
 /// Where a reader is in a cell. A quote opens only at the start, so `5" disk` is plain text.

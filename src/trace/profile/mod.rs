@@ -16,8 +16,11 @@ use crate::flag::human_bytes;
 const MPS_IS_UNSEEN: &str =
     "the profiler sees no memory on MPS, so record such a run with `allocconf record`";
 
-/// Fewer `aten::empty` calls than this say nothing about where a model ran.
+/// On the CPU there is about one allocation for each tensor created. At this many tensors for
+/// each, they are somewhere else.
 const TELLING_CREATIONS: u64 = 16;
+/// Python's numbers become host tensors of this size, wherever the model runs.
+const SCALAR_BYTES: u64 = 8;
 
 /// What is kept of a profile.
 #[derive(Default)]
@@ -25,7 +28,7 @@ struct Profile {
     memory: Vec<MemoryEvent>,
     /// Events that have the name of a memory event and nothing else of one.
     hollow_events: u64,
-    /// The first operator that only MPS has.
+    /// The first operator for which PyTorch has only an MPS kernel.
     mps_operator: Option<String>,
     /// Calls that create a tensor, each of which allocates unless the tensor is empty.
     creations: u64,
@@ -59,7 +62,7 @@ pub(super) fn read(
         .notes
         .extend((profile.hollow_events > 0).then(|| {
             format!(
-                "`[memory]` events skipped because they hold no figures: {}",
+                "events named `[memory]` that hold no figures, skipped: {}",
                 profile.hollow_events
             )
         }));
@@ -111,7 +114,8 @@ impl Profile {
             let advice = match self.mps_operator {
                 Some(_) => format!("`profile_memory=True` will not help: {MPS_IS_UNSEEN}"),
                 None => format!(
-                    "pass `profile_memory=True` to `torch.profiler.profile`. If you did: {MPS_IS_UNSEEN}"
+                    "pass `profile_memory=True` to `torch.profiler.profile` \
+                     ({MPS_IS_UNSEEN})"
                 ),
             };
             return fail(format!("this profile has no memory events; {advice}"));
@@ -124,12 +128,13 @@ impl Profile {
         {
             return Ok(());
         }
-        let allocations = self.memory.iter().filter(|event| !event.is_free).count() as u64;
+        let is_tensor = |event: &&MemoryEvent| !event.is_free && event.bytes > SCALAR_BYTES;
+        let allocations = self.memory.iter().filter(is_tensor).count() as u64;
         let evidence = match &self.mps_operator {
             Some(operator) => format!("the model ran on MPS (it calls {operator})"),
-            None if self.creations >= TELLING_CREATIONS.max(2 * allocations) => format!(
-                "the model seems to have run elsewhere (tensors created: {}, allocations: \
-                 {allocations})",
+            None if self.creations >= TELLING_CREATIONS * allocations.max(1) => format!(
+                "the model seems to have run elsewhere (tensors created: {}, allocations larger \
+                 than a scalar: {allocations})",
                 self.creations
             ),
             None => return Ok(()),
@@ -142,8 +147,11 @@ impl Profile {
 
 /// Such as `aten::_mps_convolution` and `aten::_lstm_mps`, but not `aten::clamps` or a user's label.
 fn is_mps_operator(name: &[u8]) -> bool {
-    (name.strip_prefix(b"aten::"))
-        .is_some_and(|name| name.split(|&byte| byte == b'_').any(|word| word == b"mps"))
+    match name.strip_prefix(b"aten::") {
+        Some(b"_copy_from" | b"_copy_from_and_resize" | b"max_pool2d_backward") => true,
+        Some(name) => name.split(|&byte| byte == b'_').any(|word| word == b"mps"),
+        None => false,
+    }
 }
 
 /// The history of one device, from its events in order of time.

@@ -1,22 +1,8 @@
 //! Traces as people save them, and traces that are wrong.
 
-use std::io::Write;
-
-use allocconf::trace::TraceError;
-
 use super::*;
 
 const CLEAN: &str = "op,id,bytes\nalloc,7,1048576\nfree,7,\n";
-
-fn read(bytes: impl AsRef<[u8]>) -> Result<Vec<Operation>, TraceError> {
-    TraceReader::new(bytes.as_ref())?.collect()
-}
-
-fn gzip(bytes: &[u8]) -> Vec<u8> {
-    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    encoder.write_all(bytes).unwrap();
-    encoder.finish().unwrap()
-}
 
 #[test]
 fn every_way_to_save_a_trace_reads_alike() {
@@ -36,21 +22,29 @@ fn every_way_to_save_a_trace_reads_alike() {
         "# op,id,bytes\nalloc,7,1048576\n# alloc,8,1\n#free,7,\nfree,7,\n",
         "# op;id;bytes\nid,op,bytes\n7,alloc,1048576\n7,free,\n",
         "#,op,id,bytes,note\n#1,alloc,7,1048576,5\" disk\n# a note\n#2,free,7,,\n",
+        "[run 1]\nop,id,bytes,note\nalloc,7,1048576,\"a\r\n\r\n# b \"\"\nfree,7,\n\"\nfree,7,,\n",
+        "op;\"my\nnote\";id;bytes;\"x\ny\"\nalloc;\"a;\nb\";7;1048576\nfree;;7;\n",
+        "\"My run\nop,id,bytes,\"my\nnote\"\nalloc,7,1048576\nfree,7,\n",
         "op|id|bytes\nalloc|7|1.0485760e+06\nfree|7|\n",
         "My run,,\n\n# a note\nop,id,bytes\n alloc , 7 , 1048576 \nfree,7,1048576\n",
         ",bytes,note,id,op\n0,1048576.0,\"a \"\"b\"\", c\",7,alloc\n1,NaN,é,7,free\n",
     ] {
-        let utf16 = |order: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(order).collect();
-        let encodings: [Vec<u8>; 3] = [
-            text.into(),
-            utf16(u16::to_le_bytes),
-            utf16(u16::to_be_bytes),
-        ];
-        for bytes in encodings {
+        for bytes in encodings(text) {
             assert_eq!(read(&bytes).unwrap(), expected, "{text:?}");
-            assert_eq!(read(gzip(&bytes)).unwrap(), expected, "{text:?}");
         }
     }
+}
+
+#[test]
+fn a_point_groups_thousands_once_another_number_has_shown_it() {
+    assert_eq!(
+        changes_in("op;id;bytes\nalloc;1;4.096\nalloc;2;4.000\n"),
+        [4096, 4000]
+    );
+    assert_refused(
+        "op;id;bytes\nalloc;1;4096.0\nalloc;2;4.000\n",
+        "units or thousands",
+    );
 }
 
 #[test]
@@ -73,11 +67,12 @@ fn a_bad_row_is_an_error_with_its_line() {
         ("alloc,2,-8", "not a whole number"),
         ("alloc,2,4k", "not a whole number"),
         ("alloc,2,4.096", "not a whole number"),
-        ("alloc,2,4.000", "not a whole number"),
+        ("alloc,2,4.000", "may mean units or thousands"),
         ("alloc,2,4,096", "beyond the header's columns"),
         ("alloc,2,1.07E+09", "scientific notation"),
         ("alloc,2,18446744073709551616", "does not fit in 64 bits"),
         ("alloc,2,\"8", "quote is not closed"),
+        ("alloc,2,8,\"a\nalloc,3,8,\"b\"", "quote is not closed"),
         (&"9".repeat(70_000), "limit of 64 KiB"),
     ] {
         let error = read(format!("op,id,bytes\r\nalloc,1,8\r\n\r\n{row}\r\n")).unwrap_err();
@@ -114,4 +109,43 @@ fn gzip_cut_anywhere_or_damaged_is_never_taken_for_whole() {
     let checksum = whole.len() - 8;
     whole[checksum] ^= 1;
     assert!(read(whole).unwrap_err().message().contains("damaged"));
+}
+
+#[test]
+fn rows_after_a_cell_of_several_lines_keep_their_line() {
+    let error = read("op,id,bytes,note\nalloc,1,8,\"a\nb\"\nfree,2,,\"c\nd\"\n").unwrap_err();
+    assert_eq!(error.line(), Some(4));
+}
+
+#[test]
+fn a_recording_cut_anywhere_is_read_right_or_says_so() {
+    let start = "op,id,bytes\nalloc,7,8\nalloc,1,8\nfree,1,\n";
+    let whole = format!("{start}alloc,71,4096\nfree,71,\nalloc,8,512\n");
+    let operations = read(&whole).unwrap();
+    for length in start.len()..whole.len() {
+        let text = &whole[..length];
+        let (found, summary) = import(text, None).unwrap();
+        let is_cut = !text.ends_with('\n') && !whole[length..].starts_with('\n');
+        let last = found.len() - 1;
+        assert_eq!(found[..last], operations[..last], "{text:?}");
+        assert!(!is_cut || summary.notes.len() == 1, "{text:?}");
+        if found[last] != operations[last] {
+            assert!(matches!(found[last], Operation::Alloc { .. }), "{text:?}");
+            assert_noted(&summary, "its last number lacks digits");
+        }
+    }
+}
+
+#[test]
+fn a_whole_last_row_needs_no_line_end() {
+    for (rows, count, notes) in [
+        ("alloc,7,8\nfree,7,", 2, 0),
+        ("alloc,7,\"8\"", 1, 0),
+        ("alloc,7,8", 1, 1),
+        ("alloc,7,8\nalloc,1,8\nfree,1\nfree,7", 4, 1),
+    ] {
+        let (found, summary) = import(format!("op,id,bytes\n{rows}"), None).unwrap();
+        assert_eq!((found.len(), summary.notes.len()), (count, notes), "{rows}");
+    }
+    assert_refused("op,id,bytes\nalloc,7,8\nmalloc,8", "unknown op");
 }
