@@ -128,7 +128,7 @@ pub unsafe extern "C" fn allocconf_allocator_create_on_metal(
 /// Destroys an allocator, and gives back its idle heaps. It never waits.
 ///
 /// Live buffers stay valid, and are freed as before. Their heaps go back after the last of them,
-/// once the GPU is done. Calls that are under way on other threads finish first.
+/// once the GPU is done. Calls that are under way on other threads are not disturbed.
 #[unsafe(no_mangle)]
 pub extern "C" fn allocconf_allocator_destroy(allocator: AllocatorHandle) -> Status {
     boundary(|| ALLOCATORS.remove(allocator.id).map(drop))
