@@ -489,7 +489,7 @@ allocconf_status allocconf_allocator_create_on_metal(allocconf_config config,
 // Destroys an allocator, and gives back its idle heaps. It never waits.
 //
 // Live buffers stay valid, and are freed as before. Their heaps go back after the last of them,
-// once the GPU is done. Calls that are under way on other threads finish first.
+// once the GPU is done. Calls that are under way on other threads are not disturbed.
 allocconf_status allocconf_allocator_destroy(allocconf_allocator allocator);
 
 // Describes the device. `*device` lasts until the allocator is destroyed.
