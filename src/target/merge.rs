@@ -81,7 +81,7 @@ pub(crate) fn cannot_express(setting: &Setting, reader: &str) -> Diagnostic {
     let key = quoted(setting.flag().key());
     Diagnostic::warning(
         Code::CannotExpress,
-        format!("cannot express {key} in a variable that {reader} reads"),
+        format!("cannot express {key}: {reader} has no variable for it"),
     )
     .at(
         setting.origin.as_ref().map(|origin| &origin.key),
@@ -120,7 +120,7 @@ impl Forecast {
                     self.refuse(row, &written);
                 }
                 (Some(row), Some(written)) if is_final => self.take(row, setting, written),
-                (None, _) if is_final => self.report(cannot_express(setting, self.runtime.title)),
+                (None, _) if is_final => self.report_foreign(setting),
                 _ => {}
             }
         }
@@ -149,6 +149,14 @@ impl Forecast {
                 self.replaced.push(name);
             }
         }
+    }
+
+    fn report_foreign(&mut self, setting: &Setting) {
+        let help = format!(
+            "`allocconf flags {}` lists what it has",
+            self.runtime.group.table()
+        );
+        self.report(cannot_express(setting, self.runtime.title).with_help(help));
     }
 
     fn refuse(&mut self, row: &Row, written: &Written) {

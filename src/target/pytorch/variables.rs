@@ -5,10 +5,11 @@ use std::sync::Arc;
 use super::conf::ConfString;
 use super::parser::tokens;
 use super::{CUDA_CONF, GENERIC_CONF, HIP_CONF, MPS_PREFIX, is_addressed};
-use crate::diagnostic::text::{is_space, quoted, shell_word};
+use crate::diagnostic::text::{is_space, listed, quoted, shell_word};
 use crate::diagnostic::{Code, Diagnostic, Fix, SourceText};
 use crate::source::conf_syntax::split;
 use crate::target::forecast::Forecast;
+use crate::target::merge::overridden;
 use crate::target::release::Release;
 use crate::target::table::Parser;
 
@@ -76,6 +77,7 @@ pub(super) fn read(forecast: &mut Forecast) {
 
 /// Takes the keys of all three strings, which one string then replaces. PyTorch's order settles a tie.
 fn merge(forecast: &mut Forecast) {
+    let mut notes = Vec::new();
     for name in [GENERIC_CONF, HIP_CONF, CUDA_CONF] {
         let Some(variable) = forecast.variable(name) else {
             continue;
@@ -92,12 +94,26 @@ fn merge(forecast: &mut Forecast) {
         ConfString::new(&alone, &variable, &[Parser::Shared, Parser::Cuda]).check(&mut alone);
         forecast.diagnostics.extend(alone.diagnostics);
         for (slot, read) in forecast.slots.iter_mut().zip(alone.slots) {
-            if read.written.is_some() {
-                *slot = read;
+            let Some(winner) = read.location() else {
+                continue;
+            };
+            if let Some(loser) = slot.written.as_ref().filter(|_| slot.value != read.value) {
+                notes.push(overridden(&loser.name(), &loser.value, winner));
             }
+            *slot = read;
         }
         forecast.replaced.push(name);
     }
+    if let [hidden @ .., winner] = &forecast.replaced[..]
+        && !hidden.is_empty()
+    {
+        let message = format!(
+            "the keys of {} are merged in, although `{winner}` would hide them from PyTorch",
+            listed(hidden, "and")
+        );
+        notes.push(Diagnostic::note(Code::HiddenVariable, message));
+    }
+    notes.into_iter().for_each(|note| forecast.report(note));
 }
 
 /// Each key with the pair that it is in, as PyTorch sees it: without white space.
