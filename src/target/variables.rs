@@ -1,11 +1,11 @@
 //! Settings as changes to the environment.
 
 use super::forecast::{Forecast, Slot};
+use super::pytorch;
 use super::table::Place;
 use super::verdict::shown;
 use crate::diagnostic::{Code, Diagnostic, Severity};
 use crate::source::Environment;
-use crate::source::conf_syntax::split;
 
 /// The variables to set, and those to unset. No name is in both lists.
 #[derive(Clone, Debug, Default)]
@@ -38,7 +38,7 @@ impl Variables {
         if let Some(name) = forecast.runtime.conf_variable
             && (!pairs.is_empty() || replaced.contains(&name))
         {
-            pairs.extend(foreign_pairs(forecast, name));
+            pairs.extend(pytorch::skipped_pairs(forecast));
             set.extend((!pairs.is_empty()).then(|| (name, pairs.join(","))));
         }
         Self::replacing(set, replaced, &forecast.environment)
@@ -90,18 +90,4 @@ impl Variables {
         }
         errors.into_iter().for_each(|error| merged.report(error));
     }
-}
-
-/// The pairs of a conf string that are for another runtime. They stay as they are.
-fn foreign_pairs(forecast: &Forecast, name: &str) -> Vec<String> {
-    let Ok(Some(variable)) = forecast.environment.source(name) else {
-        return Vec::new();
-    };
-    let row = |key: &str| forecast.runtime.key(key);
-    let (pairs, _) = split(&variable.body(), &|key| Some(row(key)?.flag().kind()));
-    pairs
-        .iter()
-        .filter(|pair| row(pair.key.text()).is_none() && !pair.value.text().is_empty())
-        .map(|pair| pair.key.through(&pair.value).text().to_owned())
-        .collect()
 }

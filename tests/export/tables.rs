@@ -99,9 +99,9 @@ fn with_edits(text: &str, edits: &[serde_json::Value]) -> String {
         before.map(str::len).sum::<usize>() + column.as_u64().unwrap() as usize - 1
     };
     edits.iter().rev().fold(text.to_owned(), |mut text, edit| {
-        let span =
-            offset(&edit["line"], &edit["column"])..offset(&edit["end_line"], &edit["end_column"]);
-        text.replace_range(span, edit["replacement"].as_str().unwrap());
+        let start = offset(&edit["line"], &edit["column"]);
+        let end = start + edit["text"].as_str().unwrap().len();
+        text.replace_range(start..end, edit["replacement"].as_str().unwrap());
         text
     })
 }

@@ -92,6 +92,22 @@ fn a_hidden_conf_string_is_merged_under_the_one_that_hides_it() {
 }
 
 #[test]
+fn a_value_that_pytorch_reads_only_by_luck_is_written_properly() {
+    for text in [
+        "max_split _size_mb:128",
+        "max_split_size_mb,128",
+        "max_split_size_mb:128MB",
+    ] {
+        let exported = export("", &[(CUDA, text)], "pytorch-cuda");
+        assert_eq!(
+            exported["env"],
+            json!({CUDA: "max_split_size_mb:128"}),
+            "{text}"
+        );
+    }
+}
+
+#[test]
 fn a_default_with_no_spelling_removes_the_variable() {
     let exported = export(
         "",

@@ -325,8 +325,14 @@ impl ConfString {
             .keys()
             .filter(|row| self.parsers.read(row))
         {
+            let is_merged = forecast.is_merged;
             let slot = forecast.slot_of(row);
             match values.get(row) {
+                // PyTorch finds it in what is no pair to us, and an export must not lose it.
+                Some(value) if is_merged && slot.written.is_none() => {
+                    slot.value = value.clone();
+                    slot.written = Some(Written::variable(&self.string.source));
+                }
                 Some(value) => slot.value = value.clone(),
                 None if row.is(&MAX_ROUNDING) => slot.value = Value::Integer(self.floor.into()),
                 None => (slot.value, slot.written) = (row.flag().default().clone(), None),

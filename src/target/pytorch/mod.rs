@@ -10,9 +10,11 @@ mod parser;
 mod punctuation;
 mod variables;
 
+use super::forecast::Forecast;
 use super::release::Release;
 use super::table::Runtime;
 use crate::diagnostic::SourceText;
+use crate::diagnostic::text::is_space;
 use crate::source::conf_syntax::split;
 
 const NEWEST: Release = Release(2, 16);
@@ -37,4 +39,27 @@ pub(super) fn is_addressed(runtime: &Runtime, conf_string: &str) -> bool {
     } else {
         std::ptr::eq(runtime, &cuda::RUNTIME) && (pairs.is_empty() || !is_for_a_mac.all(|is| is))
     }
+}
+
+/// The pairs of the generic conf string that a Mac steps over. They are for CUDA, so an export keeps them.
+pub(super) fn skipped_pairs(forecast: &Forecast) -> Vec<String> {
+    let is_mac = std::ptr::eq(forecast.runtime, &mps::RUNTIME);
+    let Some(variable) = forecast
+        .environment
+        .source(GENERIC_CONF)
+        .ok()
+        .flatten()
+        .filter(|_| is_mac)
+    else {
+        return Vec::new();
+    };
+    let (pairs, _) = split(&variable.body(), &|key| {
+        Some(cuda::RUNTIME.key(key)?.flag().kind())
+    });
+    pairs
+        .iter()
+        .filter(|pair| !pair.value.text().is_empty())
+        .map(|pair| pair.key.through(&pair.value).text().replace(is_space, ""))
+        .filter(|pair| !pair.starts_with(MPS_PREFIX))
+        .collect()
 }

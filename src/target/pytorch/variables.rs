@@ -91,6 +91,7 @@ fn merge(forecast: &mut Forecast) {
             &forecast.environment,
             &forecast.device,
         );
+        alone.is_merged = true;
         ConfString::new(&alone, &variable, &[Parser::Shared, Parser::Cuda]).check(&mut alone);
         forecast.diagnostics.extend(alone.diagnostics);
         for (slot, read) in forecast.slots.iter_mut().zip(alone.slots) {
