@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import errno
 import functools
 import gc
 import itertools
@@ -61,7 +62,7 @@ class _TraceFile:
         # What is at the path stays until there is a header to put in its place.
         path = os.path.realpath(path)
         if os.path.exists(path) and not os.path.isfile(path):
-            raise OSError(f"{path} is not a regular file")
+            raise OSError(errno.EINVAL, "Not a regular file", path)
         draft = os.path.join(os.path.dirname(path), f".allocconf-{os.urandom(6).hex()}")
         try:
             with open(draft, "xb") as file:
@@ -120,9 +121,10 @@ class Recorder:
     ) -> None:
         import torch
 
-        if tuple(map(int, re.findall(r"\d+", torch.__version__)[:2])) < (2, 1):
-            # Before that, the Python object of a storage did not last as long as its memory.
-            raise RuntimeError(f"recording needs PyTorch 2.1 or later, not {torch.__version__}")
+        # A finalizer only tells of a release if a storage's object lasts as long as its memory.
+        self._probe = torch.empty(0, device="cpu")
+        if weakref.ref(self._probe.untyped_storage())() is None:
+            raise RuntimeError(f"PyTorch {torch.__version__} is too old; 2.3 and later will do")
         self.path = os.path.abspath(path)
         self.device = str(device or ("mps" if torch.backends.mps.is_available() else "cpu"))
         self.rows = 0
@@ -156,6 +158,11 @@ class Recorder:
         for name in dir(guards):
             if name.startswith("_empty_strided_"):
                 self._wrap(guards, name, self._allocate_compiled)
+        try:
+            self._probe.as_subclass(self._torch.nn.Parameter)
+        except RuntimeError:
+            # In older releases this fails under any dispatch mode. It allocates nothing.
+            self._wrap(self._torch.Tensor, "as_subclass", self._call_unseen)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._leave_to_parent)
 
@@ -217,6 +224,10 @@ class Recorder:
         with self._in_this_thread():
             run(thread)
 
+    def _call_unseen(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        with self._torch._C._DisableTorchDispatch():
+            return function(*args, **kwargs)
+
     def _allocate_compiled(self, allocate: Callable[..., Any], *args: Any) -> Any:
         tensor = allocate(*args)
         self._note(tensor)
@@ -235,12 +246,11 @@ class Recorder:
                     self._free(released)
                 self._visit(values)
             except OSError as error:
-                self._fail(f"cannot write {self.path}: {error.strerror or error}")
-
-    def _fail(self, reason: str) -> None:
-        # The script matters more than its trace, so it goes on.
-        self._active = False
-        self.failure = reason
+                if error.errno is None:
+                    raise  # From a signal handler of the script's, such as a timeout.
+                # The script matters more than its trace, so it goes on.
+                self._active = False
+                self.failure = f"cannot write {self.path}: {error.strerror}"
 
     def _visit(self, values: Iterable[Any]) -> None:
         torch = self._torch
@@ -265,9 +275,9 @@ class Recorder:
                     self._visit(v for v in vars(value).values() if type(v) is not kind)
 
     def _visit_sparse(self, tensor: Any) -> None:
-        with self._torch._C._DisableTorchDispatch(), contextlib.suppress(RuntimeError):
+        with contextlib.suppress(RuntimeError):
             parts = _SPARSE_PARTS.get(str(tensor.layout), ())
-            self._visit([getattr(tensor, part)() for part in parts])
+            self._visit([self._call_unseen(getattr(tensor, part)) for part in parts])
 
     def _allocate(self, storage: Any, resized: _Storage | None) -> None:
         entry = _Storage(storage, self._released.append)

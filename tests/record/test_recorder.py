@@ -13,6 +13,8 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+CPU = torch.profiler.ProfilerActivity.CPU
+
 
 def block(size):
     return torch.empty(size, dtype=torch.uint8)
@@ -45,7 +47,7 @@ def infer_attention():
 
 @pytest.mark.parametrize("workload", [train_perceptron, train_transformer, infer_attention])
 def test_the_peak_is_within_5_percent_of_the_profilers(workload, traced, tmp_path):
-    with torch.profiler.profile(profile_memory=True) as profile:
+    with torch.profiler.profile(activities=[CPU], profile_memory=True) as profile:
         workload()
         gc.collect()
     profile.export_chrome_trace(str(tmp_path / "profile.json"))
