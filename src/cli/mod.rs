@@ -88,12 +88,12 @@ enum Command {
     Record(record::Record),
     /// Run a trace of allocations through an allocator, and report the memory that it needs
     Replay(replay::Replay),
+    /// Search for the settings under which a trace needs the least memory
+    Tune(tune::Tune),
     /// Print a script that completes commands and options in a shell
     Completions(completions::Completions),
     /// Print a man page, or write them all
     Man(man::Man),
-    /// Search for the settings under which a trace needs the least memory
-    Tune(tune::Tune),
 }
 
 /// Runs the command line, whose first argument is the program's name, and returns its exit status.

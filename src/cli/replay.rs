@@ -155,7 +155,7 @@ fn print(
     }
 }
 
-fn heading(report: &Report) -> String {
+pub(super) fn heading(report: &Report) -> String {
     let kind = if report.model { "model" } else { "allocator" };
     format!("The {} {kind} ({})", report.allocator, report.device)
 }

@@ -6,14 +6,18 @@ use serde::Serialize;
 use super::console::{Console, Format};
 use super::options::SettingsOptions;
 use super::outcome::{Failure, Outcome, Status};
+use super::plot_file::{PlotFile, PlotOption};
+use super::replay::heading;
 use super::trace_input::TraceInput;
 use super::tune_text::TuningText;
 use crate::diagnostic::Diagnostics;
+use crate::export::Shell;
 use crate::flag::ByteSize;
+use crate::plot::{Panel, Timeline};
 use crate::source::Environment;
 use crate::target::Target;
 use crate::trace::TraceSummary;
-use crate::tune::{Goal, Progress, Runtime, Tuning, Verdict, Workload, tune};
+use crate::tune::{Goal, Progress, Runtime, Setup, Tuning, Verdict, Workload, tune};
 
 #[derive(clap::Args)]
 pub(super) struct Tune {
@@ -31,6 +35,13 @@ pub(super) struct Tune {
     /// Take this row of the trade-off instead of the recommended one
     #[arg(long, value_name = "ROW")]
     pick: Option<usize>,
+
+    /// The syntax of the lines to paste
+    #[arg(long, value_enum, default_value_t)]
+    shell: Shell,
+
+    #[command(flatten)]
+    plot: PlotOption,
 
     #[command(flatten)]
     settings: SettingsOptions,
@@ -51,6 +62,7 @@ pub(super) struct TuneReport<'a> {
 impl Tune {
     pub(super) fn run(self, environment: Environment, console: &mut Console) -> Outcome {
         let device = self.settings.open_device()?;
+        let config_file = self.settings.config_file(&environment);
         let sources = (self.settings).sources_for(Some(&self.target), environment.clone())?;
         let runtime = Runtime::new(&self.target, sources, environment, device.info());
         let runtime = runtime.map_err(Failure::Message)?;
@@ -66,6 +78,7 @@ impl Tune {
         };
 
         let mut trace = self.trace.open()?;
+        let plot = self.plot.create(&[self.trace.path(), &config_file])?;
         let workload = Workload::read(&mut trace).map_err(|error| self.trace.unreadable(&error))?;
         let summary = self.trace.report(&trace, console);
         let goal = Goal {
@@ -74,12 +87,22 @@ impl Tune {
         };
         let tuning = tune(&runtime, &present, &workload, goal, &progress_bar());
         let tuning = tuning.map_err(Failure::Message)?;
+        let lines = (tuning.env.iter()).map(|(name, value)| self.shell.assignment(name, value));
+        let lines: Vec<_> = lines.collect::<Result<_, _>>().map_err(Failure::Message)?;
+        if let Some(file) = plot {
+            let sides = match tuning.env.is_empty() {
+                true => &[("Present settings", &present)][..],
+                false => &[("Before", &present), ("After", &tuning.setup)],
+            };
+            self.draw(file, &runtime, &workload, sides)?;
+        }
 
         (report.tuning, report.trace) = (Some(&tuning), Some(&summary));
         print_findings_or_json(console, &report);
         if console.format == Format::Text {
             let text = TuningText {
                 tuning: &tuning,
+                lines: &lines,
                 goal,
                 device: device.info(),
             };
@@ -89,6 +112,27 @@ impl Tune {
             Verdict::Tuned | Verdict::AlreadyBest => Status::Fine,
             Verdict::OverLimit | Verdict::OverCap | Verdict::OverDevice => Status::Findings,
         })
+    }
+
+    fn draw(
+        &self,
+        file: PlotFile,
+        runtime: &Runtime,
+        workload: &Workload,
+        sides: &[(&str, &Setup)],
+    ) -> Result<(), Failure> {
+        let mut replays = Vec::new();
+        for (side, setup) in sides {
+            let mut timeline = Timeline::default();
+            let report = runtime.replay(setup, workload, Some(&mut |it| timeline.observe(it)));
+            replays.push((side, report.map_err(Failure::message)?, timeline));
+        }
+        let panels = replays.iter().map(|(side, report, timeline)| Panel {
+            title: format!("{side}. {} on {}", heading(report), self.trace.name()),
+            report,
+            timeline,
+        });
+        file.write(&panels.collect::<Vec<_>>())
     }
 }
 

@@ -1,15 +1,18 @@
 //! What `allocconf tune` prints for people.
 
 use super::console::{BAD, BOLD, Console, GOOD};
+use super::replay::heading;
 use super::table::counted;
 use crate::device::DeviceInfo;
-use crate::diagnostic::text::{listed, printable, shell_word};
+use crate::diagnostic::text::listed;
 use crate::flag::human_bytes;
 use crate::replay::Report;
 use crate::tune::{Goal, Row, SPARE_PERCENT, Tuning, Verdict};
 
 pub(super) struct TuningText<'a> {
     pub(super) tuning: &'a Tuning,
+    /// The variables, as lines to paste.
+    pub(super) lines: &'a [String],
     pub(super) goal: Goal,
     pub(super) device: &'a DeviceInfo,
 }
@@ -28,15 +31,10 @@ impl TuningText<'_> {
             console.line("");
         }
         console.line(self.verdict());
-        if !self.tuning.env.is_empty() {
+        if !self.lines.is_empty() {
             console.line("");
         }
-        for (name, value) in &self.tuning.env {
-            console.line(format_args!(
-                "export {name}={}",
-                printable(&shell_word(value))
-            ));
-        }
+        self.lines.iter().for_each(|line| console.line(line));
     }
 
     fn print_comparison(&self, console: &mut Console) {
@@ -70,11 +68,7 @@ impl TuningText<'_> {
                 report.limit_bytes.map_or("none".to_owned(), human_bytes)
             }),
         ]);
-        let kind = if before.model { "model" } else { "allocator" };
-        console.table(
-            &format!("The {} {kind} ({})", before.allocator, before.device),
-            rows,
-        );
+        console.table(&heading(before), rows);
         console.line("");
     }
 
@@ -154,10 +148,8 @@ impl TuningText<'_> {
             )),
             human_bytes(needs.live_bytes)
         );
-        let enough = format!(
-            "--limit {}MiB",
-            needs.reserved_bytes.unwrap_or(0).div_ceil(1 << 20)
-        );
+        let enough =
+            (needs.reserved_bytes.max(before.limit_bytes)).map_or(1, |bytes| (bytes >> 20) + 1);
         let failure = |title: &str, text: String| format!("{BAD}{title}{BAD:#}: {text}");
         match self.tuning.outcome {
             Verdict::Tuned => format!("{GOOD}tuned{GOOD:#}: {}{}", self.gain(), self.margin()),
@@ -187,7 +179,7 @@ impl TuningText<'_> {
                 let remedy = match self.tuning.held.contains(&"high_watermark_ratio") {
                     true => "raise the cap that `--set` gives".to_owned(),
                     false => format!(
-                        "to let the cap be raised, give a limit above it, and at least `{enough}`"
+                        "to let the cap be raised, give a limit above it, such as `--limit {enough}MiB`"
                     ),
                 };
                 failure(

@@ -3,7 +3,7 @@
 use super::workload::{Figures, Workload};
 
 /// The share of memory that it is worth to halve the churn.
-const HALVED_CHURN: f64 = 0.01;
+const HALVED_CHURN: f64 = 0.02;
 /// The share of memory that it is worth to avoid a new heap for every request.
 const CONSTANT_CHURN: f64 = 1.0;
 /// Churn below this many heaps, or in a trace of fewer requests, is no trouble to anyone.
@@ -31,12 +31,12 @@ impl Aim {
     /// The rows of the trade-off.
     pub(super) const RANGE: [Self; 7] = [
         Self::LEAST_MEMORY,
-        Self::Memory(0.3),
+        Self::Memory(0.15),
+        Self::Memory(0.4),
         Self::BALANCED,
         Self::Memory(3.0),
         Self::Memory(10.0),
-        Self::Memory(30.0),
-        Self::Memory(100.0),
+        Self::Memory(40.0),
     ];
 
     /// Scores a run that needs this many `settings`. Costs are logarithms, so that they add as shares.

@@ -8,6 +8,9 @@ use crate::flag::FlagInfo;
 /// The value of a size that has no limit.
 pub(super) const UNLIMITED: f64 = f64::INFINITY;
 
+pub(super) const NO_CAP: f64 = 0.0;
+pub(super) const HIGHEST_CAP_RATIO: f64 = 2.0;
+
 /// New values, as they are printed.
 pub(super) type Changes = BTreeMap<Key, String>;
 

@@ -4,6 +4,7 @@
 //! moves in two cases alone: it is put back where it is off, and raised where a limit asks for more.
 
 mod aim;
+mod choice;
 mod key;
 mod result;
 mod runtime;
@@ -17,20 +18,18 @@ pub(crate) use runtime::{Runtime, Setup};
 pub(crate) use workload::Workload;
 
 use self::aim::Aim;
-use self::key::{Changes, Key, two_digits};
+use self::choice::{choose, has_room, trade_off};
+use self::key::{Changes, HIGHEST_CAP_RATIO, Key, NO_CAP, two_digits};
 use self::result::Needs;
 use self::search::Search;
 use self::trials::{Trial, Trials};
 
 /// A run has room to spare if it also completes with every request this much larger.
 pub(crate) const SPARE_PERCENT: u64 = 5;
-const HIGHEST_CAP_RATIO: f64 = 2.0;
-const NO_CAP: f64 = 0.0;
 /// A cap that is set here is at least this many times what it is set for.
 const CAP_MARGIN: f64 = 1.25;
-/// A smaller saving is not worth a change.
-const LEAST_SAVING_BYTES: u64 = 8 << 20;
-const LEAST_SAVING_PERCENT: u64 = 1;
+/// The model of PyTorch can pass its cap, but by less than its largest shared heap.
+const LARGEST_OVERSHOOT_BYTES: f64 = (1 << 30) as f64;
 
 /// What the user asks for.
 #[derive(Clone, Copy)]
@@ -60,12 +59,12 @@ pub(crate) fn tune(
     let replay =
         |setup: &Setup| (runtime.replay(setup, workload, None)).map_err(|it| it.to_string());
     let before = replay(present)?;
-    let (search, is_cap_allowed) = search_caps(trials, goal.limit_bytes);
+    let (search, misfit) = search_caps(trials, goal.limit_bytes);
     let found = search.completed(trials, Aim::Within(0)).next();
     let least_bytes = found.map(|trial| trial.figures.reserved_bytes);
 
     let (mut rows, mut chosen) = (Vec::new(), None);
-    if is_cap_allowed {
+    if misfit.is_none() {
         chosen = choose(trials, &search, goal.limit_bytes);
         rows = trade_off(trials, &search, chosen.as_ref());
     }
@@ -78,20 +77,19 @@ pub(crate) fn tune(
         .chain(least_bytes)
         .min();
 
-    let highest_cap = HIGHEST_CAP_RATIO * runtime.device.recommended_working_set_bytes as f64;
     let is_over_limit = |bytes| goal.limit_bytes.is_some_and(|limit| bytes > limit);
-    let outcome = match (&chosen, least_bytes) {
+    let outcome = match (&chosen, misfit) {
         (Some(trial), _) if is_over_limit(trial.figures.reserved_bytes) => Verdict::OverLimit,
         (Some(trial), _) if trial.changes.is_empty() => Verdict::AlreadyBest,
         (Some(_), _) => Verdict::Tuned,
-        (None, None) => Verdict::OverDevice,
-        (None, Some(bytes)) if !is_cap_allowed && bytes as f64 > highest_cap => Verdict::OverDevice,
-        (None, Some(bytes)) if is_over_limit(bytes) => Verdict::OverLimit,
-        (None, Some(_)) if present.value(Key::High) == HIGHEST_CAP_RATIO => Verdict::OverDevice,
-        (None, Some(_)) => Verdict::OverCap,
+        (None, Some(Verdict::OverCap)) if least_bytes.is_some_and(is_over_limit) => {
+            Verdict::OverLimit
+        }
+        (None, misfit) => misfit.unwrap_or(Verdict::OverLimit),
     };
     let changes = (chosen.as_ref()).map_or_else(Changes::new, |trial| trial.changes.clone());
-    let after = replay(trials.setup(&changes).as_ref().unwrap_or(present))?;
+    let setup = trials.setup(&changes).unwrap_or_else(|| present.clone());
+    let after = replay(&setup)?;
     let row = |trial: &Trial| Row {
         chosen: chosen
             .as_ref()
@@ -119,112 +117,39 @@ pub(crate) fn tune(
         },
         held: present.held().into_keys().map(Key::name).collect(),
         trials: trials.count(),
+        setup,
     })
 }
 
-/// Searches under the first cap at which the workload completes, and says whether that cap may be recommended.
-fn search_caps(trials: &mut Trials<'_>, limit_bytes: Option<u64>) -> (Search, bool) {
+/// Searches under the first cap at which the workload completes. If that cap may not be
+/// recommended, the search only shows what the workload needs, and the verdict comes with it.
+fn search_caps(trials: &mut Trials<'_>, limit_bytes: Option<u64>) -> (Search, Option<Verdict>) {
     let working_set = trials.runtime.device.recommended_working_set_bytes as f64;
-    let live_ratio = trials.workload.peak_live_bytes() as f64 / working_set;
+    let live_bytes = trials.workload.peak_live_bytes() as f64;
     let present = trials.present.value(Key::High);
     let default = trials.present.defaults().value(Key::High);
-    let is_held = trials.present.held().contains_key(&Key::High);
+    let may_change = !trials.present.held().contains_key(&Key::High);
 
-    let restored = (present == NO_CAP && !is_held)
-        .then(|| {
-            [default, HIGHEST_CAP_RATIO]
-                .into_iter()
-                .find(|&cap| live_ratio * CAP_MARGIN <= cap)
-        })
-        .flatten();
+    let restored = [default, HIGHEST_CAP_RATIO]
+        .into_iter()
+        .find(|&cap| live_bytes * CAP_MARGIN <= cap * working_set)
+        .filter(|_| may_change && present == NO_CAP);
     let raised = limit_bytes
         .map(|limit| limit as f64 / working_set)
-        .filter(|&limit| present != NO_CAP && !is_held && limit > present)
+        .filter(|&limit| may_change && present != NO_CAP && limit > present)
         .map(|limit| two_digits(limit * CAP_MARGIN, f64::ceil).min(HIGHEST_CAP_RATIO));
-    for cap in [restored, Some(present), raised].into_iter().flatten() {
-        // The model of PyTorch can pass its cap, but by less than its largest heap.
-        if cap != NO_CAP && live_ratio > cap + f64::from(1 << 30) / working_set {
+    let allowed = [restored, Some(present), raised].into_iter().flatten();
+    let caps =
+        (allowed.map(|cap| (cap, None))).chain([(HIGHEST_CAP_RATIO, Some(Verdict::OverCap))]);
+    for (cap, verdict) in caps {
+        if cap != NO_CAP && live_bytes > cap * working_set + LARGEST_OVERSHOOT_BYTES {
             continue;
         }
         let mut search = Search::run(trials, cap);
-        let completes = |search: &Search, trials: &Trials<'_>| {
-            search.completed(trials, Aim::BALANCED).next().is_some()
-        };
-        if completes(&search, trials)
-            || cap == NO_CAP
-            || trials.run(&[Changes::new()])[0].is_some_and(|it| it.completed()) && cap == present
-        {
+        if search.has_completed() || choice::unchanged(trials, &search).is_some() {
             limit_bytes.inspect(|&limit| search.pursue(trials, Aim::Within(limit)));
-            return (search, true);
+            return (search, verdict);
         }
     }
-    (Search::run(trials, NO_CAP), false)
-}
-
-/// The present settings as a trial, if they complete, under the cap of `search`.
-fn unchanged(trials: &mut Trials<'_>, search: &Search) -> Option<Trial> {
-    let changes = search.fixed.clone();
-    let figures = trials.run(std::slice::from_ref(&changes))[0]?;
-    figures.completed().then_some(Trial {
-        changes,
-        figures,
-        settings: 0,
-    })
-}
-
-/// The trial to recommend, if any completes inside the limit.
-fn choose(trials: &mut Trials<'_>, search: &Search, limit_bytes: Option<u64>) -> Option<Trial> {
-    let aim = limit_bytes.map_or(Aim::BALANCED, Aim::Within);
-    let is_inside = |trial: &Trial| limit_bytes.is_none_or(|it| trial.figures.reserved_bytes <= it);
-    let unchanged = unchanged(trials, search).filter(is_inside);
-    let score = |trial: &Trial| aim.score(&trial.figures, trial.settings, trials.workload);
-    let is_worth_it = |trial: &Trial, now: &Trial| {
-        let (new, old) = (&trial.figures, &now.figures);
-        let least = (old.reserved_bytes / 100 * LEAST_SAVING_PERCENT).max(LEAST_SAVING_BYTES);
-        let gains = match limit_bytes {
-            Some(_) => new.heaps < old.heaps,
-            None => (old.reserved_bytes.checked_sub(new.reserved_bytes))
-                .is_some_and(|saving| saving >= least || new.heaps * 2 < old.heaps),
-        };
-        gains && score(trial) < score(now)
-    };
-    let mut candidates: Vec<&Trial> = (search.completed(trials, aim))
-        .filter(|trial| is_inside(trial) && unchanged.iter().all(|now| is_worth_it(trial, now)))
-        .take(16)
-        .chain(&unchanged)
-        .collect();
-    // Close to the cap, a little more churn is better than a run that only just completes.
-    let roomy = candidates
-        .iter()
-        .position(|trial| has_room(trials, &trial.changes));
-    let best = candidates.drain(roomy.unwrap_or(0)..).next()?.clone();
-    Some(trials.simplified(best, &search.fixed))
-}
-
-fn has_room(trials: &Trials<'_>, changes: &Changes) -> bool {
-    (trials.measure(changes, SPARE_PERCENT)).is_some_and(|figures| figures.completed())
-}
-
-/// The best trial for each weight of churn, around the one that was `chosen`.
-fn trade_off(trials: &mut Trials<'_>, search: &Search, chosen: Option<&Trial>) -> Vec<Trial> {
-    let least_memory = chosen.is_none().then_some(Aim::Within(0));
-    let best = |aim| search.completed(trials, aim).next().cloned();
-    let candidates: Vec<_> = least_memory
-        .into_iter()
-        .chain(Aim::RANGE)
-        .filter_map(best)
-        .collect();
-    let mut rows = Vec::from_iter(chosen.cloned());
-    for candidate in candidates {
-        let new = trials.simplified(candidate, &search.fixed);
-        let is_apart = |row: &Trial| {
-            !row.figures.is_no_worse_than(&new.figures)
-                && !new.figures.is_no_worse_than(&row.figures)
-        };
-        if rows.iter().all(is_apart) {
-            rows.push(new);
-        }
-    }
-    rows.sort_by_key(|row| row.figures.reserved_bytes);
-    rows
+    (Search::run(trials, NO_CAP), Some(Verdict::OverDevice))
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::runtime::Variables;
+use super::runtime::{Setup, Variables};
 use crate::replay::Report;
 
 /// The best settings that were found, and the others worth knowing.
@@ -28,6 +28,9 @@ pub(crate) struct Tuning {
     pub(crate) held: Vec<&'static str>,
     /// How many combinations of settings were replayed.
     pub(crate) trials: usize,
+    /// The settings behind `after`.
+    #[serde(skip)]
+    pub(crate) setup: Setup,
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq, Serialize, schemars::JsonSchema)]

@@ -9,7 +9,7 @@ use crate::config::{Config, mps};
 use crate::device::{Device, DeviceInfo, SimulatedDevice};
 use crate::diagnostic::text::is_space;
 use crate::diagnostic::{Diagnostics, Fix, SourceText};
-use crate::flag::{Layer, Setting};
+use crate::flag::{Layer, Mask, Setting};
 use crate::heap::HeapAllocator;
 use crate::replay::{
     AllocatorKind, HeapSubject, Pytorch216, PytorchSettings, Replay, ReplayError, Report, Sample,
@@ -78,7 +78,7 @@ impl Runtime {
 
     /// The settings once `variables` are exported. Every trial is read this way, so that what is
     /// printed is what was measured.
-    pub(crate) fn read(&self, variables: &Variables) -> (Option<Setup>, Diagnostics) {
+    pub(super) fn read(&self, variables: &Variables) -> (Option<Setup>, Diagnostics) {
         let (setup, findings) = if let Some(sources) = &self.own_sources {
             let sources = (sources.clone()).environment(variables.clone().into_iter().collect());
             match Config::load(&sources) {
@@ -132,7 +132,10 @@ impl Runtime {
     ) -> Option<Figures> {
         Some(match setup {
             Setup::Heap(config) => {
-                let quiet = config.with_mps_settings("debug_verbosity:0").ok()?;
+                let quiet = match config.get(&mps::DEBUG_VERBOSITY) {
+                    Mask(0) => config.clone(),
+                    _ => config.with_mps_settings("debug_verbosity:0").ok()?,
+                };
                 let allocator = HeapAllocator::new(&quiet, self.simulated_device()).ok()?;
                 workload.run(HeapSubject::new(allocator, 0), extra_percent)
             }

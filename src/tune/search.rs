@@ -4,6 +4,7 @@
 //! The steps are drawn from a seeded generator, and each round is drawn before any of it runs, so
 //! neither the number of threads nor their timing can change the result.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
@@ -59,16 +60,21 @@ impl Search {
         trials.progress.expect(grid.len() + rounds * ROUND);
         search.tried.extend(grid.iter().cloned());
         search.measure(trials, grid);
-        let aims = [&Aim::RANGE[..], &[Aim::BALANCED; 9]].concat();
+        let mut aims = Aim::RANGE.map(|aim| (aim, 1)).to_vec();
+        aims.push((Aim::BALANCED, ROUND - aims.len()));
         (0..rounds).for_each(|_| search.step(trials, &aims));
         search
+    }
+
+    pub(super) fn has_completed(&self) -> bool {
+        (self.found.iter()).any(|(_, trial)| trial.figures.completed())
     }
 
     /// Goes on with one aim.
     pub(super) fn pursue(&mut self, trials: &mut Trials<'_>, aim: Aim) {
         let rounds = rounds(trials) / 2;
         trials.progress.expect(rounds * ROUND);
-        (0..rounds).for_each(|_| self.step(trials, &[aim]));
+        (0..rounds).for_each(|_| self.step(trials, &[(aim, ROUND)]));
     }
 
     /// The trials that completed, best first.
@@ -86,34 +92,24 @@ impl Search {
     fn ranked(&self, trials: &Trials<'_>, aim: Aim) -> Vec<&(Point, Trial)> {
         let score = |trial: &Trial| aim.score(&trial.figures, trial.settings, trials.workload);
         let mut scored: Vec<_> = self.found.iter().map(|it| (score(&it.1), it)).collect();
-        // Among equals, the shortest to write, and then the one that holds the allocator back least.
-        let length = |point: &Point| -> usize {
-            self.values(point)
-                .map(|(_, value)| printed(value).len())
-                .sum()
-        };
-        scored.sort_by(|(a, (first, _)), (b, (second, _))| {
-            ((a.0, a.1).cmp(&(b.0, b.1)).then(a.2.total_cmp(&b.2)))
-                .then_with(|| length(first).cmp(&length(second)))
-                .then_with(|| second.cmp(first))
-        });
+        // The sort is stable, so equals stay in the order that `measure` gives them.
+        scored.sort_by(|(a, _), (b, _)| (a.0, a.1).cmp(&(b.0, b.1)).then(a.2.total_cmp(&b.2)));
         scored.into_iter().map(|(_, found)| found).collect()
     }
 
-    /// One round, whose trials take the `aims` in turn.
-    fn step(&mut self, trials: &mut Trials<'_>, aims: &[Aim]) {
+    /// One round, with so many trials for each of the `aims`.
+    fn step(&mut self, trials: &mut Trials<'_>, aims: &[(Aim, usize)]) {
         let mut round = Vec::new();
-        for &aim in aims.iter().cycle().take(ROUND) {
+        for &(aim, share) in aims {
             let mut best = self.ranked(trials, aim);
             // A plateau counts once, or it would crowd out every other start.
             best.dedup_by_key(|(_, trial)| trial.figures);
             let parents: Vec<Point> = best.iter().take(PARENTS).map(|it| it.0.clone()).collect();
-            for _ in 0..ATTEMPTS {
-                let Some(point) = self.neighbour(&parents) else {
-                    break;
-                };
-                if self.tried.insert(point.clone()) {
-                    round.push(point);
+            let enough = round.len() + share;
+            for _ in 0..ATTEMPTS * share {
+                let point = self.neighbour(&parents);
+                round.extend(point.filter(|point| self.tried.insert(point.clone())));
+                if round.len() == enough {
                     break;
                 }
             }
@@ -171,14 +167,19 @@ impl Search {
             });
             self.found.extend(trial.map(|trial| (point, trial)));
         }
+        // The shortest to write come first, and then those that hold the allocator back least.
+        self.found.sort_by_cached_key(|(point, _)| {
+            let lengths = (self.knobs.iter().zip(point)).map(|(knob, &rung)| knob.lengths[rung]);
+            (lengths.sum::<usize>(), Reverse(point.clone()))
+        });
     }
 }
 
 /// As many rounds as come to about the same time for any trace, within bounds.
 fn rounds(trials: &Trials<'_>) -> usize {
     let operations_in_all = match trials.present {
-        Setup::Heap(_) => 24_000_000,
+        Setup::Heap(_) => 18_000_000,
         Setup::Pytorch(_) => 10_000_000,
     };
-    (operations_in_all / ROUND / trials.workload.operations().len().max(1)).clamp(4, 24)
+    (operations_in_all / ROUND / trials.workload.operations().len().max(1)).clamp(4, 16)
 }

@@ -1,6 +1,6 @@
 //! The values worth trying for each setting: round numbers, fitted to the workload and the device.
 
-use super::key::{Key, UNLIMITED, decimal, two_digits};
+use super::key::{HIGHEST_CAP_RATIO, Key, NO_CAP, UNLIMITED, decimal, printed, two_digits};
 use super::runtime::Setup;
 use super::workload::Workload;
 
@@ -13,6 +13,8 @@ pub(super) struct Knob {
     pub(super) key: Key,
     /// In order, so that neighbours act alike.
     pub(super) rungs: Vec<f64>,
+    /// How many characters each rung takes to write.
+    pub(super) lengths: Vec<usize>,
     pub(super) default: usize,
     /// How many rungs the first, coarse grid takes, besides the default. Minor settings have none.
     pub(super) coarse: usize,
@@ -32,6 +34,7 @@ impl Knob {
         Self {
             key,
             default: rungs.iter().position(|&rung| rung == default).unwrap_or(0),
+            lengths: rungs.iter().map(|&rung| printed(rung).len()).collect(),
             rungs,
             coarse,
         }
@@ -56,7 +59,11 @@ pub(super) fn knobs(
 ) -> Vec<Knob> {
     let defaults = present.defaults();
     let knob = |key, rungs: Vec<f64>, coarse| Knob::new(key, defaults.value(key), rungs, coarse);
-    let highest_low = if cap_ratio > 0.0 { cap_ratio } else { 2.0 };
+    let highest_low = if cap_ratio == NO_CAP {
+        HIGHEST_CAP_RATIO
+    } else {
+        cap_ratio
+    };
     let low = |coarse| {
         let default = defaults.value(Key::Low).min(highest_low);
         let mut rungs = low_ratios(workload.peak_live_bytes(), working_set);
@@ -76,13 +83,13 @@ pub(super) fn knobs(
     let mut knobs = match present {
         Setup::Pytorch(_) => vec![low(8), knob(Key::Threshold, borders(workload, 512), 6)],
         Setup::Heap(_) => vec![
-            low(4),
+            low(3),
             knob(
                 Key::Growth,
                 round_sizes(2, live_mib).map(|size| size as f64).collect(),
-                12,
+                10,
             ),
-            knob(Key::MaxSplit, borders(workload, live_mib), 3),
+            knob(Key::MaxSplit, borders(workload, live_mib), 2),
             knob(Key::SmallDivisor, divisors(&[8, 32, 128]), 0),
             knob(Key::LargeDivisor, divisors(&[32, 128, 512]), 0),
             knob(Key::XlargeDivisor, divisors(&[1024, 2048, 4096, 8192]), 0),
@@ -104,7 +111,7 @@ pub(super) fn knobs(
 
 /// Even steps from next to nothing to half as much again as is live.
 fn low_ratios(live_bytes: u64, working_set: u64) -> Vec<f64> {
-    let live = (live_bytes.max(16 * MIB) as f64 / working_set as f64).min(2.0);
+    let live = (live_bytes.max(16 * MIB) as f64 / working_set as f64).min(HIGHEST_CAP_RATIO);
     let power = (live / LOW_STEPS).log10().floor() as i32;
     let fits = |&digit: &f64| decimal(digit, power) <= live / LOW_STEPS;
     let digit = [5.0, 2.0].into_iter().find(fits).unwrap_or(1.0);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use rayon::prelude::*;
 
 use super::Progress;
-use super::key::{Changes, printed};
+use super::key::{Changes, Key, NO_CAP, printed};
 use super::runtime::{Runtime, Setup, Variables};
 use super::workload::{Figures, Workload};
 
@@ -53,13 +53,21 @@ impl<'a> Trials<'a> {
             return Variables::new();
         }
         let mut all = self.present.held();
-        all.retain(|&key, value| key != super::key::Key::High || *value != printed(0.0));
+        all.retain(|&key, value| key != Key::High || *value != printed(NO_CAP));
         all.extend(changes.clone());
         self.runtime.variables(&all)
     }
 
     pub(super) fn setup(&self, changes: &Changes) -> Option<Setup> {
-        self.runtime.read(&self.variables(changes)).0
+        let held = self.present.held();
+        match self.present {
+            // Only to learn what the workload needs: no variable could bring this about.
+            Setup::Heap(config) if changes.keys().any(|key| held.contains_key(key)) => {
+                let pairs = (changes.iter()).map(|(key, value)| format!("{}:{value},", key.name()));
+                (config.with_mps_settings(&pairs.collect::<String>()).ok()).map(Setup::Heap)
+            }
+            _ => self.runtime.read(&self.variables(changes)).0,
+        }
     }
 
     /// Runs the workload with each request `extra_percent` larger.

@@ -1,0 +1,162 @@
+//! What is printed, once it is pasted into the environment that it was found in.
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+
+use crate::support::binary::Sandbox;
+use crate::{TARGETS, pasted, random_trace, report, reserved};
+
+const HIGH: &str = "PYTORCH_MPS_HIGH_WATERMARK_RATIO";
+const LOW: &str = "PYTORCH_MPS_LOW_WATERMARK_RATIO";
+
+/// Present settings, and the pairs of a conf string that have nothing to do with tuning.
+fn surroundings(random: &mut Rng, target: &str) -> (Sandbox, &'static str) {
+    let mut sandbox = Sandbox::new().file("trace.csv", random_trace(random.u64(..)));
+    let watermarks: [&[_]; 5] = [
+        &[],
+        &[(HIGH, "0.9"), (LOW, "0.8")],
+        &[(HIGH, "0.0")],
+        &[(LOW, "0")],
+        &[(HIGH, "0.4"), (LOW, "0.4")],
+    ];
+    for (name, value) in random.choice(watermarks).unwrap() {
+        sandbox = sandbox.env(name, value);
+    }
+    let (name, unrelated, related) = match target {
+        "allocconf" => (
+            "PYTORCH_MPS_ALLOC_CONF",
+            "fence_timeout_ms:5",
+            "growth_heap_size_mb : 900",
+        ),
+        _ => (
+            "PYTORCH_ALLOC_CONF",
+            "roundup_power2_divisions:[256:1,>:4]",
+            "mps_large_alloc_threshold_mb:500",
+        ),
+    };
+    if target == "allocconf" && random.bool() {
+        let file = "[mps]\nxlarge_heap_divisor = 2\nmax_pow2_roundup_size_mb = 256\nmax_split_size_mb = 300";
+        sandbox = sandbox.file("allocconf.toml", file);
+    }
+    match random.u8(..3) {
+        0 => (sandbox, ""),
+        1 => (sandbox.env(name, unrelated), unrelated),
+        _ => (
+            sandbox.env(name, format!("{related},{unrelated}")),
+            unrelated,
+        ),
+    }
+}
+
+fn replay(sandbox: &Sandbox, target: &str, device: &str) -> Value {
+    let allocator = if target == "allocconf" {
+        "heap"
+    } else {
+        "pytorch-2.16"
+    };
+    let arguments = [
+        "replay",
+        "trace.csv",
+        device,
+        "--allocator",
+        allocator,
+        "--format=json",
+    ];
+    let mut report = sandbox.run(&arguments).json();
+    (report.as_object_mut().unwrap()).retain(|key, _| key != "diagnostics" && key != "trace");
+    report
+}
+
+/// The codes of what `check --strict` fails on.
+fn complaints(sandbox: &Sandbox, target: &str, device: &str) -> Vec<Value> {
+    let report = sandbox
+        .run(&["check", "--target", target, device, "--format=json"])
+        .json();
+    let findings = report["diagnostics"].as_array().unwrap().iter();
+    findings
+        .filter(|it| it["severity"] != "note")
+        .map(|it| it["code"].clone())
+        .collect()
+}
+
+#[test]
+fn the_lines_pass_check_keep_the_cap_and_reproduce_the_figures() {
+    let mut tuned = 0;
+    for seed in 0..16 {
+        let random = &mut Rng::with_seed(seed);
+        let target = TARGETS[seed as usize % 2];
+        let device = random
+            .choice(["--device=mac-16gb", "--device=sim:4GiB"])
+            .unwrap();
+        let (sandbox, unrelated) = surroundings(random, target);
+        let (status, found) = report(&sandbox, target, &[device]);
+        let (before, after) = (&found["before"], &found["after"]);
+        assert_eq!(status == 0, after["completed"] == true, "{found}");
+        assert_eq!(*before, replay(&sandbox, target, device), "seed {seed}");
+        let known = complaints(&sandbox, target, device);
+
+        let sandbox = pasted(sandbox, &found);
+        assert_eq!(*after, replay(&sandbox, target, device), "seed {seed}");
+        let left = complaints(&sandbox, target, device);
+        assert!(
+            left.iter()
+                .all(|code| known.contains(code) && code != "no-limit"),
+            "{left:?} {found}"
+        );
+        assert!(before["limit_bytes"].is_null() || after["limit_bytes"] == before["limit_bytes"]);
+        if before["completed"] == true && !before["limit_bytes"].is_null() {
+            assert!(reserved(after) <= reserved(before), "{found}");
+        }
+        for (name, value) in found["env"].as_object().unwrap() {
+            assert!(
+                !name.ends_with("CONF") || value.as_str().unwrap().contains(unrelated),
+                "{found}"
+            );
+        }
+        assert_eq!(
+            report(&sandbox, target, &[device]).1["env"],
+            json!({}),
+            "seed {seed}, again"
+        );
+        tuned += usize::from(found["outcome"] == "tuned");
+    }
+    assert!(tuned >= 10, "only {tuned} were tuned");
+}
+
+#[test]
+fn every_printed_setting_matters() {
+    for seed in 0..2 {
+        let fresh = || Sandbox::new().file("trace.csv", random_trace(seed));
+        let (_, found) = report(&fresh(), "allocconf", &["--device=mac-16gb"]);
+        let pairs: Vec<_> = found["env"]["PYTORCH_MPS_ALLOC_CONF"]
+            .as_str()
+            .unwrap()
+            .split(',')
+            .collect();
+        for pair in &pairs {
+            let others: Vec<_> = pairs
+                .iter()
+                .copied()
+                .filter(|other| other != pair)
+                .collect();
+            let sandbox = fresh().env("PYTORCH_MPS_ALLOC_CONF", others.join(","));
+            assert_ne!(
+                replay(&sandbox, "allocconf", "--device=mac-16gb"),
+                found["after"]
+            );
+        }
+    }
+}
+
+#[test]
+fn a_value_given_with_set_is_held_and_printed() {
+    let sandbox = Sandbox::new().file("trace.csv", random_trace(1));
+    let arguments = ["--device=mac-16gb", "--set=mps.growth_heap_size_mb=999"];
+    let (_, found) = report(&sandbox, "allocconf", &arguments);
+    assert_eq!(found["held"], json!(["growth_heap_size_mb"]));
+    assert_eq!(found["outcome"], "tuned");
+    assert_eq!(
+        replay(&pasted(sandbox, &found), "allocconf", arguments[0]),
+        found["after"]
+    );
+}
