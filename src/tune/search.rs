@@ -12,7 +12,7 @@ use fastrand::Rng;
 use super::aim::Aim;
 use super::key::{Changes, Key, printed};
 use super::runtime::Setup;
-use super::space::{Knob, knobs};
+use super::space::{Knob, Point, coarse_grid, knobs};
 use super::trials::{Trial, Trials};
 
 const ROUND: usize = 16;
@@ -21,14 +21,12 @@ const PARENTS: usize = 6;
 /// Draws for each trial of a round, since most steps in a small space have been taken before.
 const ATTEMPTS: usize = 20;
 
-/// A rung of each knob.
-type Point = Vec<usize>;
-
 /// A search under one cap. It starts from the defaults, so its course does not depend on the present values.
 pub(super) struct Search {
     knobs: Vec<Knob>,
     /// The change of the cap that every trial has, if any.
     pub(super) fixed: Changes,
+    rounds: usize,
     random: Rng,
     tried: BTreeSet<Point>,
     found: Vec<(Point, Trial)>,
@@ -42,21 +40,19 @@ impl Search {
         let mut search = Self {
             knobs: knobs(trials.present, trials.workload, working_set, cap_ratio),
             fixed: Changes::from_iter(is_new_cap.then(|| (Key::High, printed(cap_ratio)))),
+            rounds: 0,
             random: Rng::with_seed(0),
             tried: BTreeSet::new(),
             found: Vec::new(),
         };
-        let grid = search.knobs.iter().fold(vec![Point::new()], |grid, knob| {
-            let rungs = knob.coarse_rungs();
-            let extended = |point: &Point| {
-                rungs
-                    .iter()
-                    .map(|&rung| [point, &[rung][..]].concat())
-                    .collect::<Vec<_>>()
-            };
-            grid.iter().flat_map(extended).collect()
-        });
-        let rounds = rounds(trials);
+        let defaults: Point = search.knobs.iter().map(|knob| knob.default).collect();
+        search.tried.insert(defaults.clone());
+        search.measure(trials, vec![defaults]);
+        let budget = budget(trials, search.found.first().map(|(_, trial)| trial));
+        let mut grid = coarse_grid(&search.knobs, budget / 2);
+        grid.retain(|point| !search.tried.contains(point));
+        let rounds = (budget - grid.len()) / ROUND;
+        search.rounds = rounds;
         trials.progress.expect(grid.len() + rounds * ROUND);
         search.tried.extend(grid.iter().cloned());
         search.measure(trials, grid);
@@ -72,7 +68,7 @@ impl Search {
 
     /// Goes on with one aim.
     pub(super) fn pursue(&mut self, trials: &mut Trials<'_>, aim: Aim) {
-        let rounds = rounds(trials) / 2;
+        let rounds = (self.rounds / 2).max(2);
         trials.progress.expect(rounds * ROUND);
         (0..rounds).for_each(|_| self.step(trials, &[(aim, ROUND)]));
     }
@@ -175,11 +171,16 @@ impl Search {
     }
 }
 
-/// As many rounds as come to about the same time for any trace, within bounds.
-fn rounds(trials: &Trials<'_>) -> usize {
-    let operations_in_all = match trials.present {
-        Setup::Heap(_) => 18_000_000,
-        Setup::Pytorch(_) => 10_000_000,
+/// As many trials as take about the same time for any trace, judged by the work of the `first`.
+/// It is counted and not timed, so that a busy machine gives the same answer.
+fn budget(trials: &Trials<'_>, first: Option<&Trial>) -> usize {
+    // A request that needs a new buffer object is one that took the allocator's slow path.
+    const OPERATIONS_PER_MISS: usize = 16;
+    let (work_in_all, most) = match trials.present {
+        Setup::Heap(_) => (44_000_000, 384),
+        Setup::Pytorch(_) => (26_000_000, 256),
     };
-    (operations_in_all / ROUND / trials.workload.operations().len().max(1)).clamp(4, 16)
+    let misses = first.map_or(0, |trial| trial.figures.buffers as usize);
+    let work = trials.workload.operations().len() + OPERATIONS_PER_MISS * misses;
+    (work_in_all / work.max(1)).clamp(4 * ROUND, most)
 }

@@ -8,6 +8,9 @@ const MIB: u64 = 1 << 20;
 /// The low watermark has at least this many values under the peak of live memory.
 const LOW_STEPS: f64 = 24.0;
 
+/// A rung of each knob.
+pub(super) type Point = Vec<usize>;
+
 /// One setting, and the ladder of its values.
 pub(super) struct Knob {
     pub(super) key: Key,
@@ -40,14 +43,31 @@ impl Knob {
         }
     }
 
-    /// The default, and rungs spread evenly from the lowest one up.
-    pub(super) fn coarse_rungs(&self) -> Vec<usize> {
-        let spread = (0..self.coarse).map(|step| step * self.rungs.len() / self.coarse);
+    /// The default, and `count` rungs spread evenly from the lowest one up.
+    fn spread(&self, count: usize) -> Vec<usize> {
+        let spread = (0..count).map(|step| step * self.rungs.len() / count);
         let mut rungs: Vec<usize> = spread.chain([self.default]).collect();
         rungs.sort_unstable();
         rungs.dedup();
         rungs
     }
+}
+
+/// Every combination of the knobs' coarse rungs, thinned to at most `most` points.
+pub(super) fn coarse_grid(knobs: &[Knob], most: usize) -> Vec<Point> {
+    let grid = |tenths: usize| {
+        knobs.iter().fold(vec![Point::new()], |grid, knob| {
+            let rungs = knob.spread((knob.coarse * tenths).div_ceil(10));
+            let pairs = grid
+                .iter()
+                .flat_map(|point| rungs.iter().map(move |&rung| (point, rung)));
+            pairs
+                .map(|(point, rung)| [point, &[rung][..]].concat())
+                .collect()
+        })
+    };
+    let fitting = (1..=10).rev().map(grid).find(|grid| grid.len() <= most);
+    fitting.unwrap_or_default()
 }
 
 /// The knobs of the allocator that `present` is for, under a high watermark of `cap_ratio`.

@@ -41,7 +41,7 @@ fn a_trace_that_fails_now_is_rescued_under_the_same_cap() {
     let sandbox = holding(&[20 * MIB, 1010 * MIB]);
     let sandbox = (sandbox.env("PYTORCH_MPS_HIGH_WATERMARK_RATIO", "1"))
         .env("PYTORCH_MPS_LOW_WATERMARK_RATIO", "1");
-    let (status, found) = report(&sandbox, "pytorch-mps", &["--device=sim:1400MiB"]);
+    let (status, found) = report(&sandbox, "pytorch-mps", &["--device=sim:1500MiB"]);
     let (before, after) = (&found["before"], &found["after"]);
     assert_eq!(
         (status, &before["completed"], &after["completed"]),
