@@ -120,9 +120,9 @@ fn traces() {
 
 fn variations() {
     let recorded = Workload::recorded();
-    let scaled = [0.4, 0.75, 1.3].map(|factor| recorded.iter().map(move |it| it.scaled(factor)));
-    let scaled: Vec<_> = scaled.into_iter().flatten().collect();
-    let generated: Vec<_> = (1..=3).flat_map(generated::all_kinds).collect();
+    let factors = recorded.iter().zip([0.4, 0.75, 1.3].into_iter().cycle());
+    let scaled: Vec<_> = factors.map(|(it, factor)| it.scaled(factor)).collect();
+    let generated = generated::all_kinds(1);
     let sets = [
         ("recorded", &recorded),
         ("scaled", &scaled),
@@ -133,7 +133,7 @@ fn variations() {
 
 /// Compares the search with brute force over the main settings.
 fn grid() {
-    let mut workloads = Workload::recorded();
+    let mut workloads = Vec::from(["cnn-train-a", "diffusion-a"].map(Workload::load));
     workloads.extend(generated::all_kinds(4));
     println!(
         "| Target | Replays | of the grid | Reserved / the grid's, at no more heaps (worst) | Least reserved / the grid's (worst) | Heaps under a limit / the grid's (worst) |"
@@ -215,7 +215,7 @@ fn brute_force(workload: &Workload, target: &str) -> Vec<Report> {
             }
         }
     } else {
-        for low in lows(60) {
+        for low in lows(40) {
             for threshold in sizes(3, 512.0).into_iter().chain([0]) {
                 let mut settings = PytorchSettings::default();
                 (
