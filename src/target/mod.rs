@@ -11,6 +11,7 @@ mod numbers;
 mod pytorch;
 mod reader;
 mod release;
+mod route;
 mod survey;
 mod table;
 mod tensorflow;
@@ -28,16 +29,17 @@ pub(crate) use forecast::{Forecast, Slot};
 pub(crate) use merge::{Merged, cannot_express, overridden};
 #[cfg(feature = "scan")]
 pub(crate) use names::{is_known, known as known_names};
+pub(crate) use route::Route;
 pub(crate) use survey::Survey;
 pub(crate) use variables::Variables;
 
 use self::release::Release;
-use self::table::{Place, Runtime};
+use self::table::Runtime;
 use crate::device::DeviceInfo;
 use crate::diagnostic::similar::similar;
 use crate::diagnostic::text::{listed, quoted};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, OWN_TARGET};
-use crate::flag::{FlagInfo, Registry};
+use crate::flag::Registry;
 use crate::replay::PytorchSettings;
 use crate::source::{CONFIG_VARIABLE, Environment, Sources};
 
@@ -58,37 +60,6 @@ pub(crate) fn registry() -> &'static Registry {
         Registry::new(&groups.concat()).expect("every test of the command line registers them")
     });
     &REGISTRY
-}
-
-/// How `export` hands a key of the config file to another runtime.
-pub(crate) struct Route {
-    pub(crate) target: &'static str,
-    pub(crate) variable: &'static str,
-    /// Whether it is a key of that variable's conf string.
-    pub(crate) is_key: bool,
-    /// What the runtime takes, which may be less than the flag does.
-    pub(crate) takes: Option<&'static str>,
-    /// The releases that read it, unless all are taken to.
-    pub(crate) releases: Option<String>,
-}
-
-impl Route {
-    pub(crate) fn of(key: &FlagInfo) -> Option<Self> {
-        RUNTIMES.into_iter().find_map(|runtime| {
-            let row = runtime.row_at_home(key)?;
-            let conf_variable = runtime
-                .conf_variable
-                .filter(|_| row.place != Place::Variable);
-            Some(Self {
-                target: runtime.name,
-                variable: conf_variable.unwrap_or(row.name()),
-                is_key: conf_variable.is_some(),
-                takes: row.demand.map(|(_, words)| words),
-                releases: (row.lifetime.first_seen > Release(0, 0))
-                    .then(|| row.lifetime.to_string()),
-            })
-        })
-    }
 }
 
 /// Every name that [`is_of_interest`] holds one of these, in some letter case.
