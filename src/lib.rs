@@ -10,6 +10,11 @@
 
 #[cfg(feature = "cli")]
 #[doc(hidden)]
+pub mod bridge;
+#[cfg(feature = "cli")]
+mod check;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
 pub mod cli;
 mod config;
 pub mod cpu;

@@ -6,16 +6,15 @@ use serde::Serialize;
 
 use super::console::{BAD, Console, Format, GOOD};
 use super::options::SettingsOptions;
-use super::outcome::{Outcome, Status};
+use super::outcome::{Failure, Outcome, Status};
 use super::show::print_survey;
 use super::table::counted;
-use crate::config::Assessment;
+use crate::check::{Checked, check};
 use crate::diagnostic::similar::similar;
 use crate::diagnostic::text::listed;
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Severity};
-use crate::heap::HeapAllocator;
 use crate::source::Environment;
-use crate::target::{Survey, Target};
+use crate::target::Target;
 
 #[derive(clap::Args)]
 pub(super) struct Check {
@@ -56,27 +55,11 @@ impl Check {
         }
         let device = self.settings.open_device()?;
         let target = self.target.as_ref();
-        let sources = match target {
-            Some(Target::Other(..)) if !self.settings.is_given() => {
-                self.settings.read(environment.clone())
-            }
-            _ => self.settings.sources(environment.clone())?,
-        };
-        let merged = (target.filter(|_| self.settings.is_given()))
-            .and_then(|target| target.merged(&sources, device.info()));
-        let survey = match merged {
-            Some(merged) => Survey::of_one(merged.forecast),
-            None => Survey::new(target, &environment, &sources, device.info()),
-        };
-        let mut diagnostics = survey.diagnostics.clone();
-        // A clean check promises that the allocator can be built.
-        if let Some(config) = survey.own.as_ref().and_then(Assessment::config) {
-            diagnostics.extend(
-                HeapAllocator::new(&config, device.clone())
-                    .err()
-                    .unwrap_or_default(),
-            );
-        }
+        let sources = self.settings.read(environment);
+        let Checked {
+            survey,
+            diagnostics,
+        } = check(&sources, self.settings.is_given(), target, &device).map_err(Failure::Input)?;
         let is_reported = |finding: &Diagnostic| !self.allow.contains(&finding.code());
         let diagnostics = &diagnostics.into_iter().filter(is_reported).collect();
         let status = self.status(diagnostics);

@@ -17,6 +17,12 @@ pub(super) fn hand_over(command: &mut Command, console: &mut Console) -> Failure
     cannot_start(command, &error)
 }
 
+/// For a host, such as Python, that ignored SIGPIPE itself before it loaded this code.
+pub fn assume_default_sigpipe() {
+    #[cfg(unix)]
+    system::CALLER_IGNORED_SIGPIPE.store(false, std::sync::atomic::Ordering::Relaxed);
+}
+
 pub(super) fn cannot_start(command: &Command, error: &io::Error) -> Failure {
     let program = quoted(&command.get_program().to_string_lossy());
     match error.kind() {
@@ -39,7 +45,7 @@ mod system {
     use std::sync::atomic::{AtomicBool, Ordering};
     use std::{io, mem, ptr};
 
-    static CALLER_IGNORED_SIGPIPE: AtomicBool = AtomicBool::new(false);
+    pub(super) static CALLER_IGNORED_SIGPIPE: AtomicBool = AtomicBool::new(false);
 
     /// Rust's runtime ignores SIGPIPE before `main`, so the caller's choice is read earlier still.
     #[used]

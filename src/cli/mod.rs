@@ -29,6 +29,7 @@ use std::ffi::OsString;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::console::{Console, FormatChoice};
+pub use self::handover::assume_default_sigpipe;
 use self::outcome::{Outcome, Status};
 use crate::source::Environment;
 

@@ -97,9 +97,14 @@ impl Sources {
     }
 
     /// Adds `KEY=VALUE` with a full key, as `--set` does.
-    pub fn set(mut self, assignment: &str) -> Self {
+    pub fn set(self, assignment: &str) -> Self {
+        self.set_in("--set", assignment)
+    }
+
+    /// As [`Self::set`], for an assignment that findings call `name`.
+    pub(crate) fn set_in(mut self, name: &str, assignment: &str) -> Self {
         self.inputs
-            .push(Input::Assignment(SourceText::new("--set", assignment)));
+            .push(Input::Assignment(SourceText::new(name, assignment)));
         self
     }
 

@@ -61,13 +61,18 @@ impl Variables {
         }
     }
 
-    /// Reads the variables back as the runtime will, and reports what does not arrive as it was `given`.
-    pub(super) fn verify(&self, merged: &mut Forecast, given: &[Slot]) {
-        let mut environment = merged.environment.clone();
+    pub(crate) fn applied_to(&self, environment: &Environment) -> Environment {
+        let mut environment = environment.clone();
         self.unset.iter().for_each(|name| environment.unset(name));
         for (name, value) in &self.set {
             environment.set(name, value);
         }
+        environment
+    }
+
+    /// Reads the variables back as the runtime will, and reports what does not arrive as it was `given`.
+    pub(super) fn verify(&self, merged: &mut Forecast, given: &[Slot]) {
+        let environment = self.applied_to(&merged.environment);
         let mut exported =
             Forecast::unread(merged.runtime, merged.release, &environment, &merged.device);
         exported.read();

@@ -1,0 +1,66 @@
+"""Checking an environment, and changing this process's."""
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Optional
+
+from . import _arguments, _diagnostics, _native, _timing
+from ._arguments import Config
+from ._diagnostics import Diagnostic
+
+
+def check(
+    env: Optional[Mapping[str, str]] = None,
+    *,
+    target: Optional[str] = None,
+    config: Optional[Config] = None,
+    device: str = "auto",
+) -> list[Diagnostic]:
+    """Returns the findings of `allocconf check` for `env`, or for `os.environ`.
+
+    `target` is the runtime that will read the settings, such as "pytorch-cuda" or "jax@0.10"; the
+    default is each that reads something that is set. `config` is a TOML file, which the variables
+    override, or a mapping of settings, which overrides them. `device` is what limits are checked
+    against, such as "mac-16gb".
+    """
+    named = None if target is None else _arguments.text("target", target)
+    inputs = _arguments.inputs(env, config)
+    return _diagnostics.from_json(_native.check(inputs, named, _arguments.text("device", device)))
+
+
+def apply(config: Config, target: str) -> dict[str, str]:
+    """Sets the variables that hand `config` to the runtime `target`, and returns them.
+
+    `config` is a TOML file, which variables that are already set override, or a mapping such as
+    `{"pytorch_cuda": {"expandable_segments": True}}`, which overrides them. Variables that these
+    supersede are unset. Call it before importing the framework, or it may draw a `TooLateWarning`.
+
+    If it raises, as it does with a `ConfigError` for any mistake, `os.environ` is as it was.
+    """
+    if config is None:
+        raise _arguments.wrong_type("config", "a path or a mapping", config)
+    inputs = _arguments.inputs(None, config)
+    exported, findings = _native.export(inputs, _arguments.text("target", target))
+    changes = json.loads(exported)
+    # Before any change, since a filter may turn a warning into an exception.
+    _diagnostics.report(_diagnostics.from_json(findings))
+    _diagnostics.report(_timing.too_late(target.partition("@")[0], changes["affected"]))
+
+    variables = dict(changes["set"])
+    wanted = {**variables, **dict.fromkeys(changes["unset"])}
+    before = {name: os.environ.get(name) for name in wanted}
+    try:
+        _assign(wanted)
+    except BaseException:
+        _assign(before)
+        raise
+    return variables
+
+
+def _assign(variables: Mapping[str, Optional[str]]) -> None:
+    for name, value in variables.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value

@@ -1,0 +1,73 @@
+//! `allocconf._native`. Findings and figures cross as JSON, and the Python beside it gives them types.
+
+mod allocator;
+mod settings;
+
+use std::ffi::OsString;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
+
+use allocconf::{DumpError, Environment, MemoryStats, bridge};
+use pyo3::exceptions::{PyRuntimeError, PyValueError};
+use pyo3::prelude::*;
+use serde_json::json;
+
+/// The status of a Rust program that panicked.
+const PANICKED: u8 = 101;
+
+/// PyO3 would raise a panic as a `BaseException`, which `except Exception` lets through.
+fn guarded<T>(action: impl FnOnce() -> PyResult<T>) -> PyResult<T> {
+    catch_unwind(AssertUnwindSafe(action)).unwrap_or_else(|_| {
+        Err(PyRuntimeError::new_err(
+            "a bug in allocconf stopped this call; standard error says where",
+        ))
+    })
+}
+
+fn value_error(reason: impl ToString) -> PyErr {
+    PyValueError::new_err(reason.to_string())
+}
+
+fn stats_json(stats: &MemoryStats) -> String {
+    let mut figures = json!(stats);
+    figures["usable_bytes"] = stats.usable_bytes().into();
+    figures.to_string()
+}
+
+#[pyfunction]
+fn read_stats(dump: &str) -> PyResult<String> {
+    guarded(|| match MemoryStats::from_dump(dump) {
+        Ok(stats) => Ok(stats_json(&stats)),
+        Err(DumpError::SeveralDevices(count)) => Err(value_error(format!(
+            "the dump holds the statistics of {count} devices; pass one at a time"
+        ))),
+        Err(error) => Err(value_error(error)),
+    })
+}
+
+#[pyfunction]
+fn recorded_device(trace: PathBuf, device: Option<&str>) -> PyResult<Option<String>> {
+    guarded(|| bridge::recorded_device(trace, device).map_err(value_error))
+}
+
+#[pyfunction]
+fn run_command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
+    allocconf::cli::assume_default_sigpipe();
+    let run = || allocconf::cli::run(arguments, Environment::from_process());
+    py.detach(|| catch_unwind(run).unwrap_or(PANICKED))
+}
+
+#[pymodule]
+mod _native {
+    #[pymodule_export]
+    use super::{
+        allocator::{Allocator, Buffer, open_allocator},
+        read_stats, recorded_device, run_command,
+        settings::{check, export},
+    };
+
+    #[pymodule_export]
+    const RECORDER_SOURCE: &str = allocconf::bridge::RECORDER_SOURCE;
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}
