@@ -46,3 +46,36 @@ jobs:
       - uses: actions/checkout@v5
       - run: rustup update stable && rustup default stable
       - run: cargo test --locked
+
+  wheel:
+    name: Wheel for ${{ matrix.os }}
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 45
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [ubuntu-latest, macos-latest, windows-latest]
+    defaults:
+      run:
+        shell: bash
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      # On Linux it builds in a manylinux container, so that old systems can load the wheel.
+      - uses: PyO3/maturin-action@v1
+        with:
+          args: --release --locked --out dist
+          manylinux: auto
+          rust-toolchain: stable
+      - run: pip install --no-index dist/*.whl
+      - name: Run it outside the checkout
+        working-directory: ${{ runner.temp }}
+        run: |
+          PYTORCH_CUDA_ALLOC_CONF=max_split_size_mb:128 allocconf check --device mac-32gb
+          python -c "import allocconf; allocconf.Allocator(device='host').allocate(2).write(b'ok')"
+      - uses: actions/upload-artifact@v4
+        with:
+          name: wheel-${{ matrix.os }}
+          path: dist/*.whl
