@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::annotation::annotation;
 use super::outcome::{Failure, Outcome, Status};
-use crate::diagnostic::text::printable;
+use crate::diagnostic::text::{is_invisible, printable};
 use crate::diagnostic::{Diagnostic, Diagnostics};
 
 pub(super) const BOLD: Style = Style::new().bold();
@@ -149,7 +149,7 @@ impl Console {
 }
 
 fn is_high_control(c: char) -> bool {
-    c.is_control() && c >= '\x7f'
+    is_invisible(c) && c >= '\x7f'
 }
 
 fn escape_last(piece: &str) -> String {

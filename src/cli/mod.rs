@@ -23,6 +23,7 @@ mod table;
 mod trace_input;
 mod tune;
 mod tune_text;
+mod usage;
 
 use std::ffi::OsString;
 
@@ -37,6 +38,7 @@ use crate::source::Environment;
 #[derive(Parser)]
 #[command(
     name = "allocconf",
+    bin_name = "allocconf",
     version,
     arg_required_else_help = true,
     max_term_width = 100
@@ -119,6 +121,7 @@ fn parse_and_run(arguments: &[OsString], environment: Environment) -> Status {
     let arguments = match Arguments::try_parse_from(arguments) {
         Ok(arguments) => arguments,
         Err(usage) => {
+            let usage = usage::with_escapes(usage);
             // With both streams closed there is nobody left to tell.
             let _ = usage.print();
             return if usage.use_stderr() {
