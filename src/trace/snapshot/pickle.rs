@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, BufReader, Read};
 
-use super::values::{Value, Values};
+use super::values::{TOO_MANY, Value, Values};
 use crate::trace::TraceError;
 use crate::trace::input::{
     CHUNK_BYTES, Content, MAX_IMPORT_BYTES, MAX_NESTING, too_deep, too_large,
@@ -12,11 +12,6 @@ use crate::trace::input::{
 const KEPT_TEXT_BYTES: u64 = 32;
 /// Python adds to a container 1,000 items at a time.
 const MAX_STACK: usize = 1 << 24;
-
-/// Values may take this much memory, plus `HELD_PER_BYTE` for each byte read, up to `MAX_HELD`.
-const FREE_HELD: u64 = 32 << 20;
-const HELD_PER_BYTE: u64 = 8;
-const MAX_HELD: u64 = (4 << 30) - 1024;
 
 /// Returns the pickle's values and its outermost one. Only text in `vocabulary` is kept.
 pub(super) fn load(
@@ -163,16 +158,14 @@ impl Machine<'_> {
         Ok(self.values.new_text(&self.text))
     }
 
-    fn check_limits(&self) -> io::Result<()> {
+    fn check_limits(&mut self) -> io::Result<()> {
         if self.marks.len() > MAX_NESTING {
             return Err(too_deep());
         }
         let handles = (self.stack.len() + self.memo.len()) * size_of::<Value>();
-        let limit = MAX_HELD.min(FREE_HELD + HELD_PER_BYTE * self.position);
-        if self.stack.len() > MAX_STACK || self.values.held_bytes() + handles as u64 > limit {
-            return Err(io::Error::other(
-                "it is over the limit on values for a snapshot of its size",
-            ));
+        self.values.source_bytes = self.position;
+        if self.stack.len() > MAX_STACK || !self.values.fit_with(handles as u64) {
+            return Err(io::Error::other(TOO_MANY));
         }
         Ok(())
     }

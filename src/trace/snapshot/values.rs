@@ -9,6 +9,17 @@ use crate::trace::input::{MAX_NESTING, too_deep};
 const PAYLOAD_BITS: u32 = 29;
 const PAYLOAD_MASK: u32 = (1 << PAYLOAD_BITS) - 1;
 
+/// Values may take this much memory, plus `HELD_PER_BYTE` for each byte read, up to `MAX_HELD`.
+const FREE_HELD: u64 = 32 << 20;
+const HELD_PER_BYTE: u64 = 8;
+const MAX_HELD: u64 = (4 << 30) - 1024;
+/// What the system's allocator adds to a container's items.
+const HELD_PER_FILLED: u64 = 24;
+/// An item that is visited may become two operations and a live block, however often it is shared.
+const HELD_PER_VISIT: u64 = 64;
+
+pub(super) const TOO_MANY: &str = "it is over the limit on values for a snapshot of its size";
+
 // The kinds of value, and what the payload of each is.
 const OTHER: u32 = 0;
 /// An index into the vocabulary.
@@ -28,7 +39,7 @@ impl Value {
     /// Whatever a snapshot's reader has no use for: floats, negative numbers, most text.
     pub(super) const OTHER: Self = Self(OTHER);
 
-    /// The reader's memory limit keeps every index within the payload.
+    /// The limit on memory keeps every index within the payload.
     fn new(kind: u32, payload: usize) -> Self {
         Self(kind << PAYLOAD_BITS | payload as u32)
     }
@@ -63,7 +74,10 @@ pub(super) struct Values {
     vocabulary: &'static [&'static str],
     numbers: Vec<u64>,
     containers: Vec<Container>,
+    filled_count: u64,
     item_count: u64,
+    /// How much of the pickle has been read.
+    pub(super) source_bytes: u64,
     visited_items: Cell<u64>,
 }
 
@@ -73,14 +87,20 @@ impl Values {
             vocabulary,
             numbers: Vec::new(),
             containers: Vec::new(),
+            filled_count: 0,
             item_count: 0,
+            source_bytes: 0,
             visited_items: Cell::new(0),
         }
     }
 
-    pub(super) fn held_bytes(&self) -> u64 {
+    /// Whether the values and `other_bytes` are within the limit on memory.
+    pub(super) fn fit_with(&self, other_bytes: u64) -> bool {
         let tables = size_of_val(&self.numbers[..]) + size_of_val(&self.containers[..]);
-        tables as u64 + self.item_count * size_of::<Value>() as u64
+        let items =
+            self.item_count * size_of::<Value>() as u64 + self.filled_count * HELD_PER_FILLED;
+        tables as u64 + items + other_bytes
+            <= MAX_HELD.min(FREE_HELD + HELD_PER_BYTE * self.source_bytes)
     }
 
     pub(super) fn new_text(&self, text: &[u8]) -> Value {
@@ -137,6 +157,7 @@ impl Values {
                 }
             }
         }
+        self.filled_count += u64::from(before == 0 && !held.is_empty());
         self.item_count += (held.len() - before) as u64;
         Ok(())
     }
@@ -159,7 +180,7 @@ impl Values {
     }
 
     /// The items of the list called `name`. Fails once sharing has made the lists that were
-    /// visited far longer than the pickle.
+    /// visited far longer than the pickle, or too long for the limit on memory.
     pub(super) fn items(&self, list: Value, name: &str) -> Result<&[Value], String> {
         let index = list
             .payload(LIST)
@@ -167,11 +188,15 @@ impl Values {
         let items = &self.containers[index].items;
         self.visited_items
             .update(|count| count + items.len() as u64);
-        match self.visited_items.get() <= 2 * self.item_count + 4096 {
-            true => Ok(items),
-            false => Err(format!(
+        let visited = self.visited_items.get();
+        if visited > 2 * self.item_count + 4096 {
+            return Err(format!(
                 "`{name}` repeats one shared list more than any snapshot does"
-            )),
+            ));
+        }
+        match self.fit_with(visited * HELD_PER_VISIT) {
+            true => Ok(items),
+            false => Err(TOO_MANY.into()),
         }
     }
 }
