@@ -1,6 +1,6 @@
 //! A trace in memory, to be run many times.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use slab::Slab;
 
 use crate::replay::Subject;
@@ -51,14 +51,24 @@ impl Workload {
     pub(crate) fn read(
         trace: impl IntoIterator<Item = Result<Operation, TraceError>>,
     ) -> Result<Self, TraceError> {
-        let operations: Vec<_> = trace.into_iter().collect::<Result<_, _>>()?;
         let (mut slot_of, mut live) = (FxHashMap::default(), Slab::new());
-        let (mut slots, mut sizes) = (Vec::with_capacity(operations.len()), Vec::new());
-        let (mut live_bytes, mut peak_live_bytes) = (0_u128, 0);
-        for &operation in &operations {
+        let (mut operations, mut slots, mut sizes) = (Vec::new(), Vec::new(), FxHashSet::default());
+        let (mut allocations, mut live_bytes, mut peak_live_bytes) = (0, 0_u128, 0);
+        for operation in trace {
+            let operation = operation?;
+            // A small gzip file can hold billions.
+            if operations.try_reserve(1).and(slots.try_reserve(1)).is_err() {
+                let problem = format!(
+                    "its operations do not fit in memory, which ran out after {}; tune a shorter trace",
+                    operations.len()
+                );
+                return Err(TraceError::new(None, problem));
+            }
+            operations.push(operation);
             slots.push(match operation {
                 Operation::Alloc { id, bytes } => {
-                    sizes.push(bytes);
+                    sizes.insert(bytes);
+                    allocations += 1;
                     live_bytes += u128::from(bytes);
                     peak_live_bytes = live_bytes.max(peak_live_bytes);
                     let slot = live.insert(bytes);
@@ -73,9 +83,8 @@ impl Workload {
                 }
             });
         }
-        let allocations = sizes.len() as u64;
+        let mut sizes = Vec::from_iter(sizes);
         sizes.sort_unstable();
-        sizes.dedup();
         Ok(Self {
             operations,
             slot_count: slots.iter().max().map_or(0, |last| last + 1),
