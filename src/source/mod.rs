@@ -20,6 +20,8 @@ mod toml_syntax;
 mod variables;
 
 pub use arguments::Arguments;
+#[cfg(feature = "cli")]
+pub(crate) use conf_string::lists_too_deep;
 pub(crate) use entry::Collector;
 pub use environment::Environment;
 pub use sources::Sources;

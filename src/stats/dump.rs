@@ -97,6 +97,8 @@ pub(crate) fn find(text: &str) -> Result<Vec<Dump>, DumpError> {
     const ORDERED: &str = "OrderedDict";
     let mut dumps = Vec::new();
     let mut read_up_to = 0;
+    // How much may be read a second time, so that time stays in proportion to the text.
+    let mut spare_bytes = 4 * text.len() + (1 << 20);
     for (bracket, symbol) in text.match_indices(['{', '(']) {
         let start = match symbol {
             "{" => bracket,
@@ -111,11 +113,17 @@ pub(crate) fn find(text: &str) -> Result<Vec<Dump>, DumpError> {
         if let Some(literal) = reader.value(0) {
             collect(&literal, &mut found)?;
         }
+        if reader.fault == Some(super::literal::Fault::TooDeep) {
+            return Err(DumpError::TooDeep);
+        }
         found.retain(|dump| dump.platform.is_some());
         if let Some(last) = found.last_mut() {
             last.is_cut_short = reader.fault.is_some();
-            // Other records are searched again, since a dump may stand inside one of their strings.
-            read_up_to = reader.offset;
+        }
+        // Other records are searched again, since a dump may stand inside one of their strings.
+        match spare_bytes.checked_sub(reader.offset - start) {
+            Some(left) if found.is_empty() => spare_bytes = left,
+            _ => read_up_to = reader.offset,
         }
         dumps.append(&mut found);
     }

@@ -60,10 +60,6 @@ impl<'a> Reader<'a> {
     }
 
     pub(super) fn value(&mut self, depth: usize) -> Option<Literal<'a>> {
-        if depth > DEEPEST_NESTING {
-            self.fault = Some(Fault::TooDeep);
-            return None;
-        }
         match self.peek() {
             Some('{') => Some(self.items('}', depth)),
             Some('[') => Some(self.items(']', depth)),
@@ -141,6 +137,9 @@ impl<'a> Reader<'a> {
     /// Reads from an opening bracket to `close`. Named items make a dict, unless some have no name.
     fn items(&mut self, close: char, depth: usize) -> Literal<'a> {
         self.offset += 1;
+        if depth == DEEPEST_NESTING {
+            self.fault = Some(Fault::TooDeep);
+        }
         let (mut plain, mut named) = (Vec::new(), Vec::new());
         while self.fault.is_none() && !self.eat(close) {
             let Some(first) = self.value(depth + 1) else {

@@ -9,7 +9,7 @@ use crate::device::DeviceInfo;
 use crate::diagnostic::text::quoted;
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Fix, Location, SourceText};
 use crate::flag::{AnyFlag, Flag, FlagValue, Layer, Setting, Value};
-use crate::source::Environment;
+use crate::source::{Environment, lists_too_deep};
 
 /// The values that a runtime will use, and the findings about them.
 pub(crate) struct Forecast {
@@ -244,10 +244,15 @@ impl Forecast {
 
     /// A variable that is set and readable. One that is not readable is reported.
     pub(super) fn variable(&mut self, name: &str) -> Option<Arc<SourceText>> {
-        self.environment.source(name).unwrap_or_else(|errors| {
+        let variable = self.environment.source(name).unwrap_or_else(|errors| {
             errors.into_iter().for_each(|error| self.report(error));
             None
-        })
+        })?;
+        let Some(error) = lists_too_deep(&variable.body()) else {
+            return Some(variable);
+        };
+        self.report(error);
+        None
     }
 
     /// For a runtime whose rows carry no releases: says so if something is set and this older release is not among those `examined`.

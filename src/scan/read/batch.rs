@@ -11,6 +11,7 @@ pub(super) fn read(reader: &mut Reader, text: &Text) -> Vec<Step> {
         text,
         at: 0,
         parentheses: 0,
+        body_start: None,
     };
     let mut steps = scanner.block();
     // Any `goto` or `call` may lead to a label.
@@ -28,6 +29,8 @@ struct Scanner<'a> {
     text: &'a Text,
     at: usize,
     parentheses: usize,
+    /// A parenthesis here opens no level beyond that of its `if` or `for`.
+    body_start: Option<usize>,
 }
 
 impl<'a> Scanner<'a> {
@@ -71,9 +74,6 @@ impl<'a> Scanner<'a> {
 
     /// Commands joined by `&`, `&&`, `||` or `|`.
     fn line(&mut self, steps: &mut Vec<Step>) {
-        if !self.reader.descend(self.text, self.at) {
-            return self.at = self.text.len();
-        }
         self.command(steps);
         loop {
             self.skip(&[' ', '\t']);
@@ -90,16 +90,41 @@ impl<'a> Scanner<'a> {
                 self.command(steps);
             }
         }
+    }
+
+    /// What `read` makes of the text one level deeper, unless that passes the limit.
+    fn deeper(&mut self, read: impl FnOnce(&mut Self) -> Vec<Step>) -> Vec<Step> {
+        if !self.reader.descend(self.text, self.at) {
+            self.at = self.text.len();
+            return Vec::new();
+        }
+        let steps = read(self);
         self.reader.ascend();
+        steps
+    }
+
+    /// What an `if` or a `for` runs.
+    fn body(&mut self) -> Vec<Step> {
+        self.deeper(|scanner| {
+            scanner.skip(&[' ', '\t', '@']);
+            scanner.body_start = Some(scanner.at);
+            let mut steps = Vec::new();
+            scanner.line(&mut steps);
+            steps
+        })
     }
 
     fn command(&mut self, steps: &mut Vec<Step>) {
         if self.keyword("rem") || self.rest().starts_with("::") {
             self.skip_line();
         } else if self.rest().starts_with('(') {
+            let is_body = self.body_start == Some(self.at);
             self.at += 1;
             self.parentheses += 1;
-            steps.append(&mut self.block());
+            steps.append(&mut match is_body {
+                true => self.block(),
+                false => self.deeper(Self::block),
+            });
             self.parentheses -= 1;
             self.at += usize::from(self.rest().starts_with(')'));
         } else if self.keyword("if") {
@@ -111,9 +136,7 @@ impl<'a> Scanner<'a> {
             if self.text[start..self.at].contains(['\'', '`']) {
                 steps.push(Step::Glance);
             }
-            let mut body = Vec::new();
-            self.line(&mut body);
-            steps.push(Step::optional(body));
+            steps.push(Step::optional(self.body()));
         } else if self.keyword("set") {
             steps.extend(set(&self.arguments()));
         } else if self.keyword("export") {
@@ -173,16 +196,12 @@ impl<'a> Scanner<'a> {
         let mut arms = Vec::new();
         loop {
             self.condition();
-            let mut arm = Vec::new();
-            self.line(&mut arm);
-            arms.push(arm);
+            arms.push(self.body());
             if !self.keyword("else") {
                 break;
             }
             if !self.keyword("if") {
-                let mut arm = Vec::new();
-                self.line(&mut arm);
-                arms.push(arm);
+                arms.push(self.body());
                 break;
             }
         }

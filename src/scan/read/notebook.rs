@@ -7,7 +7,7 @@ use serde_json::error::Category;
 use serde_json::value::RawValue;
 
 use super::python::{self, Magics};
-use super::{Obstacle, Reader, shell};
+use super::{DEEPEST_NESTING, Obstacle, Reader, shell};
 use crate::scan::kind::Kind;
 use crate::scan::script::{Scope, Shell, Step, Value, each_step, name_length};
 use crate::scan::syntax::Syntax;
@@ -27,6 +27,11 @@ struct Cell<'a> {
 }
 
 pub(super) fn read(reader: &mut Reader, file: &Text) -> Vec<Step> {
+    // The parser passes over the fields that are not asked for, however deep they are.
+    if let Some(at) = first_too_deep(file) {
+        reader.stop(Obstacle::TooDeep(at..at));
+        return Vec::new();
+    }
     let notebook: Notebook<'_> = match serde_json::from_str(file) {
         Ok(notebook) => notebook,
         Err(error) => {
@@ -65,6 +70,22 @@ pub(super) fn read(reader: &mut Reader, file: &Text) -> Vec<Step> {
     }
     steps.append(&mut python::read(reader, &program, magics));
     steps
+}
+
+/// The first bracket of some JSON that is past the limit on nesting.
+fn first_too_deep(json: &str) -> Option<usize> {
+    let (mut depth, mut is_in_string, mut is_escaped) = (0_usize, false, false);
+    json.bytes().position(|byte| {
+        match byte {
+            _ if is_escaped => is_escaped = false,
+            b'\\' => is_escaped = true,
+            b'"' => is_in_string = !is_in_string,
+            b'[' | b'{' if !is_in_string => depth += 1,
+            b']' | b'}' if !is_in_string => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        depth > DEEPEST_NESTING
+    })
 }
 
 /// The script that a `%%writefile` cell holds.

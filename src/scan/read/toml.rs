@@ -38,7 +38,8 @@ fn table(reader: &mut Reader, text: &Text, table: &DeTable<'_>) -> Node {
 }
 
 fn node(reader: &mut Reader, text: &Text, value: &DeValue<'_>, span: Range<usize>) -> Node {
-    if !reader.descend(text, span.start) {
+    let nests = matches!(value, DeValue::Table(_) | DeValue::Array(_));
+    if nests && !reader.descend(text, span.start) {
         return Node::Unknown;
     }
     let node = match value {
@@ -54,7 +55,9 @@ fn node(reader: &mut Reader, text: &Text, value: &DeValue<'_>, span: Range<usize
         _ if text[span.clone()].contains('_') => Node::Unknown,
         _ => Node::Scalar(text.slice(span)),
     };
-    reader.ascend();
+    if nests {
+        reader.ascend();
+    }
     node
 }
 

@@ -31,7 +31,7 @@ pub(super) fn read(reader: &mut Reader, text: &Text, magics: Magics) -> Vec<Step
         functions: 0,
         classes: 0,
     };
-    let mut steps = walk.block(tree.root_node());
+    let mut steps = walk.statements(tree.root_node());
     // A syntax error may have swallowed some.
     let mut left: Vec<_> = walk.magics.into_iter().collect();
     left.sort_by_key(|(at, _)| *at);
@@ -69,10 +69,16 @@ impl<'a> Walk<'a> {
     }
 
     fn block(&mut self, node: Node<'_>) -> Vec<Step> {
-        let mut steps = Vec::new();
         if !self.reader.descend(self.text, node.start_byte()) {
-            return steps;
+            return Vec::new();
         }
+        let steps = self.statements(node);
+        self.reader.ascend();
+        steps
+    }
+
+    fn statements(&mut self, node: Node<'_>) -> Vec<Step> {
+        let mut steps = Vec::new();
         for statement in children(node) {
             if statement.is_error() || node.is_error() {
                 let mut loose = Vec::new();
@@ -82,7 +88,6 @@ impl<'a> Walk<'a> {
                 self.statement(statement, &mut steps);
             }
         }
-        self.reader.ascend();
         steps
     }
 
