@@ -178,7 +178,8 @@ impl<'a> Excerpt<'a> {
         let text = source.text[self.shown.clone()]
             .replace(|c| matches!(c, '\u{80}'..='\u{9f}'), "\u{bf}")
             .replace(is_invisible_mark, "\u{fffd}");
-        let tail = if self.shown.end < self.line.end {
+        let is_all_hidden = self.shown.is_empty() && !self.lead().is_empty();
+        let tail = if self.shown.end < self.line.end && !is_all_hidden {
             ELLIPSIS
         } else {
             ""

@@ -191,6 +191,11 @@ fn lost(
             "does not get its value",
             format!("write {own}"),
         ),
+        Loss::FalseSpace => (
+            "what looks like a space beside `export` is another character".to_owned(),
+            "is not set",
+            format!("type it again with plain spaces: {own}"),
+        ),
         Loss::NotExported => (
             "it is not exported".to_owned(),
             "only a shell variable",

@@ -100,6 +100,8 @@ pub(super) enum Destination {
 #[derive(Clone, Copy, Eq, Hash, PartialEq)]
 pub(super) enum Loss {
     Spaces,
+    /// White space that is not ASCII, which a shell takes for a part of a word.
+    FalseSpace,
     NotExported,
     PlainVariable,
     /// This command belongs to another shell.

@@ -2,7 +2,7 @@
 
 use crate::support::binary::Sandbox;
 use crate::support::cases;
-use crate::{check, findings, spelt};
+use crate::{assert_cases, check, findings, spelt};
 
 #[test]
 fn deep_nesting_is_refused_by_name() {
@@ -136,5 +136,29 @@ fn damaged_files_never_crash_the_scan() {
         run.status == 1 && run.stdout.contains("Read 2000 files"),
         "{}",
         run.stderr
+    );
+}
+
+#[test]
+fn a_no_break_space_does_not_pass_for_a_space() {
+    assert_cases(
+        "a.sh",
+        &[
+            ("export\u{a0}‸CONF=GOOD\npython a.py", "never-arrives"),
+            ("export \u{a0}‸CONF=GOOD\npython a.py", "never-arrives"),
+            ("\u{2003} export ‸CONF=GOOD\npython a.py", "never-arrives"),
+            ("export CONF=GOOD # a\u{a0}b\npython a.py", ""),
+            ("export\u{a0}OTHER=1 # CONF\npython a.py", ""),
+        ],
+    );
+}
+
+#[test]
+fn a_broken_workflow_is_no_template() {
+    let workflow = spelt("env:\n  CONF: ${{ matrix.conf }}\n\tA: 1\n");
+    let run = check("a.yaml", &workflow, &[]);
+    assert!(
+        run.status == 2 && run.stderr.contains("not valid YAML") && !run.stderr.contains("......"),
+        "{run:?}"
     );
 }

@@ -13,6 +13,9 @@ use crate::scan::text::Text;
 pub(super) const EVERY_VARIABLE: &str = "*";
 
 pub(super) fn read(reader: &mut Reader, text: &Text, range: Range<usize>, steps: &mut Vec<Step>) {
+    if let Some(lost) = cuts::at_false_space(text, range.clone()) {
+        return steps.push(lost);
+    }
     let words = words::split(text, range.clone(), Quoting::Shell);
     if let [first, .., last] | [first @ last] = &words[..]
         && !matches!(first.value.head(), "echo" | "printf")

@@ -1,6 +1,8 @@
-//! Lists of options that lose their end for want of quotes.
+//! Assignments that a shell parts otherwise than they look: for want of quotes, or of a real space.
 
-use super::words::Word;
+use std::ops::Range;
+
+use super::words::{self, Quoting, Word};
 use crate::scan::script::{Loss, Step, Value, looks_like_setting, name_length};
 use crate::scan::syntax::Syntax;
 use crate::scan::text::Text;
@@ -66,4 +68,17 @@ pub(super) fn at_space(name: &Text, value: &Value, next: &Value, syntax: Syntax)
         loss,
         syntax,
     ))
+}
+
+/// An `export` with a no-break space or the like beside it, as copied from a web page.
+pub(super) fn at_false_space(text: &Text, command: Range<usize>) -> Option<Step> {
+    let written = &text[command.clone()];
+    let rest = written.trim_start().strip_prefix("export")?.trim_start();
+    let start = command.end - rest.len();
+    if text[command.start..start].is_ascii() {
+        return None;
+    }
+    let words = words::split(text, start..command.end, Quoting::Shell);
+    let (name, value) = words.first()?.value.as_assignment()?;
+    Some(Step::lost(name, value, Loss::FalseSpace, Syntax::Export))
 }

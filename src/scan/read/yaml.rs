@@ -34,7 +34,7 @@ pub(super) fn read(reader: &mut Reader, file: &Text) -> Vec<Step> {
                 let at = offsets.of(error.marker().index());
                 reader.stop(if error.info().contains("recursion") {
                     Obstacle::TooDeep(at..at)
-                } else if *text != **file {
+                } else if *text != **file && is_template(file) {
                     Obstacle::Template(at..at)
                 } else {
                     Obstacle::Malformed("YAML", at..at, error.info().to_owned())
@@ -107,6 +107,14 @@ pub(super) fn read(reader: &mut Reader, file: &Text) -> Vec<Step> {
     } else {
         steps
     }
+}
+
+/// Whether what is filled in may be why the file is not YAML. The `${{ }}` of a CI service is
+/// filled in only after parsing.
+fn is_template(file: &str) -> bool {
+    file.contains("{%")
+        || file.matches("{{").count() > file.matches("${{").count()
+        || Parser::new_from_str(file).all(|event| event.is_ok())
 }
 
 impl Open {
