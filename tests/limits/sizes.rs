@@ -1,0 +1,80 @@
+//! Exactly the limit is read to its end, and one byte more is refused by name.
+
+use crate::support::binary::Sandbox;
+use crate::{CUDA_CONF, MIB, MPS_CONF};
+
+/// `filler` again and again, then `end`, in exactly `size` bytes.
+fn padded(filler: &str, end: &str, size: usize) -> String {
+    let room = size - end.len();
+    " ".repeat(room % filler.len()) + &filler.repeat(room / filler.len()) + end
+}
+
+#[test]
+fn a_config_file_may_have_1_mib() {
+    let end = "[mps]\nhigh_watermark_ratio = 7\n";
+    let file = |size| Sandbox::new().file("allocconf.toml", padded("# note\n", end, size));
+    let (at, past) = (file(MIB), file(MIB + 1));
+    for line in ["check", "show", "export", "check allocconf.toml"] {
+        at.within(256, line).ends(1, "out-of-range");
+        past.within(256, line).ends(2, "limit of 1 MiB");
+    }
+}
+
+#[test]
+fn a_variable_may_have_64_kib() {
+    for (name, filler, end) in [
+        (MPS_CONF, "debug_verbosity:0,", "debug_verbosity:77"),
+        (CUDA_CONF, "max_split_size_mb:64,", "max_split_size_mb:7"),
+        ("XLA_PYTHON_CLIENT_MEM_FRACTION", "0", "77"),
+        ("TF_CPU_BFC_MEM_LIMIT_IN_MB", "0", ".5"),
+    ] {
+        let check = |size| {
+            let sandbox = Sandbox::new().env(name, padded(filler, end, size));
+            sandbox.within(256, "check")
+        };
+        let at = check(64 << 10);
+        at.ends(1, name);
+        assert!(!at.stdout.contains("past-limit"), "{name}");
+        check((64 << 10) + 1).ends(1, "64 KiB");
+    }
+}
+
+#[test]
+fn a_scanned_file_may_have_64_mib() {
+    let file = |size| Sandbox::new().file("a.py", padded("x = 1\n", "", size));
+    file(64 * MIB).within(512, "check .").ends(0, "Read 1 file");
+    let past = file(64 * MIB + 1);
+    past.within(64, "check a.py").ends(2, "limit of 64 MiB");
+    past.within(256, "check .").ends(0, "limit of 64 MiB");
+}
+
+#[test]
+#[ignore = "it parses 64 MiB of each kind of file"]
+fn the_last_line_of_the_largest_file_is_checked() {
+    for (name, filler, line) in [
+        ("a.py", "x = f(1)\n", "os.environ['NAME'] = 'no'"),
+        ("a.sh", "echo a b\n", "export NAME=no"),
+        ("a.fish", "echo a b\n", "set -x NAME no"),
+        ("a.env", "A=1\n", "NAME=no"),
+        ("a.yaml", "- a: 1\n", "- NAME: no"),
+        ("a.toml", "[[a]]\nb = 1\n", "NAME = 'no'"),
+        ("Dockerfile", "RUN a b\n", "ENV NAME=no"),
+        ("a.bat", "echo a b\n", "set NAME=no"),
+        ("a.ps1", "echo a b\n", "$env:NAME = 'no'"),
+    ] {
+        let end = line.replace("NAME", "XLA_PYTHON_CLIENT_PREALLOCATE");
+        let text = padded(filler, &end, 64 * MIB - 1);
+        let spaces = text.len() - text.trim_start().len();
+        let sandbox = Sandbox::new().file(name, "\n".repeat(spaces + 1) + text.trim_start());
+        (sandbox.within(4096, &format!("check {name}"))).ends(1, &end);
+    }
+}
+
+#[test]
+#[ignore = "it searches 64 MiB"]
+fn a_log_may_have_64_mib() {
+    let end = "Invalid buffer size: 20.00 GiB";
+    let file = |size| Sandbox::new().file("log", padded("step 1 loss 0.5\n", end, size));
+    (file(64 * MIB).within(1024, "explain log")).ends(0, "20.00 GiB");
+    (file(64 * MIB + 1).within(1024, "explain log")).ends(2, "limit of 64 MiB");
+}

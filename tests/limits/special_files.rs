@@ -1,0 +1,73 @@
+//! Paths that are not plain files.
+
+use std::os::unix::fs::symlink;
+use std::process::Command;
+
+use crate::support::binary::Sandbox;
+use crate::{CSV, CUDA_CONF};
+
+const READERS: [&str; 5] = ["check --config", "check", "explain", "replay", "tune"];
+
+fn link(sandbox: &Sandbox, name: &str, to: &str) {
+    symlink(to, sandbox.path().join(name)).unwrap();
+}
+
+fn make_fifo(sandbox: &Sandbox, name: &str) {
+    let made = Command::new("mkfifo")
+        .arg(sandbox.path().join(name))
+        .status();
+    assert!(made.unwrap().success());
+}
+
+#[test]
+fn an_endless_input_ends_at_its_limit() {
+    let sandbox = Sandbox::new();
+    link(&sandbox, "zero.sh", "/dev/zero");
+    let limits = ["1 MiB", "64 MiB", "64 MiB", "64 KiB", "64 KiB"];
+    for (reader, limit) in READERS.into_iter().zip(limits) {
+        let run = sandbox.within(512, &format!("{reader} zero.sh"));
+        run.ends(2, &format!("limit of {limit}"));
+    }
+}
+
+#[test]
+fn a_loop_of_links_is_an_error_where_it_is_named() {
+    let sandbox = Sandbox::new().file("trace.csv", CSV);
+    link(&sandbox, "a.sh", "b.sh");
+    link(&sandbox, "b.sh", "a.sh");
+    for reader in READERS {
+        (sandbox.within(256, &format!("{reader} a.sh"))).ends(2, "cannot read");
+    }
+    link(&sandbox, "allocconf.toml", "allocconf.toml");
+    sandbox.within(256, "show").ends(2, "cannot read");
+}
+
+#[test]
+fn a_walk_passes_over_links_and_pipes() {
+    let sandbox = Sandbox::new().file("in/a.sh", format!("export {CUDA_CONF}=x"));
+    link(&sandbox, "in/up", "..");
+    link(&sandbox, "in/self.sh", "self.sh");
+    link(&sandbox, "in/zero.sh", "/dev/zero");
+    make_fifo(&sandbox, "in/pipe.sh");
+    sandbox.within(256, "check .").ends(1, "Read 1 file,");
+}
+
+#[test]
+fn a_named_pipe_is_read_like_a_file() {
+    let script = format!("export {CUDA_CONF}=x");
+    let cases = [
+        ("[mps]\nhigh_watermark_ratio = 7", 1, "out-of-range"),
+        (&script, 1, "unknown-key"),
+        ("Invalid buffer size: 20.00 GiB", 0, "20.00 GiB"),
+        (CSV, 0, "completed"),
+        (CSV, 0, "reserved"),
+    ];
+    let sandbox = Sandbox::new();
+    make_fifo(&sandbox, "pipe.sh");
+    for (reader, (content, status, words)) in READERS.into_iter().zip(cases) {
+        let (path, content) = (sandbox.path().join("pipe.sh"), content.to_owned());
+        let writer = std::thread::spawn(|| std::fs::write(path, content));
+        (sandbox.within(256, &format!("{reader} pipe.sh"))).ends(status, words);
+        writer.join().unwrap().unwrap();
+    }
+}
