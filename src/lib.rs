@@ -25,6 +25,9 @@ mod explain;
 #[cfg(feature = "cli")]
 mod export;
 mod flag;
+#[cfg(all(fuzzing, feature = "scan"))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod heap;
 #[cfg(feature = "cli")]
 mod plot;

@@ -140,6 +140,15 @@ impl Scan<'_> {
         }
         report
     }
+
+    /// The findings for a file that is in memory.
+    #[cfg(fuzzing)]
+    pub(crate) fn text(self, name: &str, text: &str) -> Option<Diagnostics> {
+        let kind = Kind::of_name(Path::new(name))?;
+        let mut checked = file::check(self, kind, &SourceText::new(name, text));
+        checked.findings.extend(checked.obstacle);
+        Some(checked.findings)
+    }
 }
 
 /// A path without the `./` that walking the current folder puts before it.

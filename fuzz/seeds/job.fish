@@ -1,0 +1,2 @@
+set -gx XLA_PYTHON_CLIENT_MEM_FRACTION 0.8
+setenv PYTORCH_CUDA_ALLOC_CONF "max_split_size_mb:128"

@@ -1,0 +1,66 @@
+//! The properties that several targets share.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
+use allocconf::{Diagnostics, Location, Sources, fuzzing};
+
+/// An input's first line, which says how to read the rest, and that rest.
+pub fn split_heading(input: &[u8]) -> Option<(&str, &[u8])> {
+    let end = input.iter().position(|&byte| byte == b'\n')?;
+    Some((str::from_utf8(&input[..end]).ok()?, &input[end + 1..]))
+}
+
+/// Variables or arguments, which can hold any byte but the NUL that parts them.
+pub fn words(input: &[u8]) -> impl Iterator<Item = &OsStr> {
+    input.split(|&byte| byte == 0).map(OsStr::from_bytes)
+}
+
+#[track_caller]
+pub fn assert_printable(text: &str) {
+    let is_raw = |c: char| c.is_control() && !matches!(c, '\n' | '\t');
+    assert!(!text.contains(is_raw), "a raw control in {text:?}");
+}
+
+/// The findings render and serialise, and their places are where they say.
+pub fn assert_sound(findings: &Diagnostics) {
+    assert_printable(&findings.render(false));
+    serde_json::to_string(findings).unwrap();
+    for finding in findings {
+        let edits: Vec<_> = finding.fix().iter().flat_map(|fix| fix.edits()).collect();
+        let places = finding.location().into_iter().chain(finding.related());
+        places
+            .chain(edits.iter().map(|edit| edit.location()))
+            .for_each(assert_inside);
+    }
+}
+
+fn assert_inside(place: &Location) {
+    let body = fuzzing::body(place);
+    let lines = body.split_inclusive('\n').take(place.line() - 1);
+    let from_line = &body[lines.map(str::len).sum()..];
+    let from_column: String = from_line.chars().skip(place.column() - 1).collect();
+    // A variable's name stands before its first column.
+    let is_at_name = (place.line(), place.column()) == (1, 1)
+        && place
+            .source()
+            .contains(place.text().split('=').next().unwrap());
+    assert!(
+        from_column.starts_with(place.text()) || is_at_name,
+        "{place:?} is not in {body:?}"
+    );
+}
+
+/// `check` and `export` give sound findings, and what `export` prints passes `check`.
+pub fn check_and_export(target: &str, sources: &Sources) {
+    assert_sound(&fuzzing::check(target, sources));
+    let Some(exported) = fuzzing::export(target, sources) else {
+        return;
+    };
+    assert_sound(&exported.findings);
+    assert_printable(&exported.script);
+    if !exported.findings.has_errors() {
+        let findings = fuzzing::check(target, &Sources::new().environment(exported.environment));
+        assert!(!findings.has_errors(), "{}\n{findings}", exported.script);
+    }
+}
