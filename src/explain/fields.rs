@@ -97,6 +97,7 @@ const MPS: &[Row] = &[
     ),
     (Field::Limit, "maxallowedSIZE"),
     (Field::BufferTooLarge, "^invalidbuffersize(?:SIZE)?"),
+    (Field::Driver, "^iogpucommandbuffercallbackerroroutofmemory"),
     (Field::BadLowRatio, "^invalidlowwatermarkratio(?:RATIO)?"),
     (Field::BadHighRatio, "^invalidhighwatermarkratio(?:RATIO)?"),
 ];
@@ -141,7 +142,7 @@ const CUDA: &[Row] = &[
     (Field::BufferTooLarge, "allocatemorethan1eb"),
     (
         Field::Driver,
-        "^(?:cuda|hip)(?:driver)?erroroutofmemory|cudadrivererrorunknownerror",
+        "^(?:cuda|hip)(?:driver)?erroroutofmemory|cudadrivererrorunknownerror|(?:cu|hip)(?:blas|dnn)statusallocfailed",
     ),
     (
         Field::UnknownKey,

@@ -8,6 +8,8 @@ use super::message::Message;
 use crate::flag::human_bytes;
 
 const CONF: &str = "PYTORCH_MPS_ALLOC_CONF";
+const TUNE: &str =
+    "With a trace of the job, `allocconf tune` finds the settings that leave the fewest gaps.";
 pub(super) const SOURCE: &str = "allocconf";
 
 pub(super) fn explain(message: &Message, context: Context) -> Explanation {
@@ -120,6 +122,7 @@ fn at_the_limit(
                 ),
             )],
         );
+        explanation.advise(TUNE);
     } else if other * 3 >= allocated * 2 && other * 4 >= needed {
         explanation.conclude(
             Cause::OutsideAllocator,
@@ -134,6 +137,10 @@ fn at_the_limit(
     } else {
         explanation.conclude(Cause::DoesNotFit, sum);
         explanation.advise_shrinking(shortfall);
+        if shortfall.is_none() {
+            explanation.reason += " That leaves less room for gaps than heaps usually need.";
+            explanation.advise(TUNE);
+        }
         explanation.advise(match watermark {
             Some(_) => "No setting will make more memory: a higher limit only trades this error for swapping.",
             None => "If you lowered `high_watermark_ratio`, raise it. Pass `--device` to have it worked out.",

@@ -42,6 +42,9 @@ pub(super) fn explain(message: &Message, all: &[Message], context: Context) -> E
     if message.has(Field::BadLowRatio) || message.has(Field::BadHighRatio) {
         return bad_ratio(message, context);
     }
+    if message.has(Field::Driver) {
+        return command_buffer_failed();
+    }
     if message.has(Field::BufferTooLarge) {
         let mut explanation = Explanation::new(SOURCE, "PyTorch could not make a Metal buffer");
         explanation.request(message.get(Field::BufferTooLarge));
@@ -89,6 +92,26 @@ pub(super) fn explain(message: &Message, all: &[Message], context: Context) -> E
         None if message.has(Field::NoLimit) => without_limit(&mut explanation, figures),
         _ => explanation.too_few_figures(),
     }
+    explanation
+}
+
+fn command_buffer_failed() -> Explanation {
+    let mut explanation = Explanation::new(
+        SOURCE,
+        "Metal ran out of memory while it ran the GPU's work",
+    );
+    explanation.conclude(
+        Cause::DeviceRefused,
+        "Every allocation succeeded, but Metal could not keep all that one command buffer uses in memory at once. \
+         The error has no figures, and results computed after it cannot be trusted.",
+    );
+    explanation.advise_shrinking(None);
+    explanation.advise("Close other programs that use much memory.");
+    explanation.advise_setting(
+        "In PyTorch, hold the job to the recommended working set, so that it commits work sooner, and stops with \
+         an error that has figures if it needs more:",
+        ratios(1.0),
+    );
     explanation
 }
 
@@ -181,6 +204,16 @@ fn at_the_limit(explanation: &mut Explanation, figures: Figures, limit: u64, con
             explanation.advise_splitting();
         }
         explanation.advise_shrinking(shortfall);
+        // Gaps seldom make up more than half of the heaps.
+        if shortfall.unwrap_or(0) <= figures.heaps / 2 {
+            explanation.reason +=
+                " That counts the gaps in PyTorch's heaps, whose size the message does not give.";
+            explanation.advise(
+                "See whether settings can win back enough of the gaps: record a run with \
+                 `allocconf record -o trace.csv -- python train.py`, then use \
+                 `allocconf tune trace.csv --target pytorch-mps`.",
+            );
+        }
     }
 
     if let Some(ratio) = raised {

@@ -219,3 +219,24 @@ fn neighbouring_errors_are_told_apart() {
         .figure("requested_bytes", GIB)
         .says("RAM");
 }
+
+#[test]
+fn gaps_that_dwarf_the_request_are_not_waved_away() {
+    explain(
+        "CUDA out of memory. Tried to allocate 20.00 MiB. GPU 0 has a total capacity of 23.65 GiB of which \
+         8.00 MiB is free. Including non-PyTorch memory, this process has 23.63 GiB memory in use. Of the \
+         allocated memory 22.45 GiB is allocated by PyTorch, and 700.00 MiB is reserved by PyTorch but unallocated.",
+    )
+    .cause("does-not-fit")
+    .says("expandable_segments:True")
+    .never_says("No setting will help");
+}
+
+#[test]
+fn a_library_that_finds_the_gpu_full_is_recognised() {
+    explain(
+        "RuntimeError: CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
+    )
+    .cause("device-refused")
+    .says("nvidia-smi");
+}

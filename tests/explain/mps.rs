@@ -144,3 +144,25 @@ fn bad_ratios_get_a_pair_that_works() {
         .says("but is -1")
         .says(&both_ratios("1.7", "1.36"));
 }
+
+#[test]
+fn tuning_is_offered_only_where_gaps_could_be_what_is_missing() {
+    let error = |heaps: &str, requested: &str| {
+        explain(&format!(
+            "MPS backend out of memory (MPS allocated: {heaps} GiB, other allocations: 384.00 KiB, \
+             max allowed: 18.13 GiB). Tried to allocate {requested} GiB on private pool."
+        ))
+    };
+    let tune = "allocconf tune trace.csv --target pytorch-mps";
+    error("17.94", "1.17").cause("does-not-fit").says(tune);
+    error("15.00", "12.00")
+        .cause("does-not-fit")
+        .never_says(tune);
+}
+
+#[test]
+fn a_command_buffer_that_metal_could_not_run_is_recognised() {
+    explain("Error: Insufficient Memory (00000008:kIOGPUCommandBufferCallbackErrorOutOfMemory)")
+        .cause("device-refused")
+        .says("PYTORCH_MPS_HIGH_WATERMARK_RATIO=1 PYTORCH_MPS_LOW_WATERMARK_RATIO=0.8");
+}

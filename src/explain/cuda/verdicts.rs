@@ -134,6 +134,7 @@ impl Case<'_> {
             .requested
             .checked_sub(room)
             .filter(|&bytes| bytes > 0 && self.card.unused.is_some());
+        let is_marginal = figures.unused >= (2 * figures.requested).max(figures.capacity / 64);
         let live = format!(
             "Live tensors take {} of {}.",
             human_bytes(figures.allocated),
@@ -149,6 +150,10 @@ impl Case<'_> {
                 "The request, once rounded up, is more than the driver can give of the {} that is free.",
                 human_bytes(figures.free)
             ),
+            _ if is_marginal => format!(
+                "The {} that PyTorch holds unused would cover the request, but is no more than gaps usually take.",
+                human_bytes(figures.unused)
+            ),
             (None, Some(unused)) => format!(
                 "PyTorch holds only {} unused, too little for fragmentation to be the trouble.",
                 human_bytes(unused)
@@ -163,8 +168,15 @@ impl Case<'_> {
         }
         self.out.advise_shrinking(shortfall);
         self.out.advise("If the job only runs a model, wrap it in `torch.inference_mode()`, so that no activations are kept.");
-        self.out
-            .advise("No setting will help: ignore any hint about fragmentation in the message.");
+        if is_marginal {
+            self.out
+                .advise("If the job was at its peak, fewer gaps may just be enough.");
+            self.advise_on_fragments(figures.requested);
+        } else {
+            self.out.advise(
+                "No setting will help: ignore any hint about fragmentation in the message.",
+            );
+        }
     }
 
     pub(super) fn unknown_key(&mut self) {
