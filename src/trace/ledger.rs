@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use super::summary::Failures;
 use super::{Operation, TraceDevice, TraceError, TraceFormat, TraceSummary};
 use crate::diagnostic::text::listed;
 use crate::flag::human_bytes;
@@ -42,8 +43,7 @@ pub(super) struct Ledger {
     pub(super) superseded: Tally,
     /// Frees that are not replayed.
     pub(super) unmatched: Tally,
-    failed_requests: u64,
-    largest_failed_request: u64,
+    failures: Failures,
     pub(super) notes: Vec<String>,
 }
 
@@ -77,14 +77,17 @@ impl Ledger {
         self.peak_bytes += u128::from(bytes);
     }
 
-    pub(super) fn is_live(&self, address: u64) -> bool {
-        self.live.contains_key(&address)
+    pub(super) fn live_size(&self, address: u64) -> Option<u64> {
+        self.live.get(&address).map(|&(_, bytes)| bytes)
+    }
+
+    pub(super) fn live_bytes(&self) -> u64 {
+        self.live_bytes.try_into().unwrap_or(u64::MAX)
     }
 
     /// Notes a request that the recorded allocator refused.
     pub(super) fn out_of_memory(&mut self, bytes: u64) {
-        self.failed_requests += 1;
-        self.largest_failed_request = self.largest_failed_request.max(bytes);
+        self.failures.add(bytes);
     }
 
     pub(super) fn has_allocations(&self) -> bool {
@@ -97,20 +100,11 @@ impl Ledger {
     }
 
     fn into_notes(self) -> Vec<String> {
-        let failures = (self.failed_requests > 0).then(|| {
-            format!(
-                "the recorded run ran out of memory, so it needs more than this trace shows; \
-                 failed requests, not replayed: {} (the largest for {})",
-                self.failed_requests,
-                human_bytes(self.largest_failed_request)
-            )
-        });
         let counts = [
             (self.recovered).note("blocks recovered as live at the start"),
             (self.unmatched).note("frees skipped because their allocation was not recorded"),
             (self.superseded)
                 .note("blocks with no recorded free, freed when their address was used again"),
-            failures,
         ];
         counts.into_iter().flatten().chain(self.notes).collect()
     }
@@ -158,12 +152,14 @@ impl Import {
         }
         let mut operations = std::mem::take(&mut ledger.operations);
         operations.splice(..0, ledger.opening.drain(..));
-        let summary = TraceSummary {
-            format,
+        let failures = ledger.failures;
+        let mut summary = TraceSummary {
             device: Some(device.to_string()),
             other_devices: names(&ledgers),
             notes: ledger.into_notes(),
+            ..TraceSummary::new(format)
         };
+        summary.report_failures(failures);
         Ok(Self {
             operations,
             summary,

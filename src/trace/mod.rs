@@ -102,10 +102,8 @@ impl<'a> TraceReader<'a> {
                     format!("a {format} names no device, so asking for `{device}` has no effect")
                 });
                 let summary = TraceSummary {
-                    format,
-                    device: None,
-                    other_devices: Vec::new(),
                     notes: ignored.into_iter().collect(),
+                    ..TraceSummary::new(format)
                 };
                 (Source::Rows(Box::new(rows)), summary)
             }
@@ -139,7 +137,7 @@ impl Iterator for TraceReader<'_> {
             return None;
         }
         let operation = match &mut self.source {
-            Source::Rows(rows) => rows.read(&mut self.summary.notes),
+            Source::Rows(rows) => rows.read(&mut self.summary),
             Source::Imported(operations) => Ok(operations.next()),
         };
         self.failed = operation.is_err();

@@ -149,3 +149,24 @@ fn a_whole_last_row_needs_no_line_end() {
     }
     assert_refused("op,id,bytes\nalloc,7,8\nmalloc,8", "unknown op");
 }
+
+#[test]
+fn a_request_that_failed_in_the_recording_is_reported() {
+    let failure = |bytes| format!("# out of memory: a request for {bytes} bytes failed");
+    let (first, second) = (failure(4096), failure(1024));
+    for text in [
+        format!("op,id,bytes\nalloc,1,8\n{first}\n{second}\n"),
+        format!("\"op\";\"id\";\"bytes\"\r\n\"alloc\";1;8\r\n\"{first}\";;\r\n\"{second}\"\r\n"),
+        format!(
+            "id,op,bytes\n1,alloc,8\n,{},\n,{second},",
+            first.to_uppercase()
+        ),
+    ] {
+        let (operations, summary) = import(&text, None).unwrap();
+        assert_eq!(changes(&operations), [8]);
+        assert_eq!(summary.failed_request_bytes, Some(4096), "{text}");
+        assert_noted(&summary, "not replayed: 2 (the largest for 4.00 KiB)");
+    }
+    let (_, summary) = import("op,id,bytes\n# a remark\n", None).unwrap();
+    assert_eq!(summary.failed_request_bytes, None);
+}

@@ -162,3 +162,24 @@ fn a_snapshot_that_cannot_be_replayed_says_why() {
         assert_refused(bytes, problem);
     }
 }
+
+#[test]
+fn a_block_that_replaced_the_last_events_is_not_taken_for_it() {
+    let peak = |bytes| {
+        let blocks = [("active_allocated", 1, bytes)];
+        changes_in(snapshot(&[("alloc", 1, 1000)], &blocks))
+    };
+    assert_eq!(peak(1024), [1000]);
+    assert_eq!(peak(8 << 30), [1000, -1000, 8 << 30]);
+}
+
+#[test]
+fn a_device_without_a_history_is_named() {
+    let bytes = pickled(&json!({
+        "device_traces": [[], events(&[("alloc", 1, 512)])],
+        "segments": [{"device": 0, "blocks": [{"state": "active_allocated", "address": 9, "size": 40_u64 << 30}]}],
+    }));
+    let (_, summary) = import(&bytes, None).unwrap();
+    assert_eq!(summary.other_devices, ["cuda:0"]);
+    assert_noted(&summary, "`cuda:0` held 40.00 GiB");
+}

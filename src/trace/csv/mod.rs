@@ -8,7 +8,8 @@ use std::collections::HashMap;
 use self::lines::Lines;
 use self::row::Columns;
 use super::input::Content;
-use super::{Operation, TraceError};
+use super::summary::Failures;
+use super::{Operation, TraceError, TraceSummary};
 
 /// How far down the header may be, below titles and notes.
 const MAX_TITLE_ROWS: usize = 20;
@@ -24,6 +25,7 @@ pub(super) struct Rows<'a> {
     has_frees: bool,
     /// Whether the first free ended with its id, as `free,7` does.
     frees_end_in_id: bool,
+    failures: Failures,
 }
 
 impl<'a> Rows<'a> {
@@ -37,18 +39,30 @@ impl<'a> Rows<'a> {
             has_rows: false,
             frees_end_in_id: false,
             has_frees: false,
+            failures: Failures::default(),
         })
     }
 
     pub(super) fn read(
         &mut self,
-        notes: &mut Vec<String>,
+        summary: &mut TraceSummary,
     ) -> Result<Option<Operation>, TraceError> {
+        let operation = self.read_row(&mut summary.notes)?;
+        if operation.is_none() {
+            summary.report_failures(std::mem::take(&mut self.failures));
+        }
+        Ok(operation)
+    }
+
+    fn read_row(&mut self, notes: &mut Vec<String>) -> Result<Option<Operation>, TraceError> {
         let parsed = loop {
             if !self.lines.advance_to_filled()? {
                 return Ok(None);
             }
             if self.columns.is_comment(self.lines.text()) {
+                if let Some(bytes) = failed_request(self.lines.text()) {
+                    self.failures.add(bytes);
+                }
                 continue;
             }
             self.line = self.lines.number();
@@ -123,6 +137,13 @@ impl<'a> Rows<'a> {
         }
         Ok(())
     }
+}
+
+/// The size in the comment that the recorder writes for a request that ran out of memory.
+fn failed_request(comment: &str) -> Option<u64> {
+    let comment = comment.to_ascii_lowercase();
+    let (_, rest) = comment.split_once("# out of memory: a request for ")?;
+    rest.split_once(" bytes")?.0.parse().ok()
 }
 
 fn read_header(lines: &mut Lines<'_>) -> Result<Columns, TraceError> {

@@ -46,7 +46,11 @@ impl Columns {
     /// Whether the line is a `#` comment, and not a row whose first column holds a name like `#1`.
     pub(super) fn is_comment(&self, line: &str) -> bool {
         let op = || cells(line, self.separator).nth(self.positions[0]);
-        line.starts_with('#') && !op().is_some_and(is_op)
+        // A spreadsheet may quote it, or move it along with the column of ops.
+        match line.trim_start_matches([' ', '"']).starts_with('#') {
+            true => !op().is_some_and(is_op),
+            false => line.contains('#') && op().is_some_and(|op| op.starts_with('#')),
+        }
     }
 
     /// The row's operation, and its size, which is 0 where a free leaves it out.

@@ -9,6 +9,7 @@ use self::values::{Value, Values};
 use super::input::Content;
 use super::ledger::{Import, Ledger, Ledgers};
 use super::{TraceDevice, TraceError, TraceFormat};
+use crate::flag::human_bytes;
 
 /// The keys, actions and states that are read.
 const VOCABULARY: &[&str] = &[
@@ -38,12 +39,22 @@ const NO_HISTORY: &str = "this snapshot has no history of allocations, so it doe
     peak; call `torch.cuda.memory._record_memory_history()` before the work, and dump before \
     turning it off";
 
+/// A block is not split for a remainder this small, and is otherwise at most twice its request.
+const LARGEST_ROUNDING: u64 = 20 << 20;
+
 /// A block that was in use at the dump.
 struct Block {
     address: u64,
     bytes: u64,
     /// Its tensor is gone, but another stream may still use it.
     awaits_free: bool,
+}
+
+impl Block {
+    /// Whether an event for `request` made it. Either size may be the rounded one.
+    fn is_of(&self, request: Option<u64>) -> bool {
+        request.is_some_and(|bytes| bytes.abs_diff(self.bytes) <= LARGEST_ROUNDING.max(bytes))
+    }
 }
 
 /// What a snapshot has for one device.
@@ -85,7 +96,15 @@ pub(super) fn read(
         None => {}
         Some(_) => ledgers.append(&mut without_history),
     }
-    Import::choose(TraceFormat::CudaSnapshot, ledgers, wanted)
+    let mut import = Import::choose(TraceFormat::CudaSnapshot, ledgers, wanted)?;
+    for (device, ledger) in without_history {
+        import.summary.other_devices.push(device.to_string());
+        import.summary.notes.push(format!(
+            "`{device}` held {} at the dump, but has no history",
+            human_bytes(ledger.live_bytes())
+        ));
+    }
+    Ok(import)
 }
 
 #[derive(Clone, Copy)]
@@ -260,9 +279,9 @@ impl History {
         for block in blocks {
             if self.seen.insert(block.address) {
                 self.ledger.recover(block.address, block.bytes);
-            } else if !block.awaits_free && !self.ledger.is_live(block.address) {
-                // Its address was freed in the history, so it came after the last event.
-                self.ledger.allocate(block.address, block.bytes);
+            } else if !block.awaits_free && !block.is_of(self.ledger.live_size(block.address)) {
+                // The history left no such block at its address, so it came after the last event.
+                self.allocate((block.address, block.bytes));
             }
         }
         Ok(self.ledger)
