@@ -38,13 +38,6 @@ __all__ = [
 __version__: str = _native.VERSION
 
 # Tracebacks and pickles name these classes, and should not name a private module.
-for _class in (
-    ConfigError,
-    ConfigWarning,
-    DeprecatedSettingWarning,
-    Diagnostic,
-    OutOfMemoryError,
-    Place,
-    TooLateWarning,
-):
-    _class.__module__ = __name__
+for _name in __all__:
+    if globals()[_name].__module__ == f"{__name__}._diagnostics":
+        globals()[_name].__module__ = __name__

@@ -80,6 +80,19 @@ def test_pythons_locale_coercion_does_not_leak(alike, locale):
     assert dict(entry.split("=", 1) for entry in printed.split("\0")[:-1]) == env
 
 
+@pytest.mark.parametrize(("locale", "status"), [({}, 1), ({"LC_CTYPE": "C.UTF-8"}, 0)])
+def test_the_locale_is_restored_without_proc_too(locale, status):
+    script = (
+        "import sys, allocconf.__main__ as entry\n"
+        "entry.open = lambda *_: open('missing')\n"
+        "sys.exit(entry.main())"
+    )
+    env = {name: os.environ[name] for name in ("PATH", "PYTHONPATH")} | locale
+    command = [sys.executable, "-c", script, "run", "--", "printenv", "LC_CTYPE"]
+    done = subprocess.run(command, env=env, capture_output=True)
+    assert (done.returncode, done.stderr) == (status, b"")
+
+
 @on_linux
 def test_ctrl_c_stops_a_long_search_without_a_traceback():
     sizes = random.Random(1)
