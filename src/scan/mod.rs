@@ -7,6 +7,7 @@
 mod allow;
 mod file;
 mod flow;
+mod folder;
 mod groups;
 mod in_place;
 mod kind;
@@ -31,7 +32,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc;
 
-use ignore::{DirEntry, WalkBuilder, WalkState};
+use ignore::{WalkBuilder, WalkState};
 
 use self::kind::{KINDS, Kind};
 use self::prefilter::{Prefilter, Search};
@@ -44,8 +45,6 @@ use crate::target::Target;
 const LARGEST_FILE: u64 = 64 << 20;
 /// Enough to tell a script by its first line.
 const FIRST_BYTES: u64 = 128;
-/// Folders of copies and of other people's code. Naming one still scans it.
-const SKIPPED_FOLDERS: [&str; 5] = [".git", ".hg", ".ipynb_checkpoints", ".pixi", "node_modules"];
 
 /// What the files are checked for.
 #[derive(Clone, Copy)]
@@ -169,8 +168,33 @@ struct Worker<'a> {
 
 impl Worker<'_> {
     fn walk(&self, folders: &[&PathBuf]) -> BTreeMap<PathBuf, Checked> {
-        let Some((first, others)) = folders.split_first() else {
-            return BTreeMap::new();
+        let (mut results, mut roots) = (BTreeMap::new(), Vec::new());
+        for &root in folders {
+            // The ignore files of the folders above count too.
+            let full = root.canonicalize().unwrap_or_default();
+            match folder::endless_rules(root, full.ancestors()) {
+                Some(refusal) => results.extend([refusal]),
+                None => roots.push(root),
+            }
+        }
+        let Some((first, others)) = roots.split_first() else {
+            return results;
+        };
+        let (sender, receiver) = mpsc::channel();
+        let refusals = sender.clone();
+        let is_read = move |entry: &ignore::DirEntry| {
+            if !entry.file_type().is_some_and(|kind| kind.is_dir()) {
+                return true;
+            }
+            if !folder::is_worth_entering(entry) {
+                return false;
+            }
+            let Some(refusal) = folder::endless_rules(entry.path(), [entry.path()]) else {
+                return true;
+            };
+            // The receiver outlives the walk.
+            let _ = refusals.send(refusal);
+            false
         };
         let mut walker = WalkBuilder::new(first);
         others.iter().fold(&mut walker, WalkBuilder::add);
@@ -178,8 +202,7 @@ impl Worker<'_> {
         walker
             .hidden(false)
             .require_git(false)
-            .filter_entry(is_worth_entering);
-        let (sender, receiver) = mpsc::channel();
+            .filter_entry(is_read);
         walker.build_parallel().run(|| {
             let (mut worker, sender) = (self.clone(), sender.clone());
             Box::new(move |entry| {
@@ -191,7 +214,7 @@ impl Worker<'_> {
                             .map(|checked| (path.to_owned(), checked))
                     }
                     Ok(_) => None,
-                    Err(error) => unreadable_folder(&error),
+                    Err(error) => folder::unreadable(&error),
                 };
                 if let Some(result) = result {
                     // The receiver outlives the walk.
@@ -200,8 +223,8 @@ impl Worker<'_> {
                 WalkState::Continue
             })
         });
-        drop(sender);
-        receiver.into_iter().collect()
+        results.extend(receiver.try_iter());
+        results
     }
 
     /// `None` for a file that has nothing to do with us.
@@ -283,32 +306,6 @@ impl Worker<'_> {
         Ok(Kind::of_start(&self.bytes)
             .filter(|_| is_shell_like)
             .or(Some(kind)))
-    }
-}
-
-fn is_worth_entering(entry: &DirEntry) -> bool {
-    let is_folder = entry.file_type().is_some_and(|kind| kind.is_dir());
-    let is_skipped = || {
-        SKIPPED_FOLDERS
-            .iter()
-            .any(|name| entry.file_name() == *name)
-            || entry.path().join("pyvenv.cfg").exists()
-    };
-    !is_folder || entry.depth() == 0 || !is_skipped()
-}
-
-/// `None` for a bad pattern in a `.gitignore`, which git passes over too.
-fn unreadable_folder(error: &ignore::Error) -> Option<(PathBuf, Checked)> {
-    match error {
-        ignore::Error::WithDepth { err, .. } => unreadable_folder(err),
-        ignore::Error::WithPath { path, err } => {
-            let path = shown(path);
-            Some((
-                path.to_owned(),
-                Checked::unreadable(path, &text_file::cause(err.io_error()?)),
-            ))
-        }
-        _ => None,
     }
 }
 

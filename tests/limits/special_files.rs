@@ -53,6 +53,27 @@ fn a_walk_passes_over_links_and_pipes() {
 }
 
 #[test]
+fn an_ignore_file_without_an_end_is_not_read() {
+    let sandbox = Sandbox::new()
+        .file("a/b/c.sh", "")
+        .file("d/e.sh", "")
+        .file("f.sh", "");
+    link(&sandbox, "a/.gitignore", "/dev/zero");
+    link(&sandbox, "d/.ignore", "/dev/zero");
+    let run = sandbox.within(256, "check .");
+    for words in [
+        "`a/.gitignore` is a pipe",
+        "`d/.ignore` is a pipe",
+        "Read 1 file,",
+    ] {
+        run.ends(0, words);
+    }
+    for line in ["check a", "check a/b"] {
+        sandbox.within(256, line).ends(2, "is a pipe or a device");
+    }
+}
+
+#[test]
 fn a_named_pipe_is_read_like_a_file() {
     let script = format!("export {CUDA_CONF}=x");
     let cases = [
