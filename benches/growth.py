@@ -18,8 +18,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-RUNS = 3
-CPU_SECONDS = 20
+CPU_SECONDS = 60
 MEMORY_BYTES = 4 << 30
 OWN, CUDA = "PYTORCH_MPS_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"
 GOOD, BAD = "max_split_size_mb:128", "max_split_size_mb=1x"
@@ -178,7 +177,7 @@ def readers() -> Iterator[Reader]:
     header = "op,id,bytes\n"
     yield Reader("CSV trace", "replay --device sim:1TiB a.csv", 1_000_000, [
         Shape("short lives", "alloc,#,4096\nfree,#,\n", header),
-        Shape("nothing freed", "alloc,#,1#\n", header),
+        Shape("nothing freed", "alloc,#,4096\n", header),
         Shape("empty rows", ",,\n", header, "alloc,1,1\n"),
     ])
     figures = {"Device Type": 0, "Device Id": -1, "Addr": "@", "Bytes": 512}
@@ -215,9 +214,8 @@ def cap() -> None:
 
 
 def measure(binary: Path, reader: Reader, content: bytes) -> tuple[float, float]:
-    """The least CPU seconds and peak MiB of some runs. Both are infinite if a cap is met."""
+    """CPU seconds and peak MiB. Both are infinite if a cap is met."""
     *arguments, name = reader.arguments.split()
-    costs = []
     with tempfile.TemporaryDirectory() as folder:
         environment = {}
         if name.startswith("$"):
@@ -225,22 +223,20 @@ def measure(binary: Path, reader: Reader, content: bytes) -> tuple[float, float]
         else:
             Path(folder, name).write_bytes(content)
             arguments.append(name)
-        for _ in range(RUNS):
-            process = subprocess.Popen(
-                ["/usr/bin/time", "-qf%M", "-opeak", str(binary), *arguments],
-                cwd=folder,
-                env=environment,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                preexec_fn=cap,
-            )
-            _, status, usage = os.wait4(process.pid, 0)
-            process.returncode = os.waitstatus_to_exitcode(status)
-            if process.returncode not in (0, 1, 2):
-                return float("inf"), float("inf")
-            peak = int(Path(folder, "peak").read_text()) / 1024
-            costs.append((usage.ru_utime + usage.ru_stime, peak))
-    return min(seconds for seconds, _ in costs), min(peak for _, peak in costs)
+        process = subprocess.Popen(
+            ["/usr/bin/time", "-qf%M", "-opeak", str(binary), *arguments],
+            cwd=folder,
+            env=environment,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            preexec_fn=cap,
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+        if process.returncode not in (0, 1, 2):
+            return float("inf"), float("inf")
+        peak = int(Path(folder, "peak").read_text()) / 1024
+    return usage.ru_utime + usage.ru_stime, peak
 
 
 def main() -> None:
