@@ -4,7 +4,7 @@
 //! request. They are counted under the lock instead. The last one cannot free that lock, which
 //! another thread may still be leaving, so locks are never freed: the next allocator moves in.
 
-use std::mem::ManuallyDrop;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Mutex, MutexGuard, TryLockError};
 use std::time::Duration;
 
@@ -23,6 +23,10 @@ type Guard<'a> = MutexGuard<'a, Option<Box<State>>>;
 static VACANT: Mutex<Vec<&'static Home>> = Mutex::new(Vec::new());
 
 const OCCUPIED: &str = "the state outlives its allocator and all its handles";
+
+/// The pauses between looks at fences double, since nobody may ever signal them.
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 impl Home {
     pub(super) fn occupy(state: impl FnOnce(&'static Self) -> State) -> &'static Self {
@@ -91,42 +95,47 @@ impl Home {
         });
     }
 
-    /// Runs the last act of a handle or of the allocator. Whoever leaves last ends the state.
+    /// Runs the last act of a handle or of the allocator, or a round of the reaper. Whoever leaves
+    /// last ends the state.
     pub(super) fn leave(&'static self, action: impl FnOnce(&mut State)) {
         let mut guard = self.lock();
         let state = guard.as_mut().expect(OCCUPIED);
         action(state);
-        let finished = state.orphaned && state.counters.handles == 0;
-        if finished {
-            state.empty_cache();
-        }
+        let needs_reaper = state.orphaned && state.release_unused_heaps() && !state.has_reaper;
+        state.has_reaper |= needs_reaper;
+        let finished = state.orphaned && state.counters.handles == 0 && !state.has_reaper;
         let lines = state.journal.take();
         let remains = guard.take_if(|_| finished);
         drop(guard);
-        if let Some(state) = remains {
+        if remains.is_some() {
             lock(&VACANT).push(self);
-            release_when_idle(state);
+        }
+        drop(remains);
+        if needs_reaper {
+            self.start_reaper();
         }
         publish(lines);
     }
-}
 
-/// Leaves heaps that the GPU still uses to a thread, so that dropping never blocks.
-fn release_when_idle(state: Box<State>) {
-    if state.heaps.is_empty() {
-        return;
-    }
-    // If the thread cannot start, leaking the heaps is the only sound end.
-    let mut state = ManuallyDrop::new(state);
-    let reaper = std::thread::Builder::new().name("allocconf-release".into());
-    let started = reaper.spawn(move || {
-        while !state.heaps.is_empty() {
-            std::thread::sleep(Duration::from_millis(10));
-            state.empty_cache();
+    /// Leaves heaps that the GPU still uses to a thread, so that dropping never blocks.
+    fn start_reaper(&'static self) {
+        let reaper = std::thread::Builder::new().name("allocconf-release".into());
+        let started = reaper.spawn(move || {
+            let (mut pause, mut is_needed) = (FIRST_PAUSE, true);
+            while is_needed {
+                std::thread::sleep(pause);
+                pause = LONGEST_PAUSE.min(pause * 2);
+                let round = |state: &mut State| {
+                    is_needed = state.release_unused_heaps();
+                    state.has_reaper = is_needed;
+                };
+                // A logger's panic has been printed, and must not strand the other heaps.
+                let _ = catch_unwind(AssertUnwindSafe(|| self.leave(round)));
+            }
+        });
+        // The state then never ends: leaking those heaps is the only sound course.
+        if let Err(error) = started {
+            log::warn!("leaking heaps that the GPU still uses: {error}");
         }
-        drop(ManuallyDrop::into_inner(state));
-    });
-    if let Err(error) = started {
-        log::warn!("leaking heaps that the GPU still uses: {error}");
     }
 }

@@ -37,12 +37,18 @@ impl Journal {
 /// Logs `lines`. The caller holds no lock, since a logger may itself allocate.
 pub(super) fn publish(lines: Vec<String>) {
     thread_local!(static LOGGING: Cell<bool> = const { Cell::new(false) });
-    // A logger that panics while buffers are being unwound would abort the process.
-    if !lines.is_empty() && !std::thread::panicking() {
-        super::unless_nested(&LOGGING, || {
-            for line in lines {
-                log::info!(target: "allocconf::heap", "{line}");
-            }
-        });
+    struct Reset;
+    impl Drop for Reset {
+        fn drop(&mut self) {
+            LOGGING.set(false);
+        }
+    }
+    // A logger that panics while buffers are being unwound would abort the process, and one that
+    // heard of its own buffers would recurse without end.
+    if !lines.is_empty() && !std::thread::panicking() && !LOGGING.replace(true) {
+        let _reset = Reset;
+        for line in lines {
+            log::info!(target: "allocconf::heap", "{line}");
+        }
     }
 }

@@ -10,22 +10,21 @@ mod pending;
 mod place;
 mod policy;
 mod pool;
+mod pressure;
 mod release;
 mod request;
 mod state;
 mod wait;
 
-use std::cell::Cell;
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread::LocalKey;
 
 use once_cell::sync::OnceCell;
 
 pub use buffer::{Buffer, Placement};
 pub use error::{AccessError, AllocError, InitError, OutOfMemory, OutOfMemoryCause};
+pub use pressure::Pressure;
 pub use request::Request;
-pub use wait::Pressure;
 
 use crate::config::{Config, HeapLimits};
 use crate::device::{Device, DeviceSpec, Storage};
@@ -35,7 +34,6 @@ use crate::stats::MemoryStats;
 use home::Home;
 use journal::publish;
 use state::State;
-use wait::PressureCallback;
 
 /// A caching allocator of GPU buffers, built from a validated [`Config`]. Threads share it by
 /// reference.
@@ -60,7 +58,7 @@ pub struct HeapAllocator {
     home: &'static Home,
     device: Arc<dyn Device>,
     config: Mutex<Config>,
-    pressure_callback: Mutex<Option<PressureCallback>>,
+    pressure_callback: pressure::Callback,
 }
 
 impl HeapAllocator {
@@ -71,7 +69,7 @@ impl HeapAllocator {
             home: Home::occupy(|home| State::new(home, limits, Arc::clone(&device))),
             device,
             config: Mutex::new(config.clone()),
-            pressure_callback: Mutex::new(None),
+            pressure_callback: pressure::Callback::default(),
         };
         publish(allocator.home.with(|state| state.journal.take()));
         Ok(allocator)
@@ -176,11 +174,13 @@ impl HeapAllocator {
     /// Sets the function to call when a request cannot be served, before any wait for the GPU.
     ///
     /// It runs on the requesting thread with no lock held, and may allocate and free. It is not
-    /// called again for a request of its own.
+    /// called for a request that it makes of this allocator. As long as it frees memory, it is
+    /// called again before the request fails, so it may free one buffer at a time.
+    ///
+    /// Hold no lock across [`allocate`](Self::allocate) that the callback takes. If it commits
+    /// work, take that work's fence only after the last allocation.
     pub fn set_pressure_callback(&self, callback: impl Fn(&Pressure) + Send + Sync + 'static) {
-        let previous = lock(&self.pressure_callback).replace(Arc::new(callback));
-        // What it captured may be anything, so it is dropped after the lock.
-        drop(previous);
+        self.pressure_callback.set(Arc::new(callback));
     }
 
     /// Changes the keys that a conf string names, such as `high_watermark_ratio:0.8`: all of
@@ -259,18 +259,4 @@ impl fmt::Debug for HeapAllocator {
 #[inline]
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Runs a caller's code unless this thread is inside it already, which would recurse without end.
-fn unless_nested(running: &'static LocalKey<Cell<bool>>, action: impl FnOnce()) {
-    struct Reset(&'static LocalKey<Cell<bool>>);
-    impl Drop for Reset {
-        fn drop(&mut self) {
-            self.0.set(false);
-        }
-    }
-    if !running.replace(true) {
-        let _reset = Reset(running);
-        action();
-    }
 }

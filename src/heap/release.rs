@@ -123,9 +123,15 @@ impl State {
         self.note_heap(Topic::Release, "released", heap.id, heap.pool, heap.size);
     }
 
-    pub(super) fn empty_cache(&mut self) {
+    /// Releases every empty heap that it can, and says whether the GPU still holds any back.
+    pub(super) fn release_unused_heaps(&mut self) -> bool {
         self.merge_all_quick();
         self.release_empty_heaps(u64::MAX, |_| true);
+        self.empty_heaps().next().is_some()
+    }
+
+    pub(super) fn empty_cache(&mut self) {
+        self.release_unused_heaps();
         self.drop_cached_objects(0);
     }
 

@@ -36,6 +36,8 @@ pub(super) struct State {
     pub(super) journal: Journal,
     /// Whether the allocator is gone, and only handles keep this alive.
     pub(super) orphaned: bool,
+    /// Whether a thread is waiting to release an orphan's heaps. It too keeps this alive.
+    pub(super) has_reaper: bool,
     pub(super) pools: [Pool; PoolId::ALL.len()],
     pub(super) home: &'static Home,
     pub(super) device: Arc<dyn Device>,
@@ -79,6 +81,7 @@ impl State {
             lingering_since: None,
             journal: Journal::default(),
             orphaned: false,
+            has_reaper: false,
             pools: PoolId::ALL.map(|id| Pool::new(id, limits.hazard_tracking, placement_heaps)),
             home,
             device,

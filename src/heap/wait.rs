@@ -1,18 +1,17 @@
 //! Running out of memory: tell the runtime, wait for the GPU without the lock, and try again.
 
-use std::cell::Cell;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::HeapAllocator;
 use super::buffer::Buffer;
 use super::error::{AllocError, OutOfMemory, OutOfMemoryCause};
 use super::journal::Topic;
 use super::object::Object;
 use super::pending::keep_last;
 use super::policy::{Plan, Policy};
+use super::pressure::{Progress, Usage};
 use super::request::Request;
 use super::state::State;
-use super::{HeapAllocator, lock, unless_nested};
 use crate::device::Fence;
 use crate::range::Block;
 
@@ -24,25 +23,13 @@ const WAIT_SLICE: Duration = Duration::from_millis(5);
 const LINGER_LIMIT: Duration = Duration::from_secs(1);
 const LINGER_SLICE: Duration = Duration::from_micros(500);
 
-/// What the pressure callback is told: a request cannot be served as things stand.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Pressure {
-    /// The size asked for.
-    pub requested_bytes: u64,
-    /// The last fence of each queue that the allocator is about to wait for. Commit the work that
-    /// signals them. If there is none, only freeing buffers can help.
-    pub fences: Vec<Fence>,
-}
-
-pub(super) type PressureCallback = Arc<dyn Fn(&Pressure) + Send + Sync>;
-
 /// A failed attempt, and the fences that stood in its way.
 struct Shortage {
     cause: OutOfMemoryCause,
     timeout: Duration,
     /// Whether released memory is about to leave the device's total.
     lingering: bool,
+    usage: Usage,
     /// The first and the last of each queue.
     first: Vec<Fence>,
     last: Vec<Fence>,
@@ -53,6 +40,7 @@ impl HeapAllocator {
         let mut announced: Option<Vec<Fence>> = None;
         let mut waiting_since = None;
         let mut turn = 0;
+        let mut progress = Progress::new();
         loop {
             // The handle exists before the journal is logged, so a panicking logger frees it.
             let attempt = |state: &mut State| state.attempt(request).map(Buffer::new);
@@ -65,10 +53,13 @@ impl HeapAllocator {
             let is_news = (announced.as_ref()).is_none_or(|told| {
                 !time_left.is_zero() && !shortage.first.iter().all(|f| is_covered(f, told))
             });
-            if is_news {
-                self.announce(request, &shortage.last);
+            // While waiting can serve the request, the callback is not asked to free more.
+            let is_stuck = shortage.first.is_empty() || time_left.is_zero();
+            if is_news || is_stuck && progress.last_call_helped(shortage.usage) {
+                progress.note(shortage.usage);
+                self.pressure_callback.call(request.bytes, &shortage.last);
                 // A callback that keeps submitting work must not outlast the timeout.
-                if announced.replace(shortage.last).is_some() {
+                if announced.replace(shortage.last).is_some() && is_news {
                     waiting_since.get_or_insert_with(Instant::now);
                 }
             } else if shortage.first.is_empty() {
@@ -91,31 +82,15 @@ impl HeapAllocator {
         }
     }
 
-    fn announce(&self, request: Request, fences: &[Fence]) {
-        thread_local!(static ANNOUNCING: Cell<bool> = const { Cell::new(false) });
-        let callback = lock(&self.pressure_callback).clone();
-        if let Some(callback) = callback {
-            let pressure = Pressure {
-                requested_bytes: request.bytes,
-                fences: fences.to_vec(),
-            };
-            unless_nested(&ANNOUNCING, || callback(&pressure));
-        }
-    }
-
     fn out_of_memory(&self, request: Request, cause: OutOfMemoryCause) -> AllocError {
         self.home.with(|state| {
             state.counters.out_of_memory_errors += 1;
-            let reserved_bytes = state.counters.reserved;
             let figures = OutOfMemory {
                 cause,
                 requested_bytes: request.bytes,
                 allocated_bytes: state.counters.allocated,
-                reserved_bytes,
-                other_bytes: state
-                    .device
-                    .allocated_bytes()
-                    .saturating_sub(reserved_bytes),
+                reserved_bytes: state.counters.reserved,
+                other_bytes: state.other_bytes(),
                 limit_bytes: state.policy.limits.high_watermark_limit_bytes,
             };
             (state.journal).note(Topic::Profile, None, || figures.to_string());
@@ -157,6 +132,7 @@ impl State {
             cause,
             timeout: self.policy.limits.fence_timeout,
             lingering: (self.lingering_since).is_some_and(|since| since.elapsed() < LINGER_LIMIT),
+            usage: self.usage(),
             first,
             last,
         })

@@ -11,6 +11,9 @@ type Listener = Rc<dyn Fn(String)>;
 
 thread_local!(static LISTENER: RefCell<Option<Listener>> = const { RefCell::new(None) });
 
+/// What the threads that release a dropped allocator's heaps have logged.
+static IN_BACKGROUND: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
 /// Hands this thread's log messages to `listener`.
 fn listen(listener: impl Fn(String) + 'static) {
     struct Logger;
@@ -22,6 +25,11 @@ fn listen(listener: impl Fn(String) + 'static) {
         fn log(&self, record: &log::Record<'_>) {
             if let Ok(Some(listener)) = LISTENER.try_with(|listener| listener.borrow().clone()) {
                 listener(record.args().to_string());
+            } else if std::thread::current().name() == Some("allocconf-release") {
+                IN_BACKGROUND
+                    .lock()
+                    .unwrap()
+                    .push(record.args().to_string());
             }
         }
 
@@ -58,6 +66,21 @@ fn each_bit_of_the_verbosity_has_its_messages() {
     assert_eq!(messages(4), "freed freed reused freed");
     assert_eq!(messages(8), "released released");
     assert_eq!(messages(2 + 8 + 16), "created created released");
+}
+
+#[test]
+fn a_heap_that_goes_after_its_allocator_is_logged() {
+    listen(drop);
+    let rig = simulated(GIB, "debug_verbosity:8");
+    rig.drop_busy(rig.private(MIB));
+    drop(rig.allocator);
+    rig.gpu.complete_all();
+    let is_release = |line: &String| line.starts_with("released");
+    assert!(eventually(|| IN_BACKGROUND
+        .lock()
+        .unwrap()
+        .iter()
+        .any(is_release)));
 }
 
 #[test]

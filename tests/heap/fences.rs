@@ -107,25 +107,6 @@ fn no_heap_or_object_goes_back_under_a_fence() {
     assert_eq!(rig.device.allocated_bytes(), 0);
 }
 
-#[test]
-fn dropping_the_allocator_leaves_busy_heaps_until_the_gpu_is_done() {
-    let rig = simulated(GIB, "");
-    rig.drop_busy(rig.private(MIB));
-    let Rig {
-        allocator,
-        device,
-        gpu,
-    } = rig;
-    drop(allocator);
-    assert_eq!(device.counters().live_heaps, 1);
-    gpu.complete_all();
-    let released = (0..6000).any(|_| {
-        std::thread::sleep(Duration::from_millis(5));
-        device.allocated_bytes() == 0
-    });
-    assert!(released);
-}
-
 /// A rig whose whole cap is one heap that the GPU still uses.
 fn full_of_busy_memory(settings: &str) -> Rig<SimulatedDevice> {
     let rig = simulated(128 * MIB, &format!("high_watermark_ratio:0.5,{settings}"));

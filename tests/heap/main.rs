@@ -6,6 +6,8 @@ mod devices;
 mod fences;
 mod host_allocations;
 mod model;
+mod orphans;
+mod pressure;
 mod settings;
 
 use std::sync::Arc;
@@ -74,6 +76,14 @@ impl<D: Device> Rig<D> {
     fn reserved(&self) -> u64 {
         self.allocator.stats().reserved_bytes.unwrap()
     }
+}
+
+/// Whether another thread makes `condition` true within half a minute.
+fn eventually(condition: impl Fn() -> bool) -> bool {
+    (0..6000).any(|_| {
+        std::thread::sleep(std::time::Duration::from_millis(5));
+        condition()
+    })
 }
 
 fn at(buffer: &Buffer) -> Placement {

@@ -1,0 +1,98 @@
+//! How often the pressure callback is called.
+
+use std::sync::Mutex;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+
+use super::*;
+
+fn capped(settings: &str) -> Arc<Rig<SimulatedDevice>> {
+    Arc::new(simulated(
+        64 * MIB,
+        &format!("high_watermark_ratio:1,{settings}"),
+    ))
+}
+
+/// Sets a callback, and gives the count of its calls.
+fn on_pressure(
+    rig: &Arc<Rig<SimulatedDevice>>,
+    action: impl Fn(&Rig<SimulatedDevice>) + Send + Sync + 'static,
+) -> impl Fn() -> usize + 'static {
+    let calls = Arc::<AtomicUsize>::default();
+    let (counted, inner) = (Arc::clone(&calls), Arc::downgrade(rig));
+    rig.allocator.set_pressure_callback(move |_| {
+        counted.fetch_add(1, SeqCst);
+        action(&inner.upgrade().unwrap());
+    });
+    move || calls.load(SeqCst)
+}
+
+fn evict_one_at_a_time(
+    rig: &Arc<Rig<SimulatedDevice>>,
+    cache: Vec<Buffer>,
+) -> impl Fn() -> usize + 'static {
+    let cache = Mutex::new(cache);
+    on_pressure(rig, move |_| drop(cache.lock().unwrap().pop()))
+}
+
+#[test]
+fn it_is_called_until_it_has_freed_enough_or_frees_no_more() {
+    for (count, bytes) in [(6, 10 * MIB), (60, MIB)] {
+        for settings in ["", "fence_timeout_ms:0"] {
+            let rig = capped(settings);
+            let calls = evict_one_at_a_time(&rig, (0..count).map(|_| rig.cpu(bytes)).collect());
+            let _served = rig.cpu(30 * MIB);
+            assert!((2..count).contains(&calls()), "{}", calls());
+            out_of_memory(rig.try_private(40 * MIB));
+            assert_eq!(calls(), count + 1);
+        }
+    }
+}
+
+#[test]
+fn freeing_memory_outside_the_allocator_counts() {
+    let rig = capped("");
+    let heap_each = config("high_watermark_ratio:1,max_split_size_mb:20");
+    let other = HeapAllocator::new(&heap_each, rig.device.clone()).unwrap();
+    let allocate = |_| other.allocate(Request::for_cpu(20 * MIB)).unwrap();
+    let cache = (0..3).map(allocate).collect();
+    drop(other);
+    let calls = evict_one_at_a_time(&rig, cache);
+    rig.cpu(48 * MIB);
+    assert_eq!(calls(), 3);
+}
+
+#[test]
+fn it_is_not_asked_for_more_while_a_wait_will_do() {
+    let rig = capped("");
+    let (kept, busy) = (rig.cpu(KIB), rig.cpu(40 * MIB));
+    busy.used_until(&rig.gpu.submit());
+    drop(busy);
+    let calls = evict_one_at_a_time(&rig, vec![kept]);
+    rig.cpu(40 * MIB);
+    assert_eq!(calls(), 1);
+}
+
+#[test]
+fn one_that_frees_only_what_it_allocates_is_given_up_on() {
+    let rig = capped("");
+    let _held = [rig.cpu(KIB), rig.cpu(40 * MIB)];
+    let calls = on_pressure(&rig, |rig| drop(rig.cpu(KIB)));
+    out_of_memory(rig.try_private(40 * MIB));
+    assert_eq!(calls(), 9);
+}
+
+#[test]
+fn it_may_run_another_allocator_short_whose_callback_comes_back() {
+    let [first, second] = [(); 2].map(|()| capped("fence_timeout_ms:0"));
+    let _held = first.cpu(40 * MIB);
+    second.drop_busy(second.cpu(40 * MIB));
+    let outer = Arc::downgrade(&first);
+    let second_calls = on_pressure(&second, move |second| {
+        out_of_memory(outer.upgrade().unwrap().try_private(40 * MIB));
+        second.gpu.complete_all();
+    });
+    let first_calls = on_pressure(&first, move |_| drop(second.cpu(40 * MIB)));
+    out_of_memory(first.try_private(40 * MIB));
+    assert_eq!((first_calls(), second_calls()), (1, 1));
+}
