@@ -27,9 +27,16 @@ impl Environment {
                 name
             }
         };
-        std::env::vars_os()
-            .map(|(name, value)| (fold(name), value))
-            .collect()
+        Self::as_getenv_reads(std::env::vars_os().map(|(name, value)| (fold(name), value)))
+    }
+
+    /// A process can be given one name twice, and then the first counts.
+    fn as_getenv_reads(entries: impl IntoIterator<Item = (OsString, OsString)>) -> Self {
+        let mut variables = BTreeMap::new();
+        for (name, value) in entries {
+            variables.entry(name).or_insert(value);
+        }
+        Self { variables }
     }
 
     /// The value of a variable.
@@ -110,5 +117,17 @@ impl<K: Into<OsString>, V: Into<OsString>> FromIterator<(K, V)> for Environment 
 impl fmt::Debug for Environment {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_set().entries(self.variables.keys()).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_of_two_entries_with_one_name_counts() {
+        let entries = ["first", "second"].map(|value| ("NAME".into(), value.into()));
+        let environment = Environment::as_getenv_reads(entries);
+        assert_eq!(environment.get("NAME"), Some(OsStr::new("first")));
     }
 }
