@@ -46,6 +46,7 @@ jobs:
       - uses: actions/checkout@v5
       - run: rustup update stable && rustup default stable
       - run: cargo test --locked
+      - { if: runner.os != 'Windows', run: cargo test --locked -p allocconf-c }
 
   wheel:
     name: Wheel for ${{ matrix.os }}

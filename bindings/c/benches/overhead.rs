@@ -71,10 +71,10 @@ fn main() {
         null_mut(),
     );
     function!(c, allocconf_queue_create(out: &mut Handle))(&mut queue);
-    let allocate = function!(c, allocconf_allocate_for_queue(from: Handle, bytes: u64, on: Handle, storage: u32, out: &mut Allocation));
+    let allocate = function!(c, allocconf_allocate_for_queue(from: Handle, bytes: u64, on: Handle, storage: u32, flags: u32, out: &mut Allocation));
     let allocate = |bytes| {
         let mut made = Allocation::default();
-        allocate(allocator, bytes, queue, 0, &mut made);
+        allocate(allocator, bytes, queue, 0, 0, &mut made);
         made
     };
     let by_handle = function!(c, allocconf_buffer_free(buffer: Handle));

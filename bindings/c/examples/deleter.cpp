@@ -1,8 +1,12 @@
 // An allocator in the shape of c10::Allocator, whose deleter has only the pointer. .ci/c builds and runs it.
 
+// A runtime's own headers can name the types without including ours.
+struct allocconf_allocator;
+
 #include <allocconf.h>
 
 #include <cstdio>
+#include <cstring>
 #include <memory>
 #include <stdexcept>
 #include <thread>
@@ -36,7 +40,7 @@ class Allocator {
   // On Metal, the pointer is the id<MTLBuffer>.
   DataPtr allocate(size_t bytes) const {
     allocconf_allocation made;
-    check(allocconf_allocate_for_queue(allocator_, bytes, queue_, ALLOCCONF_STORAGE_PRIVATE, &made));
+    check(allocconf_allocate_for_queue(allocator_, bytes, queue_, ALLOCCONF_STORAGE_PRIVATE, 0, &made));
     return DataPtr(made.pointer, allocconf_deleter);
   }
 
@@ -68,6 +72,14 @@ class Allocator {
   allocconf_queue queue_;
 };
 
+// Errors can still be read while the process exits.
+struct LastWords {
+  ~LastWords() {
+    allocconf_deleter(this);
+    expect(std::strstr(allocconf_last_error(), "no live buffer") != nullptr, "the error has its text");
+  }
+} last_words;
+
 // Freed while the process exits, long after its allocator.
 DataPtr constant(nullptr, allocconf_deleter);
 
@@ -91,6 +103,9 @@ int main() {
   expect(allocator.reserved_after_emptying() > 0, "the fence keeps the heaps");
   check(allocconf_fence_wait(done, 1000));
   expect(allocator.reserved_after_emptying() == 0, "the deleter freed every buffer");
+
+  allocconf_status refused = allocconf_queue_signal(queue, done.value + 1);
+  expect(std::strcmp(allocconf_status_name(refused), "ALLOCCONF_STATUS_INVALID_ARGUMENT") == 0, "a name");
 
   constant = allocator.allocate(16);
   check(allocconf_queue_destroy(queue));

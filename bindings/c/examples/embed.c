@@ -47,7 +47,7 @@ static void show_a_mistake(void) {
          ALLOCCONF_STATUS_INVALID_SETTINGS);
   OK(allocconf_diagnostics_at(found, 0, &error));
   EXPECT(error->severity == ALLOCCONF_SEVERITY_ERROR && strcmp(error->code, "unknown-key") == 0);
-  EXPECT(strcmp(error->location.source, "PYTORCH_MPS_ALLOC_CONF") == 0 && error->location.column == 1);
+  EXPECT(strcmp(error->location->source, "PYTORCH_MPS_ALLOC_CONF") == 0 && error->location->column == 1);
   EXPECT(strstr(error->help, "high_watermark_ratio") != NULL);
   printf("%s\n\n", error->rendered);
   OK(allocconf_diagnostics_destroy(found));
@@ -58,7 +58,7 @@ static allocconf_config load_with_a_warning(void) {
   allocconf_diagnostics found;
   const char *warnings;
   OK(load("PYTORCH_MPS_HIGH_WATERMARK_RATIO=0.9", &config, &found));
-  OK(allocconf_diagnostics_render(found, 0, &warnings));
+  OK(allocconf_diagnostics_render(found, false, &warnings));
   EXPECT(strstr(warnings, "deprecated") != NULL);
   printf("%s\n\n", warnings);
   OK(allocconf_diagnostics_destroy(found));
@@ -68,14 +68,14 @@ static allocconf_config load_with_a_warning(void) {
   OK(allocconf_config_get_double(config, "mps.high_watermark_ratio", &ratio));
   OK(allocconf_config_get(config, "mps.fence_timeout_ms", &timeout));
   EXPECT(ratio == 0.9 && strcmp(timeout->text, "2000") == 0);
-  EXPECT(timeout->layer == ALLOCCONF_LAYER_FILE && timeout->location.line == 2);
+  EXPECT(timeout->layer == ALLOCCONF_LAYER_FILE && timeout->location->line == 2);
   return config;
 }
 
 static void share_bytes_with_the_gpu(allocconf_allocator allocator, allocconf_queue queue) {
   allocconf_allocation weights;
   char copy[8];
-  OK(allocconf_allocate_for_cpu(allocator, sizeof copy, &weights));
+  OK(allocconf_allocate_for_cpu(allocator, sizeof copy, 0, &weights));
   OK(allocconf_buffer_write(weights.buffer, 0, "weights", sizeof copy));
 
   // Record the use before committing the work. Its completion handler signals.
@@ -109,11 +109,11 @@ static void run_short_of_memory(allocconf_allocator allocator, allocconf_queue q
 
   allocconf_allocation scratch, result, refused;
   allocconf_fence done = {queue, 2};
-  OK(allocconf_allocate_for_queue(allocator, 32 * MIB, queue, ALLOCCONF_STORAGE_PRIVATE, &scratch));
+  OK(allocconf_allocate_for_queue(allocator, 32 * MIB, queue, ALLOCCONF_STORAGE_PRIVATE, 0, &scratch));
   OK(allocconf_buffer_free_after(scratch.buffer, done));
-  OK(allocconf_allocate_for_cpu(allocator, 32 * MIB, &result));
+  OK(allocconf_allocate_for_cpu(allocator, 32 * MIB, 0, &result));
   EXPECT(commits == 1);
-  EXPECT(allocconf_allocate_for_cpu(allocator, 32 * MIB, &refused) == ALLOCCONF_STATUS_OUT_OF_MEMORY);
+  EXPECT(allocconf_allocate_for_cpu(allocator, 32 * MIB, 0, &refused) == ALLOCCONF_STATUS_OUT_OF_MEMORY);
   printf("%s\n\n", allocconf_last_error());
 
   OK(allocconf_allocator_set_settings(allocator, "high_watermark_ratio:0.9", NULL));

@@ -5,6 +5,9 @@
 //           Outputs come last. After a failure they are zero, except arrays and diagnostics.
 // Handles   A handle is an id, passed by value, and all zeros is no handle. No id is given out twice,
 //           so one that is zero, stale or of another kind is an error and harms nothing.
+//           The exception is destroying or freeing a zero handle, which does nothing and works.
+// Structs   Those that you allocate, handles included, are frozen: they never gain a field. Those that
+//           are lent to you may grow at the end, so never allocate one or depend on its size.
 // Pointers  NULL is an error unless the comment allows it or an array's length is 0. Any other
 //           pointer must be what its type says. Strings are UTF-8, and are copied if they are kept.
 // Lending   A const pointer that you are given is the library's. Do not free it, and do not use it
@@ -221,22 +224,22 @@ typedef uint32_t allocconf_stat;
 //
 // Whatever the order of the calls, variables override TOML, and overrides override both. Within
 // one of those, the later one wins.
-typedef struct {
+typedef struct allocconf_sources {
   uint64_t id;
 } allocconf_sources;
 
 // A valid value for every setting, each with its origin. It never changes.
-typedef struct {
+typedef struct allocconf_config {
   uint64_t id;
 } allocconf_config;
 
 // A list of findings about settings, which may be empty. It never changes.
-typedef struct {
+typedef struct allocconf_diagnostics {
   uint64_t id;
 } allocconf_diagnostics;
 
-// A place in the input. Where there is none, `source` is NULL and the numbers are 0.
-typedef struct {
+// A place in the input, lent with what points to it. Later releases may add fields at the end.
+typedef struct allocconf_location {
   // A path, a variable's name, the name of some TOML, "--set" for an override, or "run-time update".
   const char *source;
   // From 1.
@@ -246,19 +249,19 @@ typedef struct {
 } allocconf_location;
 
 // One setting, lent by its config. Later releases may add fields at the end.
-typedef struct {
+typedef struct allocconf_setting {
   // The full key, such as "mps.high_watermark_ratio".
   const char *key;
   // The value, as an override would give it.
   const char *text;
-  // Where the value is written. A default is written nowhere.
-  allocconf_location location;
+  // Where the value is written, or NULL, as for a default.
+  const allocconf_location *location;
   allocconf_layer layer;
   allocconf_type value_type;
 } allocconf_setting;
 
 // One finding, lent by its list. Later releases may add fields at the end.
-typedef struct {
+typedef struct allocconf_diagnostic {
   // Its kind, such as "unknown-key", which stays the same from release to release.
   const char *code;
   // What is wrong, in one line.
@@ -267,18 +270,18 @@ typedef struct {
   const char *help;
   // All of it, with the offending text underlined, and no newline at the end.
   const char *rendered;
-  // The offending text.
-  allocconf_location location;
+  // The offending text, or NULL.
+  const allocconf_location *location;
   allocconf_severity severity;
 } allocconf_diagnostic;
 
 // A caching allocator of GPU buffers.
-typedef struct {
+typedef struct allocconf_allocator {
   uint64_t id;
 } allocconf_allocator;
 
 // What a device says about itself, lent by its allocator. Later releases may add fields at the end.
-typedef struct {
+typedef struct allocconf_device_info {
   // A name for people.
   const char *name;
   // The watermarks are ratios of this.
@@ -295,23 +298,24 @@ typedef struct {
 
 // One command queue, whose work runs in order, with a counter that rises as that work finishes.
 // Make one for each real queue. It works with every allocator.
-typedef struct {
+typedef struct allocconf_queue {
   uint64_t id;
 } allocconf_queue;
 
 // The point at which a queue's counter reaches a value. Fill one in yourself: it is only data.
-typedef struct {
+// This struct is frozen.
+typedef struct allocconf_fence {
   allocconf_queue queue;
   uint64_t value;
 } allocconf_fence;
 
 // A buffer. Its bytes start as whatever its range last held.
-typedef struct {
+typedef struct allocconf_buffer {
   uint64_t id;
 } allocconf_buffer;
 
-// The two names of a new buffer. Keep either, and free it once.
-typedef struct {
+// The two names of a new buffer. Keep either, and free it once. This struct is frozen.
+typedef struct allocconf_allocation {
   allocconf_buffer buffer;
   // On Metal, the id<MTLBuffer>: see allocconf_buffer_metal. On other devices, an address that
   // must not be read. It is never NULL, and no other live buffer of any allocator has it.
@@ -320,8 +324,8 @@ typedef struct {
   void *pointer;
 } allocconf_allocation;
 
-// The range that a buffer occupies.
-typedef struct {
+// The range that a buffer occupies. This struct is frozen.
+typedef struct allocconf_placement {
   // The heap's number. An allocator counts its heaps from 0, and never uses a number twice.
   uint64_t heap;
   // Where the range starts in the heap.
@@ -332,12 +336,12 @@ typedef struct {
 
 // A request that cannot be served as things stand. It lasts for the callback. Later releases may
 // add fields at the end.
-typedef struct {
+typedef struct allocconf_pressure {
   allocconf_allocator allocator;
   // The size asked for.
   uint64_t requested_bytes;
   // The last fence of each queue that the allocator is about to wait for. Commit the work that
-  // signals them. If there is none, only freeing buffers can help.
+  // signals them. If there is none, only freeing buffers can help, and this is NULL.
   const allocconf_fence *fences;
   size_t fence_count;
 } allocconf_pressure;
@@ -347,7 +351,7 @@ typedef void (*allocconf_pressure_callback)(const allocconf_pressure *pressure, 
 
 // Called once, on any thread, when the library will use `user_data` no more: after its callback is
 // replaced or its allocator destroyed, and every call of it has returned. If the function that was
-// given it fails, that is at once.
+// given it fails, or its callback is NULL, that is at once.
 typedef void (*allocconf_release_callback)(void *user_data);
 
 // See allocconf_set_log_callback. `message` lasts for the callback.
@@ -366,8 +370,13 @@ uint32_t allocconf_interface_version(void);
 
 // Why this thread's last failed call failed, or "" if none has. It is never NULL.
 //
-// The string lasts until the next failure on this thread. It is for people, and its words may change.
+// The pointer is valid until this thread has ended, so in static and thread-local destructors too,
+// but the next failure on this thread overwrites the text. That is for people: its words may change,
+// and past 4095 bytes it is cut and ends in "...".
 const char *allocconf_last_error(void);
+
+// The name of a status, such as "ALLOCCONF_STATUS_OK", or "unknown status". The string is static.
+const char *allocconf_status_name(allocconf_status status);
 
 // Makes an empty set of sources, from which every setting would get its default.
 allocconf_status allocconf_sources_create(allocconf_sources *sources);
@@ -383,7 +392,8 @@ allocconf_status allocconf_sources_set_process_environment(allocconf_sources sou
 
 // Takes a copy of `variables` as the environment, in place of any earlier one.
 //
-// Like `environ`, it is an array of "NAME=value" that ends in NULL. The file that its
+// Like `environ`, it is an array of "NAME=value" that ends in NULL. As with getenv, an entry
+// without "=" is passed over, and of two with one name the first counts. The file that its
 // ALLOCCONF_CONFIG names is read too. A value that is not UTF-8 is an error of the load, and only
 // if a setting reads it.
 allocconf_status allocconf_sources_set_environment(allocconf_sources sources, const char *const *variables);
@@ -455,10 +465,10 @@ allocconf_status allocconf_diagnostics_at(allocconf_diagnostics diagnostics,
                                           size_t index,
                                           const allocconf_diagnostic **diagnostic);
 
-// All the findings as `allocconf check` prints them, with ANSI colours if `color` is not 0.
+// All the findings as `allocconf check` prints them, with ANSI colours if `color` is true.
 // `*text` is "" if there is none, and lasts until the list is destroyed.
 allocconf_status allocconf_diagnostics_render(allocconf_diagnostics diagnostics,
-                                              int color,
+                                              bool color,
                                               const char **text);
 
 // Destroys a list, and all that it lent.
@@ -497,7 +507,8 @@ allocconf_status allocconf_allocator_device(allocconf_allocator allocator,
                                             const allocconf_device_info **device);
 
 // Makes a new config of the settings in force, for the caller to destroy.
-allocconf_status allocconf_allocator_config(allocconf_allocator allocator, allocconf_config *config);
+allocconf_status allocconf_allocator_copy_config(allocconf_allocator allocator,
+                                                 allocconf_config *config);
 
 // Changes the keys that a conf string names, such as "high_watermark_ratio:0.8": all of them, or
 // on any error none. Live buffers stay valid, even over a lower cap.
@@ -553,8 +564,8 @@ allocconf_status allocconf_queue_destroy(allocconf_queue queue);
 
 // Says that the queue's work up to `value` has finished. A lower value than before changes nothing.
 //
-// A simulated queue goes no further than what was submitted. A queue on an MTLSharedEvent is
-// signalled through its event, so here it is ALLOCCONF_STATUS_UNSUPPORTED.
+// On a simulated queue, a value past what was submitted is ALLOCCONF_STATUS_INVALID_ARGUMENT. A queue
+// on an MTLSharedEvent is signalled through its event, so here it is ALLOCCONF_STATUS_UNSUPPORTED.
 allocconf_status allocconf_queue_signal(allocconf_queue queue, uint64_t value);
 
 // Submits one piece of work to a simulated queue, and gives the fence that follows it.
@@ -567,26 +578,31 @@ allocconf_status allocconf_queue_signaled_value(allocconf_queue queue, uint64_t 
 allocconf_status allocconf_fence_wait(allocconf_fence fence, uint64_t timeout_ms);
 
 // Allocates memory for work on `queue`. Earlier work on that queue may still be using it.
-// `storage` is an allocconf_storage.
+//
+// `flags` is 0. Later releases may give its bits a meaning, and a bit that the library does not know
+// is ALLOCCONF_STATUS_INVALID_ARGUMENT.
 //
 // Zero bytes give a buffer like any other, which the statistics count as one byte. The call blocks
 // only when memory runs out while the GPU still uses freed ranges, for at most mps.fence_timeout_ms.
 allocconf_status allocconf_allocate_for_queue(allocconf_allocator allocator,
                                               uint64_t bytes,
                                               allocconf_queue queue,
-                                              uint32_t storage,
+                                              allocconf_storage storage,
+                                              uint32_t flags,
                                               allocconf_allocation *allocation);
 
 // As allocconf_allocate_for_queue, of shared memory that no queue is using, so that the CPU can
 // write to it at once.
 allocconf_status allocconf_allocate_for_cpu(allocconf_allocator allocator,
                                             uint64_t bytes,
+                                            uint32_t flags,
                                             allocconf_allocation *allocation);
 
 // As allocconf_allocate_for_cpu, for a small value on its way to the GPU. It comes from heaps
 // without hazard tracking, where it delays no other buffer.
 allocconf_status allocconf_allocate_for_scalar(allocconf_allocator allocator,
                                                uint64_t bytes,
+                                               uint32_t flags,
                                                allocconf_allocation *allocation);
 
 // Records that the GPU uses the buffer until `fence`. Call it before committing that work, for any
@@ -608,14 +624,14 @@ allocconf_status allocconf_buffer_free_after(allocconf_buffer buffer, allocconf_
 // The pointer is never read, so any may be tried: another is ALLOCCONF_STATUS_STALE_HANDLE.
 allocconf_status allocconf_pointer_find(const void *pointer, allocconf_buffer *buffer);
 
-// As allocconf_buffer_free, by the buffer's pointer.
+// As allocconf_buffer_free, by the buffer's pointer. It does nothing with NULL.
 //
 // A second free is refused only until a new buffer gets the same pointer. After that it would free
 // the new one, which a handle never does.
 allocconf_status allocconf_pointer_free(const void *pointer);
 
-// allocconf_pointer_free in the shape of free(), for a smart pointer or a c10::DataPtr. It does
-// nothing with NULL, and any other failure only sets the error text.
+// allocconf_pointer_free in the shape of free(), for a smart pointer or a c10::DataPtr. A failure
+// only sets the error text.
 void allocconf_deleter(void *pointer);
 
 // The bytes that were asked for.
@@ -677,8 +693,9 @@ allocconf_status allocconf_buffer_contents(allocconf_buffer buffer, void **conte
 // it. `user_data` and `release` may be NULL.
 //
 // It runs on the requesting thread, so several may run at once. No lock is held: it may call any
-// function here, even to replace itself or to destroy the allocator. It is not called again for a
-// request of its own.
+// function here, even to replace itself or to destroy the allocator. It is not called for a request
+// that it makes of this allocator. As long as it frees memory, it is called again before the request
+// fails, so it may free one buffer at a time.
 allocconf_status allocconf_allocator_set_pressure_callback(allocconf_allocator allocator,
                                                            allocconf_pressure_callback callback,
                                                            void *user_data,

@@ -13,7 +13,7 @@ use crate::metal;
 use crate::queue::{self, Fence};
 use crate::status::{Result, Status, boundary};
 
-/// The range that a buffer occupies.
+/// The range that a buffer occupies. This struct is frozen.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(C)]
 pub struct Placement {

@@ -131,7 +131,7 @@ pub unsafe extern "C" fn allocconf_allocator_create_on_metal(
 /// once the GPU is done. Calls that are under way on other threads are not disturbed.
 #[unsafe(no_mangle)]
 pub extern "C" fn allocconf_allocator_destroy(allocator: AllocatorHandle) -> Status {
-    boundary(|| ALLOCATORS.remove(allocator.id).map(drop))
+    boundary(|| ALLOCATORS.destroy(allocator.id))
 }
 
 /// Describes the device. `*device` lasts until the allocator is destroyed.
@@ -149,7 +149,7 @@ pub extern "C" fn allocconf_allocator_device(
 
 /// Makes a new config of the settings in force, for the caller to destroy.
 #[unsafe(no_mangle)]
-pub extern "C" fn allocconf_allocator_config(
+pub extern "C" fn allocconf_allocator_copy_config(
     allocator: AllocatorHandle,
     config: Option<&mut MaybeUninit<ConfigHandle>>,
 ) -> Status {

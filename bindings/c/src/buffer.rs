@@ -22,7 +22,7 @@ pub struct BufferHandle {
     pub id: u64,
 }
 
-/// The two names of a new buffer. Keep either, and free it once.
+/// The two names of a new buffer. Keep either, and free it once. This struct is frozen.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct Allocation {
@@ -43,6 +43,9 @@ pub enum Storage {
     /// The CPU and the GPU. It needs a device with unified memory.
     Shared = 1,
 }
+
+/// A storage as C passes it, which may be any number.
+pub type StorageNumber = u32;
 
 pub(crate) struct Buffer {
     pub(crate) buffer: allocconf::Buffer,
@@ -72,11 +75,17 @@ impl BufferHandle {
 fn allocate(
     allocator: AllocatorHandle,
     size: u64,
+    flags: u32,
     allocation: Option<&mut MaybeUninit<Allocation>>,
     request: impl FnOnce(u64) -> Result<Request>,
 ) -> Status {
     boundary(|| {
         let allocation = output(allocation, "allocation")?;
+        if flags != 0 {
+            let message =
+                format!("`flags` has the bits {flags:#x}, which this release does not know");
+            return Err(Status::InvalidArgument.because(message));
+        }
         let buffer = allocator.get()?.heap.allocate(request(size.max(1))?)?;
         let buffer = Buffer { buffer, size };
         let pointer = buffer.pointer();
@@ -87,7 +96,9 @@ fn allocate(
 }
 
 /// Allocates memory for work on `queue`. Earlier work on that queue may still be using it.
-/// `storage` is an allocconf_storage.
+///
+/// `flags` is 0. Later releases may give its bits a meaning, and a bit that the library does not know
+/// is ALLOCCONF_STATUS_INVALID_ARGUMENT.
 ///
 /// Zero bytes give a buffer like any other, which the statistics count as one byte. The call blocks
 /// only when memory runs out while the GPU still uses freed ranges, for at most mps.fence_timeout_ms.
@@ -96,12 +107,13 @@ pub extern "C" fn allocconf_allocate_for_queue(
     allocator: AllocatorHandle,
     bytes: u64,
     queue: QueueHandle,
-    storage: u32,
+    storage: StorageNumber,
+    flags: u32,
     allocation: Option<&mut MaybeUninit<Allocation>>,
 ) -> Status {
     const PRIVATE: u32 = Storage::Private as u32;
     const SHARED: u32 = Storage::Shared as u32;
-    allocate(allocator, bytes, allocation, |bytes| {
+    allocate(allocator, bytes, flags, allocation, |bytes| {
         let request = queue.peek(|queue| Request::for_queue(bytes, &queue.queue))?;
         match storage {
             PRIVATE => Ok(request),
@@ -117,9 +129,10 @@ pub extern "C" fn allocconf_allocate_for_queue(
 pub extern "C" fn allocconf_allocate_for_cpu(
     allocator: AllocatorHandle,
     bytes: u64,
+    flags: u32,
     allocation: Option<&mut MaybeUninit<Allocation>>,
 ) -> Status {
-    allocate(allocator, bytes, allocation, |bytes| {
+    allocate(allocator, bytes, flags, allocation, |bytes| {
         Ok(Request::for_cpu(bytes))
     })
 }
@@ -130,9 +143,10 @@ pub extern "C" fn allocconf_allocate_for_cpu(
 pub extern "C" fn allocconf_allocate_for_scalar(
     allocator: AllocatorHandle,
     bytes: u64,
+    flags: u32,
     allocation: Option<&mut MaybeUninit<Allocation>>,
 ) -> Status {
-    allocate(allocator, bytes, allocation, |bytes| {
+    allocate(allocator, bytes, flags, allocation, |bytes| {
         Ok(Request::for_scalar(bytes))
     })
 }
@@ -153,7 +167,7 @@ pub extern "C" fn allocconf_buffer_used_until(buffer: BufferHandle, fence: Fence
 /// Frees a buffer. It never waits: the fences that were recorded go on guarding its range.
 #[unsafe(no_mangle)]
 pub extern "C" fn allocconf_buffer_free(buffer: BufferHandle) -> Status {
-    boundary(|| BUFFERS.remove(buffer.id).map(drop))
+    boundary(|| BUFFERS.destroy(buffer.id))
 }
 
 /// allocconf_buffer_used_until, and if that works allocconf_buffer_free.
@@ -190,23 +204,24 @@ pub extern "C" fn allocconf_pointer_find(
     })
 }
 
-/// As allocconf_buffer_free, by the buffer's pointer.
+/// As allocconf_buffer_free, by the buffer's pointer. It does nothing with NULL.
 ///
 /// A second free is refused only until a new buffer gets the same pointer. After that it would free
 /// the new one, which a handle never does.
 #[unsafe(no_mangle)]
 pub extern "C" fn allocconf_pointer_free(pointer: *const c_void) -> Status {
+    if pointer.is_null() {
+        return Status::Ok;
+    }
     boundary(|| match BUFFERS.remove_at(address(pointer)?) {
         Some(_freed) => Ok(()),
         None => Err(unknown(pointer)),
     })
 }
 
-/// allocconf_pointer_free in the shape of free(), for a smart pointer or a c10::DataPtr. It does
-/// nothing with NULL, and any other failure only sets the error text.
+/// allocconf_pointer_free in the shape of free(), for a smart pointer or a c10::DataPtr. A failure
+/// only sets the error text.
 #[unsafe(no_mangle)]
 pub extern "C" fn allocconf_deleter(pointer: *mut c_void) {
-    if !pointer.is_null() {
-        allocconf_pointer_free(pointer);
-    }
+    allocconf_pointer_free(pointer);
 }

@@ -18,7 +18,7 @@ pub struct Pressure {
     /// The size asked for.
     pub requested_bytes: u64,
     /// The last fence of each queue that the allocator is about to wait for. Commit the work that
-    /// signals them. If there is none, only freeing buffers can help.
+    /// signals them. If there is none, only freeing buffers can help, and this is NULL.
     pub fences: *const Fence,
     pub fence_count: usize,
 }
@@ -34,7 +34,7 @@ pub type LogCallback = Option<
 
 /// Called once, on any thread, when the library will use `user_data` no more: after its callback is
 /// replaced or its allocator destroyed, and every call of it has returned. If the function that was
-/// given it fails, that is at once.
+/// given it fails, or its callback is NULL, that is at once.
 pub type ReleaseCallback = Option<unsafe extern "C" fn(user_data: *mut c_void)>;
 
 struct UserData {
@@ -67,8 +67,9 @@ impl Drop for UserData {
 /// it. `user_data` and `release` may be NULL.
 ///
 /// It runs on the requesting thread, so several may run at once. No lock is held: it may call any
-/// function here, even to replace itself or to destroy the allocator. It is not called again for a
-/// request of its own.
+/// function here, even to replace itself or to destroy the allocator. It is not called for a request
+/// that it makes of this allocator. As long as it frees memory, it is called again before the request
+/// fails, so it may free one buffer at a time.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allocconf_allocator_set_pressure_callback(
     allocator: AllocatorHandle,
@@ -81,16 +82,23 @@ pub unsafe extern "C" fn allocconf_allocator_set_pressure_callback(
             pointer: user_data,
             release,
         };
+        let sink = callback.map(|callback| (callback, user_data));
         allocator
             .get()?
             .heap
             .set_pressure_callback(move |shortage| {
-                let Some(callback) = callback else { return };
+                let Some((callback, user_data)) = &sink else {
+                    return;
+                };
                 let fences: Vec<_> = shortage.fences.iter().map(Fence::of).collect();
                 let pressure = Pressure {
                     allocator,
                     requested_bytes: shortage.requested_bytes,
-                    fences: fences.as_ptr(),
+                    fences: if fences.is_empty() {
+                        std::ptr::null()
+                    } else {
+                        fences.as_ptr()
+                    },
                     fence_count: fences.len(),
                 };
                 // SAFETY: the caller gave the function for this data, which is not yet released.
@@ -106,7 +114,7 @@ static LOGGER: Logger = Logger(Mutex::new(None));
 
 impl log::Log for Logger {
     fn enabled(&self, metadata: &log::Metadata) -> bool {
-        let is_set = || lock(&self.0).as_ref().is_some_and(|sink| sink.0.is_some());
+        let is_set = || lock(&self.0).is_some();
         metadata.target().starts_with("allocconf") && is_set()
     }
 
@@ -151,7 +159,8 @@ pub unsafe extern "C" fn allocconf_set_log_callback(
             return Err(Status::Unsupported.because("the process has a Rust logger already"));
         }
         log::set_max_level(log::LevelFilter::Info);
-        let previous = lock(&LOGGER.0).replace(Arc::new((callback, user_data)));
+        let sink = callback.is_some().then(|| Arc::new((callback, user_data)));
+        let previous = std::mem::replace(&mut *lock(&LOGGER.0), sink);
         // Its release may call the library, so it is dropped after the lock.
         drop(previous);
         Ok(())

@@ -90,5 +90,5 @@ pub extern "C" fn allocconf_config_load_from_process(
 /// Destroys a config and the settings that it lent. Allocators that were built from it stay valid.
 #[unsafe(no_mangle)]
 pub extern "C" fn allocconf_config_destroy(config: ConfigHandle) -> Status {
-    boundary(|| CONFIGS.remove(config.id).map(drop))
+    boundary(|| CONFIGS.destroy(config.id))
 }

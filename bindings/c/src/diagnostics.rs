@@ -29,7 +29,7 @@ pub enum Severity {
     Error = 2,
 }
 
-/// A place in the input. Where there is none, `source` is NULL and the numbers are 0.
+/// A place in the input, lent with what points to it. Later releases may add fields at the end.
 #[repr(C)]
 pub struct Location {
     /// A path, a variable's name, the name of some TOML, "--set" for an override, or "run-time update".
@@ -51,18 +51,18 @@ pub struct Diagnostic {
     pub help: Lent,
     /// All of it, with the offending text underlined, and no newline at the end.
     pub rendered: Lent,
-    /// The offending text.
-    pub location: Location,
+    /// The offending text, or NULL.
+    pub location: Option<Box<Location>>,
     pub severity: Severity,
 }
 
 impl Location {
-    pub(crate) fn new(location: Option<&allocconf::Location>, strings: &mut Strings) -> Self {
-        Self {
-            source: location.map_or(Lent::NULL, |at| strings.keep(at.source())),
-            line: location.map_or(0, |at| at.line()),
-            column: location.map_or(0, |at| at.column()),
-        }
+    pub(crate) fn new(at: &allocconf::Location, strings: &mut Strings) -> Box<Self> {
+        Box::new(Self {
+            source: strings.keep(at.source()),
+            line: at.line(),
+            column: at.column(),
+        })
     }
 }
 
@@ -73,7 +73,7 @@ impl Diagnostic {
             message: strings.keep(finding.message()),
             help: finding.help().map_or(Lent::NULL, |help| strings.keep(help)),
             rendered: strings.keep(&finding.render(false)),
-            location: Location::new(finding.location(), strings),
+            location: finding.location().map(|at| Location::new(at, strings)),
             severity: match finding.severity() {
                 allocconf::Severity::Note => Severity::Note,
                 allocconf::Severity::Warning => Severity::Warning,
@@ -149,18 +149,18 @@ pub extern "C" fn allocconf_diagnostics_at(
     })
 }
 
-/// All the findings as `allocconf check` prints them, with ANSI colours if `color` is not 0.
+/// All the findings as `allocconf check` prints them, with ANSI colours if `color` is true.
 /// `*text` is "" if there is none, and lasts until the list is destroyed.
 #[unsafe(no_mangle)]
 pub extern "C" fn allocconf_diagnostics_render(
     diagnostics: DiagnosticsHandle,
-    color: std::ffi::c_int,
+    color: bool,
     text: Option<&mut MaybeUninit<*const c_char>>,
 ) -> Status {
     boundary(|| {
         let text = output(text, "text")?;
         let list = LISTS.get(diagnostics.id)?;
-        *text = if color == 0 { list.plain } else { list.colored }.0;
+        *text = if color { list.colored } else { list.plain }.0;
         Ok(())
     })
 }
@@ -168,5 +168,5 @@ pub extern "C" fn allocconf_diagnostics_render(
 /// Destroys a list, and all that it lent.
 #[unsafe(no_mangle)]
 pub extern "C" fn allocconf_diagnostics_destroy(diagnostics: DiagnosticsHandle) -> Status {
-    boundary(|| LISTS.remove(diagnostics.id).map(drop))
+    boundary(|| LISTS.destroy(diagnostics.id))
 }

@@ -24,6 +24,7 @@ pub struct QueueHandle {
 }
 
 /// The point at which a queue's counter reaches a value. Fill one in yourself: it is only data.
+/// This struct is frozen.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(C)]
 pub struct Fence {
@@ -34,14 +35,36 @@ pub struct Fence {
 pub(crate) struct Queue {
     pub(crate) queue: device::Queue,
     driver: Driver,
-    /// The highest value that was recorded on a buffer.
+    /// The highest value that was recorded on a buffer. It is used only under the table's lock, so
+    /// a use is either seen by a destroy or finds the queue gone.
     last_use: AtomicU64,
+}
+
+impl Queue {
+    /// Refuses while a recorded fence would be left with nobody to signal it.
+    fn check_finished(&self) -> Result {
+        let last_use = self.last_use.load(Relaxed);
+        let remedy = match &self.driver {
+            Driver::Event => return Ok(()),
+            _ if self.queue.fence(last_use).is_signaled() => return Ok(()),
+            Driver::Simulated { submitted, .. } if submitted.load(Acquire) < last_use => {
+                "submit work up to that and signal it"
+            }
+            _ => "signal that",
+        };
+        Err(Status::FencePending.because(format!(
+            "a buffer is used until {last_use}; {remedy} before destroying the queue"
+        )))
+    }
 }
 
 /// What raises the counter.
 enum Driver {
     Runtime(Arc<Counter>),
-    Simulated(SimulatedQueue),
+    Simulated {
+        gpu: SimulatedQueue,
+        submitted: AtomicU64,
+    },
     Event,
 }
 
@@ -169,7 +192,8 @@ pub extern "C" fn allocconf_queue_create_simulated(
 ) -> Status {
     create(queue, || {
         let gpu = SimulatedQueue::lagging(lag);
-        Ok((gpu.queue().clone(), Driver::Simulated(gpu)))
+        let submitted = AtomicU64::new(0);
+        Ok((gpu.queue().clone(), Driver::Simulated { gpu, submitted }))
     })
 }
 
@@ -181,29 +205,30 @@ pub extern "C" fn allocconf_queue_create_simulated(
 #[unsafe(no_mangle)]
 pub extern "C" fn allocconf_queue_destroy(queue: QueueHandle) -> Status {
     boundary(|| {
-        let found = QUEUES.get(queue.id)?;
-        let last_use = found.last_use.load(Relaxed);
-        if !matches!(found.driver, Driver::Event) && !found.queue.fence(last_use).is_signaled() {
-            return Err(Status::FencePending.because(format!(
-                "a buffer is used until {last_use}; signal that before destroying the queue"
-            )));
+        if let Some(found) = QUEUES.remove_if(queue.id, Queue::check_finished)? {
+            lock(&HANDLES).remove(&found.queue.id());
         }
-        QUEUES.remove(queue.id)?;
-        lock(&HANDLES).remove(&found.queue.id());
         Ok(())
     })
 }
 
 /// Says that the queue's work up to `value` has finished. A lower value than before changes nothing.
 ///
-/// A simulated queue goes no further than what was submitted. A queue on an MTLSharedEvent is
-/// signalled through its event, so here it is ALLOCCONF_STATUS_UNSUPPORTED.
+/// On a simulated queue, a value past what was submitted is ALLOCCONF_STATUS_INVALID_ARGUMENT. A queue
+/// on an MTLSharedEvent is signalled through its event, so here it is ALLOCCONF_STATUS_UNSUPPORTED.
 #[unsafe(no_mangle)]
 pub extern "C" fn allocconf_queue_signal(queue: QueueHandle, value: u64) -> Status {
     boundary(|| {
         match &QUEUES.get(queue.id)?.driver {
             Driver::Runtime(counter) => counter.raise(value),
-            Driver::Simulated(gpu) => gpu.complete(value),
+            Driver::Simulated { gpu, submitted } => match submitted.load(Acquire) {
+                last if value <= last => gpu.complete(value),
+                last => {
+                    let message =
+                        format!("cannot signal {value}: the work submitted ends at {last}");
+                    return Err(Status::InvalidArgument.because(message));
+                }
+            },
             Driver::Event => {
                 return Err(Status::Unsupported.because("signal this queue's MTLSharedEvent"));
             }
@@ -220,10 +245,11 @@ pub extern "C" fn allocconf_queue_submit(
 ) -> Status {
     boundary(|| {
         let fence = output(fence, "fence")?;
-        let Driver::Simulated(gpu) = &QUEUES.get(queue.id)?.driver else {
+        let Driver::Simulated { gpu, submitted } = &QUEUES.get(queue.id)?.driver else {
             return Err(Status::Unsupported.because("only a simulated queue takes work"));
         };
         let value = gpu.submit().value();
+        submitted.fetch_max(value, Release);
         *fence = Fence { queue, value };
         Ok(())
     })

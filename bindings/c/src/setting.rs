@@ -53,8 +53,8 @@ pub struct Setting {
     pub key: Lent,
     /// The value, as an override would give it.
     pub text: Lent,
-    /// Where the value is written. A default is written nowhere.
-    pub location: Location,
+    /// Where the value is written, or NULL, as for a default.
+    pub location: Option<Box<Location>>,
     pub layer: Layer,
     pub value_type: Type,
 }
@@ -64,7 +64,7 @@ impl Setting {
         Self {
             key: strings.keep(setting.flag().key()),
             text: strings.keep(&setting.flag().print(setting.value())),
-            location: Location::new(setting.location(), strings),
+            location: setting.location().map(|at| Location::new(at, strings)),
             layer: match setting.layer() {
                 allocconf::Layer::Default => Layer::Default,
                 allocconf::Layer::File => Layer::File,

@@ -1,6 +1,5 @@
 //! The inputs of a load.
 
-use std::ffi::OsString;
 use std::mem::MaybeUninit;
 use std::path::PathBuf;
 use std::sync::Mutex;
@@ -77,7 +76,7 @@ pub extern "C" fn allocconf_sources_create(
 /// Destroys the sources. Configs that were loaded from them stay valid.
 #[unsafe(no_mangle)]
 pub extern "C" fn allocconf_sources_destroy(sources: SourcesHandle) -> Status {
-    boundary(|| SOURCES.remove(sources.id).map(drop))
+    boundary(|| SOURCES.destroy(sources.id))
 }
 
 /// Takes a copy of this process's variables as the environment, in place of any earlier one.
@@ -91,7 +90,8 @@ pub extern "C" fn allocconf_sources_set_process_environment(sources: SourcesHand
 
 /// Takes a copy of `variables` as the environment, in place of any earlier one.
 ///
-/// Like `environ`, it is an array of "NAME=value" that ends in NULL. The file that its
+/// Like `environ`, it is an array of "NAME=value" that ends in NULL. As with getenv, an entry
+/// without "=" is passed over, and of two with one name the first counts. The file that its
 /// ALLOCCONF_CONFIG names is read too. A value that is not UTF-8 is an error of the load, and only
 /// if a setting reads it.
 #[unsafe(no_mangle)]
@@ -105,20 +105,18 @@ pub unsafe extern "C" fn allocconf_sources_set_environment(
         }
         // SAFETY: the array ends in a null, at which this stops.
         let entries = (0..).map_while(|index| unsafe { *variables.add(index) }.get());
-        let environment = (entries.enumerate())
-            .map(|(index, entry)| variable(index, entry.to_bytes()))
-            .collect::<Result<_>>()?;
+        let mut environment = Environment::default();
+        // Backwards, so that the first of two entries with one name is the one that stays.
+        for (index, entry) in entries.collect::<Vec<_>>().iter().enumerate().rev() {
+            let entry = entry.to_bytes();
+            if let Some(equals) = entry.iter().position(|&byte| byte == b'=') {
+                // The entry is not quoted, since an environment holds secrets.
+                let part = |bytes| os_string(bytes, &format!("variables[{index}]"));
+                environment.set(part(&entry[..equals])?, part(&entry[equals + 1..])?);
+            }
+        }
         sources.change(|inputs| inputs.environment = environment)
     })
-}
-
-fn variable(index: usize, entry: &[u8]) -> Result<(OsString, OsString)> {
-    // The entry is not quoted, since an environment holds secrets.
-    let name = format!("variables[{index}]");
-    let equals = (entry.iter().position(|&byte| byte == b'='))
-        .ok_or_else(|| Status::InvalidArgument.because(format!("`{name}` is not NAME=value")))?;
-    let part = |bytes| os_string(bytes, &name);
-    Ok((part(&entry[..equals])?, part(&entry[equals + 1..])?))
 }
 
 /// Adds a TOML file. Each load reads it, and fails if it is missing. On Unix, `path` may be any bytes.

@@ -1,8 +1,8 @@
 //! How a call ends, and the boundary that no panic crosses.
 
 use std::any::Any;
-use std::cell::RefCell;
-use std::ffi::{CString, c_char};
+use std::cell::Cell;
+use std::ffi::{CStr, c_char};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use allocconf::{AccessError, AllocError};
@@ -89,7 +89,11 @@ impl From<AccessError> for Failure {
     }
 }
 
-thread_local!(static LAST_ERROR: RefCell<CString> = RefCell::default());
+/// The room for the error text, with its NUL.
+const ERROR_BYTES: usize = 4096;
+
+// A plain array has no destructor, so it is still there for the runtime's own destructors.
+thread_local!(static LAST_ERROR: [Cell<u8>; ERROR_BYTES] = const { [const { Cell::new(0) }; ERROR_BYTES] });
 
 /// Runs the body of an exported function.
 #[inline]
@@ -111,8 +115,19 @@ fn panicked(payload: &(dyn Any + Send)) -> Failure {
 
 #[cold]
 fn record(failure: Failure) -> Status {
-    // A deleter may run while its thread ends, and then there is nowhere to keep the text.
-    let _ = LAST_ERROR.try_with(|text| text.replace(c_string(&failure.message)));
+    const CUT: &str = "...";
+    let mut text = c_string(&failure.message).into_string().unwrap_or_default();
+    if text.len() >= ERROR_BYTES {
+        text.truncate(text.floor_char_boundary(ERROR_BYTES - 1 - CUT.len()));
+        text.push_str(CUT);
+    }
+    let bytes = text.bytes().chain([0]);
+    LAST_ERROR.with(|cells| {
+        cells
+            .iter()
+            .zip(bytes)
+            .for_each(|(cell, byte)| cell.set(byte))
+    });
     failure.status
 }
 
@@ -134,9 +149,39 @@ pub extern "C" fn allocconf_interface_version() -> u32 {
 
 /// Why this thread's last failed call failed, or "" if none has. It is never NULL.
 ///
-/// The string lasts until the next failure on this thread. It is for people, and its words may change.
+/// The pointer is valid until this thread has ended, so in static and thread-local destructors too,
+/// but the next failure on this thread overwrites the text. That is for people: its words may change,
+/// and past 4095 bytes it is cut and ends in "...".
 #[unsafe(no_mangle)]
 pub extern "C" fn allocconf_last_error() -> *const c_char {
-    let text = LAST_ERROR.try_with(|text| text.borrow().as_ptr());
-    text.unwrap_or(c"".as_ptr())
+    LAST_ERROR.with(|cells| cells.as_ptr().cast())
+}
+
+/// A status as C passes it, which may be any number.
+pub type StatusNumber = u32;
+
+/// The name of a status, such as "ALLOCCONF_STATUS_OK", or "unknown status". The string is static.
+#[unsafe(no_mangle)]
+pub extern "C" fn allocconf_status_name(status: StatusNumber) -> *const c_char {
+    const NAMES: &[&CStr] = &[
+        c"ALLOCCONF_STATUS_OK",
+        c"ALLOCCONF_STATUS_NULL_ARGUMENT",
+        c"ALLOCCONF_STATUS_STALE_HANDLE",
+        c"ALLOCCONF_STATUS_WRONG_HANDLE",
+        c"ALLOCCONF_STATUS_INVALID_ARGUMENT",
+        c"ALLOCCONF_STATUS_INVALID_UTF8",
+        c"ALLOCCONF_STATUS_INVALID_SETTINGS",
+        c"ALLOCCONF_STATUS_UNKNOWN_KEY",
+        c"ALLOCCONF_STATUS_WRONG_TYPE",
+        c"ALLOCCONF_STATUS_NO_VALUE",
+        c"ALLOCCONF_STATUS_DEVICE_ERROR",
+        c"ALLOCCONF_STATUS_UNSUPPORTED",
+        c"ALLOCCONF_STATUS_OUT_OF_MEMORY",
+        c"ALLOCCONF_STATUS_BUFFER_TOO_LARGE",
+        c"ALLOCCONF_STATUS_FENCE_PENDING",
+        c"ALLOCCONF_STATUS_OUT_OF_BOUNDS",
+        c"ALLOCCONF_STATUS_INTERNAL_ERROR",
+    ];
+    let name = NAMES.get(status as usize).copied();
+    name.unwrap_or(c"unknown status").as_ptr()
 }

@@ -2,7 +2,11 @@
 //!
 //! A handle's id names a kind, a shard, a slot, and which of that slot's tenants it is, so no id is
 //! given out twice. No lock is held while an object is used or dropped, which may run a callback.
+//!
+//! Each slot counts its tenants from a random number, so that two copies of the library in one
+//! process refuse each other's ids.
 
+use std::hash::{BuildHasher, RandomState};
 use std::num::NonZeroUsize;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -137,13 +141,27 @@ impl<T> Table<T> {
         shard.object(id).map(read).ok_or_else(|| self.stale())
     }
 
-    /// Ends a handle. The object lives on until the calls that are using it return.
-    pub(crate) fn remove(&self, id: u64) -> Result<Arc<T>> {
+    /// Ends a handle, unless it is zero. The object lives on until the calls that are using it return.
+    #[inline]
+    pub(crate) fn destroy(&self, id: u64) -> Result {
+        self.remove_if(id, |_| Ok(())).map(drop)
+    }
+
+    /// As [`destroy`](Self::destroy), if `allow` agrees, and gives the object. No
+    /// [`peek`](Self::peek) comes between the two, and `allow` is under the same rules as one.
+    #[inline]
+    pub(crate) fn remove_if(
+        &self,
+        id: u64,
+        allow: impl FnOnce(&T) -> Result,
+    ) -> Result<Option<Arc<T>>> {
+        if id == 0 {
+            return Ok(None);
+        }
         let id = self.check_kind(id)?;
         let mut shard = self.shard(id.shard);
-        let is_live = shard.object(id).is_some();
-        let object = is_live.then(|| shard.evict(id.slot));
-        object.flatten().ok_or_else(|| self.stale())
+        allow(shard.object(id).ok_or_else(|| self.stale())?)?;
+        Ok(shard.evict(id.slot))
     }
 
     pub(crate) fn id_at(&self, address: NonZeroUsize) -> Option<u64> {
@@ -226,7 +244,7 @@ impl<T> Shard<T> {
         self.vacant.pop().or_else(|| {
             let slot = Some(self.slots.len() as u32).filter(|&slot| slot < 1 << SLOT_BITS)?;
             self.slots.push(Slot {
-                generation: 0,
+                generation: first_generation(),
                 address: None,
                 object: None,
             });
@@ -248,6 +266,12 @@ impl<T> Shard<T> {
     }
 }
 
+/// In the lower half, which leaves a slot at least as many tenants again.
+#[cold]
+fn first_generation() -> u32 {
+    RandomState::new().hash_one(()) as u32 % (1 << (GENERATION_BITS - 1))
+}
+
 #[inline]
 fn shard_of(address: NonZeroUsize) -> usize {
     ((address.get() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - SHARD_BITS))
@@ -265,16 +289,28 @@ mod tests {
     use super::*;
 
     #[test]
+    fn another_copy_of_the_library_refuses_an_id() {
+        let tables = [(); 2].map(|()| Table::new(Kind::Queue));
+        let [first, second] = tables
+            .each_ref()
+            .map(|table| table.insert(()).ok().unwrap());
+        assert!(tables[0].get(second).is_err() && tables[1].get(first).is_err());
+    }
+
+    #[test]
     fn a_slot_retires_before_its_generation_wraps() {
         let table = Table::new(Kind::Buffer);
         let address = NonZeroUsize::MIN;
         let cycle = || {
             let id = table.insert_at(address, ()).ok().unwrap();
-            assert!(table.remove(id).is_ok() && table.get(id).is_err());
+            assert!(table.destroy(id).is_ok() && table.get(id).is_err());
             Id::unpack(id)
         };
         let first = cycle();
-        assert_eq!((cycle().slot, cycle().generation), (first.slot, 2));
+        assert_eq!(
+            (cycle().slot, cycle().generation),
+            (first.slot, first.generation + 2)
+        );
         table.shard(first.shard).slots[0].generation = (1 << GENERATION_BITS) - 1;
         assert_eq!(cycle().slot, first.slot);
         assert_ne!(cycle().slot, first.slot);

@@ -17,7 +17,11 @@ fn the_header_is_current() {
     // `Text` and `Lent` are renamed to `const char *`, which cbindgen takes for a plain name.
     let header = (String::from_utf8(header).unwrap())
         .replace("const const char * *", "const char *const *")
-        .replace("const char * ", "const char *");
+        .replace("const char * ", "const char *")
+        // It has no `const` for a box, and repeats `struct` at each use of a type that has a tag.
+        .replace("struct allocconf_location *", "const allocconf_location *")
+        .replace("struct allocconf_", "allocconf_")
+        .replace("typedef allocconf_", "typedef struct allocconf_");
     assert_generated("include/allocconf.h", &header);
 }
 

@@ -14,7 +14,7 @@ fn every_live_buffer_has_a_pointer_of_its_own() {
             live.push((bytes, for_queue(allocator, bytes, queue, Storage::Private)));
             live.push((
                 bytes,
-                get(|out| allocconf_allocate_for_scalar(allocator, bytes, out)),
+                get(|out| allocconf_allocate_for_scalar(allocator, bytes, 0, out)),
             ));
         }
     }
@@ -136,13 +136,57 @@ fn a_simulated_queue_lags_and_catches_up() {
     assert_eq!(reached(), 1);
     ok(allocconf_fence_wait(fences[1], 0));
     assert_eq!(reached(), 2);
-    ok(allocconf_queue_signal(gpu, u64::MAX));
-    assert_eq!(reached(), 3);
+    let (buffer, fourth) = (
+        for_cpu(allocator(c"host"), 1).buffer,
+        Fence {
+            queue: gpu,
+            value: 4,
+        },
+    );
+    ok(allocconf_buffer_free_after(buffer, fourth));
+    fails(
+        allocconf_queue_signal(gpu, 4),
+        Status::InvalidArgument,
+        "ends at 3",
+    );
+    fails(
+        allocconf_queue_destroy(gpu),
+        Status::FencePending,
+        "submit work",
+    );
+    assert_eq!(reached(), 2);
+    assert_eq!(get(|out| allocconf_queue_submit(gpu, out)), fourth);
+    fails(
+        allocconf_queue_destroy(gpu),
+        Status::FencePending,
+        "signal that",
+    );
+    ok(allocconf_queue_signal(gpu, 4));
+    ok(allocconf_queue_destroy(gpu));
     fails(
         attempt(|out| allocconf_queue_submit(queue(), out)).0,
         Status::Unsupported,
         "simulated",
     );
+}
+
+#[test]
+fn of_a_use_and_a_destroy_that_race_exactly_one_works() {
+    let buffer = for_cpu(allocator(c"host"), 1).buffer;
+    for _ in 0..20 {
+        let queue = queue();
+        // Each use is signalled at once, so the other thread's destroy gets many chances.
+        thread::scope(|scope| {
+            scope.spawn(|| while allocconf_queue_destroy(queue) != Status::Ok {});
+            for value in 1.. {
+                if allocconf_buffer_used_until(buffer, Fence { queue, value }) != Status::Ok {
+                    break;
+                }
+                ok(allocconf_queue_signal(queue, value));
+            }
+        });
+    }
+    assert_eq!(pending(buffer), []);
 }
 
 #[test]

@@ -29,7 +29,7 @@ fn full() -> (AllocatorHandle, BufferHandle) {
 }
 
 fn second(allocator: AllocatorHandle) -> Status {
-    attempt(|out| allocconf_allocate_for_cpu(allocator, 40 * MIB, out)).0
+    attempt(|out| allocconf_allocate_for_cpu(allocator, 40 * MIB, 0, out)).0
 }
 
 #[test]
@@ -57,6 +57,7 @@ fn the_callback_is_not_called_for_its_own_request() {
     let counted = Arc::clone(&calls);
     ok(on_pressure(allocator, move |pressure| {
         counted.fetch_add(1, SeqCst);
+        assert!(pressure.fences.is_null() && pressure.fence_count == 0);
         assert_eq!(second(pressure.allocator), Status::OutOfMemory);
     }));
     fails(second(allocator), Status::OutOfMemory, "high watermark");
@@ -95,6 +96,23 @@ fn the_callback_may_replace_itself_and_destroy_the_allocator() {
     assert_eq!(Arc::strong_count(&data), 1);
 }
 
+/// Checks that `set` releases its data before it returns.
+fn assert_releases_at_once(set: impl FnOnce(*mut c_void, ReleaseCallback) -> Status) {
+    unsafe extern "C" fn release(count: *mut c_void) {
+        unsafe { *count.cast::<u32>() += 1 }
+    }
+    let mut count = 0u32;
+    ok(set((&raw mut count).cast(), Some(release)));
+    assert_eq!(count, 1);
+}
+
+#[test]
+fn without_a_callback_its_data_is_not_kept() {
+    assert_releases_at_once(|data, release| unsafe {
+        allocconf_allocator_set_pressure_callback(allocator(c"host"), None, data, release)
+    });
+}
+
 #[test]
 fn the_log_callback_gets_messages_and_may_call_back() {
     // Other tests log too, on their own threads.
@@ -108,7 +126,9 @@ fn the_log_callback_gets_messages_and_may_call_back() {
     let data = Box::into_raw(Box::new(allocator)).cast();
     ok(unsafe { allocconf_set_log_callback(Some(hear), data, None) });
     allocconf_deleter(for_cpu(allocator, 1).pointer);
-    ok(unsafe { allocconf_set_log_callback(None, data, None) });
+    assert_releases_at_once(|data, release| unsafe {
+        allocconf_set_log_callback(None, data, release)
+    });
     allocconf_deleter(for_cpu(allocator, 1).pointer);
 
     let mut heard = HEARD.with(|heard| heard.lock().unwrap().clone());

@@ -94,7 +94,7 @@ fn the_wrong_object_or_memory_is_an_error() {
         fails(status, Status::InvalidArgument, "another type");
 
         let allocator = on_metal(&device).1;
-        let status = attempt(|out| allocconf_allocate_for_cpu(allocator, 1, out)).0;
+        let status = attempt(|out| allocconf_allocate_for_cpu(allocator, 1, 0, out)).0;
         fails(status, Status::Unsupported, "discrete");
         ok(allocconf_allocator_destroy(allocator));
     });

@@ -50,11 +50,11 @@ fn kinds() -> [(u64, Call, Vec<Call>); 6] {
         (get(|out| allocconf_allocator_set_settings(host, c"".into(), out)).id, |id| allocconf_diagnostics_destroy(d(id)), vec![
             |id| allocconf_diagnostics_count(d(id), out()),
             |id| allocconf_diagnostics_at(d(id), 0, out()),
-            |id| allocconf_diagnostics_render(d(id), 0, out()),
+            |id| allocconf_diagnostics_render(d(id), false, out()),
         ]),
         (host.id, |id| allocconf_allocator_destroy(a(id)), vec![
             |id| allocconf_allocator_device(a(id), out()),
-            |id| allocconf_allocator_config(a(id), out()),
+            |id| allocconf_allocator_copy_config(a(id), out()),
             |id| allocconf_allocator_set_settings(a(id), key(), None),
             |id| allocconf_allocator_set_memory_fraction(a(id), 1.0, None),
             |id| allocconf_allocator_empty_cache(a(id)),
@@ -62,16 +62,16 @@ fn kinds() -> [(u64, Call, Vec<Call>); 6] {
             |id| allocconf_allocator_reset_peak_stats(a(id)),
             |id| allocconf_allocator_headroom(a(id), out()),
             |id| unsafe { allocconf_allocator_set_pressure_callback(a(id), None, null_mut(), None) },
-            |id| allocconf_allocate_for_queue(a(id), 1, queue(), 0, out()),
-            |id| allocconf_allocate_for_cpu(a(id), 1, out()),
-            |id| allocconf_allocate_for_scalar(a(id), 1, out()),
+            |id| allocconf_allocate_for_queue(a(id), 1, queue(), 0, 0, out()),
+            |id| allocconf_allocate_for_cpu(a(id), 1, 0, out()),
+            |id| allocconf_allocate_for_scalar(a(id), 1, 0, out()),
         ]),
         (queue().id, |id| allocconf_queue_destroy(q(id)), vec![
             |id| allocconf_queue_signal(q(id), 1),
             |id| allocconf_queue_submit(q(id), out()),
             |id| allocconf_queue_signaled_value(q(id), out()),
             |id| allocconf_fence_wait(fence(id), 0),
-            |id| allocconf_allocate_for_queue(allocator(c"host"), 1, q(id), 0, out()),
+            |id| allocconf_allocate_for_queue(allocator(c"host"), 1, q(id), 0, 0, out()),
             |id| allocconf_buffer_used_until(for_cpu(allocator(c"sim:1GiB"), 1).buffer, fence(id)),
         ]),
         (for_cpu(host, 1).buffer.id, |id| allocconf_buffer_free(b(id)), vec![
@@ -96,8 +96,14 @@ fn a_zero_stale_foreign_or_made_up_handle_is_refused_everywhere() {
     let (dying, living) = (kinds(), kinds().map(|kind| kind.0));
     for (kind, (id, destroy, calls)) in dying.into_iter().enumerate() {
         ok(destroy(id));
-        for call in calls.into_iter().chain([destroy]) {
+        for call in &calls {
             fails(call(0), Status::NullArgument, "handle is zero");
+        }
+        let earlier = allocconf_queue_create(None);
+        ok(destroy(0));
+        ok(allocconf_pointer_free(null()));
+        fails(earlier, Status::NullArgument, "`queue` is NULL");
+        for call in calls.into_iter().chain([destroy]) {
             for stale in [id, id ^ (1 << 23), id ^ (1 << 53), 1, u64::MAX] {
                 fails(call(stale), Status::StaleHandle, "never given out");
             }
@@ -129,10 +135,9 @@ fn a_null_pointer_is_refused_by_name() {
         allocconf_allocator_create(config, Text::NULL, out(), None),
         "device",
     );
-    refused(allocconf_allocate_for_cpu(host, 8, None), "allocation");
+    refused(allocconf_allocate_for_cpu(host, 8, 0, None), "allocation");
     refused(allocconf_queue_create(None), "queue");
     refused(allocconf_pointer_find(null(), out()), "pointer");
-    refused(allocconf_pointer_free(null()), "pointer");
     unsafe {
         refused(
             allocconf_sources_set_environment(sources, null()),
@@ -173,11 +178,15 @@ fn bad_text_and_numbers_are_refused() {
 
     let status = allocconf_allocator_create(config, c"gpu".into(), out(), None);
     fails(status, Status::InvalidArgument, "expected auto");
-    let status = allocconf_allocate_for_queue(host, 1, queue(), 2, out());
+    let status = allocconf_allocate_for_queue(host, 1, queue(), 2, 0, out());
     fails(status, Status::InvalidArgument, "2 is no allocconf_storage");
+    let refused = |status| fails(status, Status::InvalidArgument, "`flags` has the bits 0x4");
+    refused(allocconf_allocate_for_queue(host, 1, queue(), 0, 4, out()));
+    refused(allocconf_allocate_for_cpu(host, 1, 4, out()));
+    refused(allocconf_allocate_for_scalar(host, 1, 4, out()));
     let status = unsafe { allocconf_allocator_stats(host, &mut 0, usize::MAX) };
     fails(status, Status::InvalidArgument, "`values` cannot be");
-    let (status, made) = attempt(|out| allocconf_allocate_for_cpu(host, u64::MAX, out));
+    let (status, made) = attempt(|out| allocconf_allocate_for_cpu(host, u64::MAX, 0, out));
     fails(status, Status::BufferTooLarge, "largest");
     assert!(made.pointer.is_null() && made.buffer.id == 0);
 }
@@ -193,7 +202,7 @@ fn a_panic_becomes_a_status_and_the_allocator_goes_on() {
     });
     let open = || Ok(Arc::new(device) as _);
     let allocator = get(|out| crate::allocator::create(config_with(&[]), open, out, None));
-    let status = allocconf_allocate_for_cpu(allocator, 200 * MIB, out());
+    let status = allocconf_allocate_for_cpu(allocator, 200 * MIB, 0, out());
     fails(
         status,
         Status::InternalError,
@@ -208,8 +217,12 @@ fn the_error_text_belongs_to_its_thread_even_while_that_ends() {
     struct LastAct;
     impl Drop for LastAct {
         fn drop(&mut self) {
-            assert_eq!(allocconf_pointer_free(null()), Status::NullArgument);
-            assert!(!allocconf_last_error().is_null());
+            assert_eq!(string(allocconf_last_error()), "`sources` is NULL");
+            fails(
+                allocconf_queue_create(None),
+                Status::NullArgument,
+                "`queue`",
+            );
         }
     }
     thread_local!(static LAST_ACT: LastAct = const { LastAct });
@@ -221,4 +234,30 @@ fn the_error_text_belongs_to_its_thread_even_while_that_ends() {
     });
     other.join().unwrap();
     fails(status, Status::NullArgument, "`queue`");
+}
+
+#[test]
+fn a_long_error_text_is_cut_between_characters() {
+    let config = config_with(&[]);
+    for start in ["", "a"] {
+        let key = CString::new(start.to_owned() + &"é".repeat(5000)).unwrap();
+        let status = allocconf_config_get(config, key.as_c_str().into(), out());
+        fails(status, Status::UnknownKey, "é...");
+        assert!((4094..4096).contains(&string(allocconf_last_error()).len()));
+    }
+}
+
+#[test]
+fn each_status_has_the_name_that_the_header_gives_it() {
+    let lines = include_str!("../../include/allocconf.h")
+        .lines()
+        .map(str::trim);
+    let constants: Vec<_> = lines
+        .filter(|line| line.starts_with("ALLOCCONF_STATUS_"))
+        .collect();
+    let name = |number: usize| string(allocconf_status_name(number as u32));
+    for (number, constant) in constants.iter().enumerate() {
+        assert_eq!(*constant, format!("{} = {number},", name(number)));
+    }
+    assert_eq!(name(constants.len()), "unknown status");
 }

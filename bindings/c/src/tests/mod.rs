@@ -86,7 +86,7 @@ fn queue() -> QueueHandle {
 
 #[track_caller]
 fn for_cpu(allocator: AllocatorHandle, bytes: u64) -> Allocation {
-    get(|out| allocconf_allocate_for_cpu(allocator, bytes, out))
+    get(|out| allocconf_allocate_for_cpu(allocator, bytes, 0, out))
 }
 
 #[track_caller]
@@ -96,7 +96,7 @@ fn for_queue(
     queue: QueueHandle,
     storage: Storage,
 ) -> Allocation {
-    get(|out| allocconf_allocate_for_queue(allocator, bytes, queue, storage as u32, out))
+    get(|out| allocconf_allocate_for_queue(allocator, bytes, queue, storage as u32, 0, out))
 }
 
 fn stat(allocator: AllocatorHandle, stat: Stat) -> u64 {

@@ -12,12 +12,12 @@ fn findings<'a>(list: DiagnosticsHandle) -> Vec<&'a Diagnostic> {
         .collect()
 }
 
-fn place(location: &Location) -> String {
+fn place(location: &Option<Box<Location>>) -> String {
     let Location {
         source,
         line,
         column,
-    } = location;
+    } = location.as_deref().unwrap();
     format!("{}:{line}:{column}", string(source.0))
 }
 
@@ -102,7 +102,7 @@ fn each_source_has_its_layer_and_its_place() {
         assert_eq!(found, (text.into(), layer, at.into()));
     }
     let default = setting(config, c"mps.hazard_tracking");
-    assert!(default.layer == Layer::Default && default.location.source.0.is_null());
+    assert!(default.layer == Layer::Default && default.location.is_none());
     let is_deprecation = |finding: &&Diagnostic| {
         finding.severity == Severity::Warning && string(finding.message.0).contains("deprecated")
     };
@@ -222,10 +222,10 @@ fn a_failed_load_lists_every_error() {
     assert!(string(typo.help.0).contains("hazard_tracking"));
     let render = |color| string(get(|out| allocconf_diagnostics_render(list, color, out)));
     assert_eq!(
-        render(0),
+        render(false),
         [string(typo.rendered.0), string(bound.rendered.0)].join("\n\n")
     );
-    assert!(render(2).contains('\x1b') && !render(0).contains('\x1b'));
+    assert!(render(true).contains('\x1b') && !render(false).contains('\x1b'));
 }
 
 #[test]
@@ -241,13 +241,18 @@ fn only_a_variable_that_is_read_must_be_text() {
         c"missing-\xff.toml".into(),
     ));
     fails(load(sources).0, Status::InvalidSettings, "missing-");
-    let variables = [c"secret".into(), Text::NULL];
-    let status = unsafe { allocconf_sources_set_environment(sources, variables.as_ptr()) };
-    fails(
-        status,
-        Status::InvalidArgument,
-        "`variables[0]` is not NAME=value",
-    );
+}
+
+#[test]
+fn an_environment_is_read_as_getenv_reads_it() {
+    let (status, config, _) = load(in_environment(&[
+        c"PYTORCH_MPS_ALLOC_CONF",
+        c"PYTORCH_MPS_ALLOC_CONF=fence_timeout_ms:1",
+        c"",
+        c"PYTORCH_MPS_ALLOC_CONF=fence_timeout_ms:2",
+    ]));
+    ok(status);
+    assert_eq!(string(setting(config, c"mps.fence_timeout_ms").text.0), "1");
 }
 
 #[test]
@@ -292,7 +297,7 @@ fn a_change_is_all_or_nothing() {
         get(|out| allocconf_allocator_headroom(allocator, out)),
         512 * MIB
     );
-    let config = get(|out| allocconf_allocator_config(allocator, out));
+    let config = get(|out| allocconf_allocator_copy_config(allocator, out));
     assert_eq!(
         setting(config, c"mps.high_watermark_ratio").layer,
         Layer::Update
