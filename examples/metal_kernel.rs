@@ -14,7 +14,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 #[allow(unsafe_code)]
 mod on_metal {
     use std::error::Error;
-    use std::sync::Arc;
+    use std::sync::{Arc, Mutex, PoisonError};
     use std::time::Duration;
 
     use allocconf::device::{Device, Fence, MetalDevice, MetalTimeline};
@@ -42,27 +42,42 @@ mod on_metal {
             sum[i] = left[i] + right[i];
         }";
 
+    /// A command queue, and the command buffer that is being filled for it.
+    struct Stream {
+        queue: Retained<ProtocolObject<dyn MTLCommandQueue>>,
+        timeline: MetalTimeline,
+        open: Option<Retained<ProtocolObject<dyn MTLCommandBuffer>>>,
+    }
+
+    // SAFETY: Metal lets any thread use a command buffer, one at a time.
+    unsafe impl Send for Stream {}
+
     pub(crate) fn run() -> Result<()> {
         let device = Arc::new(MetalDevice::system()?);
         // Hazard tracking is on by default, so Metal runs the second kernel after the first.
         let allocator = HeapAllocator::new(&Config::default(), device.clone())?;
         let pipeline = compile(&device)?;
-        let queue = device.raw().newCommandQueue().ok_or("no command queue")?;
-        let mut timeline = MetalTimeline::new(&device)?;
+        let timeline = MetalTimeline::new(&device)?;
+        // Requests name this clone, so that no allocation needs the lock that the callback takes.
+        let queue = timeline.queue().clone();
+        let stream = Arc::new(Mutex::new(Stream {
+            queue: device.raw().newCommandQueue().ok_or("no command queue")?,
+            timeline,
+            open: None,
+        }));
+        let under_pressure = Arc::clone(&stream);
+        allocator.set_pressure_callback(move |_| commit(&under_pressure));
 
         let numbers: Vec<u8> = (0..COUNT).flat_map(|i| (i as f32).to_ne_bytes()).collect();
         let x = allocator.pin(&numbers)?;
-        let doubled = allocator.allocate(Request::for_queue(BYTES, timeline.queue()))?;
-        let tripled = allocator.allocate(Request::for_queue(BYTES, timeline.queue()).shared())?;
-
-        let commands = queue.commandBuffer().ok_or("no command buffer")?;
-        let fence = timeline.next_fence();
-        add(&commands, &pipeline, [&x, &x, &doubled], &fence)?;
-        add(&commands, &pipeline, [&x, &doubled, &tripled], &fence)?;
-        // The GPU has not even started, but the fence guards these ranges until it is done.
+        let doubled = allocator.allocate(Request::for_queue(BYTES, &queue))?;
+        add(&stream, &pipeline, [&x, &x, &doubled])?;
+        // This may commit the first kernel, so the second takes a fence of its own afterwards.
+        let tripled = allocator.allocate(Request::for_queue(BYTES, &queue).shared())?;
+        let fence = add(&stream, &pipeline, [&x, &doubled, &tripled])?;
+        // The GPU has not done the work, but the fence guards these ranges until it has.
         drop((x, doubled));
-        timeline.signal(&commands);
-        commands.commit();
+        commit(&stream);
 
         if !fence.wait(Duration::from_secs(10)) {
             return Err("the GPU did not finish within 10 s".into());
@@ -86,17 +101,26 @@ mod on_metal {
         Ok(device.newComputePipelineStateWithFunction_error(&function)?)
     }
 
-    /// Encodes `buffers[2] = buffers[0] + buffers[1]`, which is done once `fence` is signalled.
-    fn add(
-        commands: &ProtocolObject<dyn MTLCommandBuffer>,
-        pipeline: &Pipeline,
-        buffers: [&Buffer; 3],
-        fence: &Fence,
-    ) -> Result<()> {
+    /// Commits what has been encoded, if anything has.
+    fn commit(stream: &Mutex<Stream>) {
+        let mut stream = stream.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(commands) = stream.open.take() {
+            stream.timeline.signal(&commands);
+            commands.commit();
+        }
+    }
+
+    /// Encodes `buffers[2] = buffers[0] + buffers[1]`, and gives the fence that follows it. It
+    /// allocates nothing, so no commit comes between taking the fence and ending the encoder.
+    fn add(stream: &Mutex<Stream>, pipeline: &Pipeline, buffers: [&Buffer; 3]) -> Result<Fence> {
+        let mut stream = stream.lock().unwrap_or_else(PoisonError::into_inner);
+        let fence = stream.timeline.next_fence();
+        let commands = stream.open.take().or_else(|| stream.queue.commandBuffer());
+        let commands = stream.open.insert(commands.ok_or("no command buffer")?);
         let encoder = commands.computeCommandEncoder().ok_or("no encoder")?;
         encoder.setComputePipelineState(pipeline);
         for (index, buffer) in buffers.into_iter().enumerate() {
-            buffer.used_until(fence);
+            buffer.used_until(&fence);
             // SAFETY: the use is recorded, the only queue is the one that the requests named, and
             // each buffer holds the `COUNT` floats that the kernel touches.
             unsafe { encoder.setBuffer_offset_atIndex(buffer.metal_buffer(), 0, index) };
@@ -109,6 +133,6 @@ mod on_metal {
         let width = pipeline.threadExecutionWidth();
         encoder.dispatchThreadgroups_threadsPerThreadgroup(row(COUNT / width), row(width));
         encoder.endEncoding();
-        Ok(())
+        Ok(fence)
     }
 }

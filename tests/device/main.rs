@@ -70,6 +70,7 @@ macro_rules! metal_suite {
             $crate::cases! { $rig;
                 metal::a_handle_gives_the_buffer_that_was_asked_for,
                 metal::a_runtime_brings_its_own_device_and_event,
+                metal::work_that_is_never_committed_guards_its_range_until_the_event_is_set,
                 metal::memory_goes_back_inside_a_pool_that_has_not_drained,
                 metal::running_out_waits_for_a_command_buffer_to_let_go,
                 metal::sizes_that_metal_would_abort_on_are_errors,

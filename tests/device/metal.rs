@@ -13,8 +13,8 @@ use objc2::runtime::ProtocolObject;
 use objc2_foundation::NSRange;
 use objc2_metal::{
     MTLBlitCommandEncoder, MTLBuffer, MTLCommandBuffer, MTLCommandEncoder, MTLCommandQueue,
-    MTLCreateSystemDefaultDevice, MTLDevice, MTLHazardTrackingMode, MTLHeap, MTLResource,
-    MTLResourceOptions, MTLSharedEvent, MTLStorageMode,
+    MTLCopyAllDevices, MTLCreateSystemDefaultDevice, MTLDevice, MTLHazardTrackingMode, MTLHeap,
+    MTLResource, MTLResourceOptions, MTLSharedEvent, MTLStorageMode,
 };
 
 use crate::rig::{Gpu, MIB, PATIENCE, Rig, assert_filled, read};
@@ -35,7 +35,9 @@ impl Rig {
         static TURNS: Mutex<()> = Mutex::new(());
         let is_real = cfg!(not(metal_stand_in));
         let turn = is_real.then(|| TURNS.lock().unwrap_or_else(PoisonError::into_inner));
-        if is_real && autoreleasepool(|_| MTLCreateSystemDefaultDevice().is_none()) {
+        let has_no_gpu =
+            || MTLCreateSystemDefaultDevice().is_none() && MTLCopyAllDevices().count() == 0;
+        if is_real && autoreleasepool(|_| has_no_gpu()) {
             eprintln!("skipped: this Mac has no GPU");
             return None;
         }
@@ -221,6 +223,20 @@ pub(crate) fn a_runtime_brings_its_own_device_and_event(rig: &Rig) {
     assert_eq!(buffer.pending_fences().len(), 1);
     timeline.event().setSignaledValue(50);
     assert!(buffer.pending_fences().is_empty());
+}
+
+pub(crate) fn work_that_is_never_committed_guards_its_range_until_the_event_is_set(rig: &Rig) {
+    let (allocator, timeline) = (rig.allocator(""), MetalTimeline::new(rig.metal()).unwrap());
+    let (event, fence) = (timeline.event().retain(), timeline.next_fence());
+    let buffer = allocator.allocate(Request::for_queue(MIB, timeline.queue()));
+    buffer.unwrap().used_until(&fence);
+    drop(timeline);
+    allocator.empty_cache();
+    assert_ne!(allocator.stats().reserved_bytes, Some(0));
+    event.setSignaledValue(fence.value());
+    autoreleasepool(|_| drop(event));
+    allocator.empty_cache();
+    assert_eq!(allocator.stats().reserved_bytes, Some(0));
 }
 
 pub(crate) fn memory_goes_back_inside_a_pool_that_has_not_drained(rig: &Rig) {

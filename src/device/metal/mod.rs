@@ -9,6 +9,7 @@ use std::fmt;
 use objc2::rc::Retained;
 use objc2::runtime::{NSObjectProtocol, ProtocolObject};
 use objc2::sel;
+use objc2_foundation::NSArray;
 use objc2_metal::{MTLCreateSystemDefaultDevice, MTLDevice, MTLGPUFamily};
 
 pub(crate) use memory::MetalBuffer;
@@ -25,7 +26,10 @@ use memory::{PlacementHeap, PlainHeap};
 
 // Without CoreGraphics in the process, Metal finds no default device.
 #[cfg_attr(target_os = "macos", link(name = "CoreGraphics", kind = "framework"))]
-unsafe extern "C" {}
+unsafe extern "C" {
+    // objc2-metal's own wrapper panics on nil, and calls this only on macOS, so not on the stand-ins.
+    safe fn MTLCopyAllDevices() -> *mut NSArray<ProtocolObject<dyn MTLDevice>>;
+}
 
 /// A Metal GPU: the system's, or the one that a runtime already uses.
 ///
@@ -38,9 +42,11 @@ pub struct MetalDevice {
 }
 
 impl MetalDevice {
-    /// Opens the system's default GPU.
+    /// Opens the system's default GPU. A process that has none, as may happen under ssh, gets the
+    /// first GPU that is not low-power, or else the first.
     pub fn system() -> Result<Self, DeviceError> {
-        let raw = with_pool(|| MTLCreateSystemDefaultDevice()).ok_or_else(|| {
+        let raw = with_pool(|| MTLCreateSystemDefaultDevice().or_else(best_listed_gpu));
+        let raw = raw.ok_or_else(|| {
             DeviceError::new(
                 "Metal finds no GPU on this Mac; simulate one with a device such as `mac-32gb`",
             )
@@ -86,6 +92,13 @@ impl MetalDevice {
             "cannot ask Metal for {length} bytes; this GPU takes 1 to {most}"
         )))
     }
+}
+
+fn best_listed_gpu() -> Option<Retained<ProtocolObject<dyn MTLDevice>>> {
+    // SAFETY: a function with `Copy` in its name gives its caller one reference.
+    let all = unsafe { Retained::from_raw(MTLCopyAllDevices()) }?;
+    let gpus = (0..all.count()).map(|index| all.objectAtIndex(index));
+    gpus.min_by_key(|gpu| gpu.isLowPower())
 }
 
 fn describe(device: &ProtocolObject<dyn MTLDevice>) -> DeviceInfo {

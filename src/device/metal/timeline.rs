@@ -20,6 +20,12 @@ const POLL_INTERVAL: Duration = Duration::from_micros(200);
 ///
 /// While a command buffer is encoded, record [`next_fence`](Self::next_fence) on each buffer that
 /// it uses. Then call [`signal`](Self::signal) and commit it, before the next one is begun.
+///
+/// An allocation may run the pressure callback, which commits. So take the fence after the last
+/// allocation for a piece of work, and hold no lock on the timeline across one.
+///
+/// Fences outlive the timeline, and dropping it signals none. One that was recorded on a buffer but
+/// never committed guards that range for good, until the [`event`](Self::event) is set to its value.
 pub struct MetalTimeline {
     event: Event,
     queue: Queue,

@@ -43,8 +43,8 @@ enum Kind {
 
 unsafe extern "C" {
     safe fn stand_in_new_device(model: Model) -> *mut RawDevice;
-    /// Leaves this thread without a default device.
-    safe fn stand_in_remove_gpu();
+    /// Leaves this thread without a default device, and with these in Metal's list.
+    fn stand_in_list_gpus(models: *const Model, count: usize);
     /// Makes the device answer the next `count` requests of a kind with nil.
     safe fn stand_in_refuse(device: &RawDevice, kind: Kind, count: i64);
     safe fn stand_in_live(device: &RawDevice, kind: Kind) -> i64;
@@ -53,6 +53,11 @@ unsafe extern "C" {
 fn raw_device(model: Model) -> Retained<RawDevice> {
     // SAFETY: the function gives its caller one reference to a new device.
     autoreleasepool(|_| unsafe { Retained::from_raw(stand_in_new_device(model)) }).unwrap()
+}
+
+fn list_gpus(models: &'static [Model]) {
+    // SAFETY: the array is that long, and lasts.
+    unsafe { stand_in_list_gpus(models.as_ptr(), models.len()) }
 }
 
 impl Rig {
@@ -92,9 +97,23 @@ fn heaps_are_used_exactly_where_they_are_safe() {
 fn a_mac_that_is_too_old_or_has_no_gpu_says_so() {
     let error = MetalDevice::new(raw_device(Model::Mojave)).unwrap_err();
     assert!(error.to_string().contains("macOS 10.15"), "{error}");
-    stand_in_remove_gpu();
+    list_gpus(&[]);
     let error = DeviceSpec::Auto.open().unwrap_err();
     assert!(error.to_string().contains("no GPU"), "{error}");
+}
+
+#[test]
+fn without_a_default_gpu_a_listed_one_is_taken_and_low_power_last() {
+    use Model::{Discrete, Integrated, Mac1};
+    let lists: [(&[_], _); 2] = [
+        (&[Integrated, Discrete, Mac1], "discrete"),
+        (&[Integrated], "integrated"),
+    ];
+    for (models, chosen) in lists {
+        list_gpus(models);
+        let name = MetalDevice::system().unwrap().info().name.clone();
+        assert!(name.contains(chosen), "{name}");
+    }
 }
 
 #[test]

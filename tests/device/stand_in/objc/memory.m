@@ -167,6 +167,7 @@ typedef struct { NSUInteger size, align; } MTLSizeAndAlign;
 
 @implementation Device
 - (id)name { return [NSString autoreleasedWithText:model->name]; }
+- (BOOL)isLowPower { return model->unified_memory && !model->apple_family; }
 - (BOOL)hasUnifiedMemory { return model->unified_memory; }
 - (uint64_t)recommendedMaxWorkingSetSize { return WORKING_SET; }
 - (NSUInteger)maxBufferLength { return MAX_BUFFER; }
@@ -225,6 +226,24 @@ typedef struct { NSUInteger size, align; } MTLSizeAndAlign;
 }
 @end
 
+/* The NSArray of MTLCopyAllDevices. */
+@interface DeviceList : NSObject {
+@public
+  const int *models;
+  NSUInteger count;
+}
+@end
+
+id stand_in_new_device(int model);
+
+@implementation DeviceList
+- (NSUInteger)count { return count; }
+- (id)objectAtIndex:(NSUInteger)index {
+  REQUIRE(index < count, "there is no device %lu in a list of %lu", index, count);
+  return objc_autorelease(stand_in_new_device(models[index]));
+}
+@end
+
 /* What follows is called from ../mod.rs. Each device is a new one, so tests can run side by side. */
 
 id stand_in_new_device(int model) {
@@ -234,9 +253,22 @@ id stand_in_new_device(int model) {
   return device;
 }
 
-static __thread BOOL has_no_gpu;
-void stand_in_remove_gpu(void) { has_no_gpu = YES; }
-id MTLCreateSystemDefaultDevice(void) { return has_no_gpu ? nil : stand_in_new_device(0); }
+static __thread const int *listed;
+static __thread NSUInteger listed_count;
+
+void stand_in_list_gpus(const int *models, NSUInteger count) {
+  listed = models;
+  listed_count = count;
+}
+
+id MTLCreateSystemDefaultDevice(void) { return listed ? nil : stand_in_new_device(0); }
+
+id MTLCopyAllDevices(void) {
+  DeviceList *list = [DeviceList new];
+  list->models = listed;
+  list->count = listed_count;
+  return list;
+}
 
 void stand_in_refuse(Device *device, Kind kind, long count) { device->refusals[kind] = count; }
 long stand_in_live(Device *device, Kind kind) { return load(&device->live[kind]); }
