@@ -157,7 +157,7 @@ fn grid() {
                 number(&tuned["trials"]),
                 grid.len() as f64,
                 reserved / least_reserved(number(&tuned["after"]["heaps_created"])),
-                number(&tuned["needs"]["reserved_bytes"]) / least_reserved(f64::MAX),
+                number(&tuned["needs"]["peak_reserved_bytes"]) / least_reserved(f64::MAX),
                 heaps
                     / inside
                         .map(|it| it.heaps_created as f64)

@@ -66,7 +66,7 @@ impl Inputs {
         device: &Arc<dyn Device>,
     ) -> Result<(Changes, Diagnostics), String> {
         let (target, device) = (parse_target(target)?, device.info());
-        let export = Export::new(&self.sources(), &target, device, Destination::Process);
+        let export = Export::new(&self.sources(), Some(&target), device, Destination::Process);
         let after = export.variables.applied_to(&self.environment);
         let [before, after] = [&self.environment, &after].map(|environment| {
             let forecast = target.forecast(environment, device);

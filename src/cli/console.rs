@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::annotation::annotation;
 use super::outcome::{Failure, Outcome, Status};
 use crate::diagnostic::text::{is_invisible, printable};
-use crate::diagnostic::{Diagnostic, Diagnostics};
+use crate::diagnostic::{Code, Diagnostic, Diagnostics};
 
 pub(super) const BOLD: Style = Style::new().bold();
 pub(super) const GOOD: Style = AnsiColor::BrightGreen.on_default().bold();
@@ -120,31 +120,40 @@ impl Console {
         self.flush();
         match self.write_error.take() {
             // The reader has seen enough, as `head` does.
-            Some(error) if error.kind() != io::ErrorKind::BrokenPipe => self.fail(
-                Failure::Message(format!("cannot write the results: {error}")),
-            ),
+            Some(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+                self.complain(&format!("cannot write the results: {error}"));
+                Status::Unusable
+            }
             _ => status,
         }
     }
 
     fn fail(&mut self, failure: Failure) -> Status {
-        match failure {
-            Failure::Message(message) => self.aside(format_args!(
-                "{BAD}error{BAD:#}{BOLD}: {}{BOLD:#}",
-                printable(&message)
-            )),
-            Failure::NotStarted(status, message) => {
-                self.fail(Failure::Message(message));
-                return status;
-            }
+        let (status, code, message) = match failure {
+            Failure::Message(message) => (Status::Unusable, Code::CommandFailed, message),
+            Failure::Unreadable(message) => (Status::Unusable, Code::UnreadableFile, message),
+            Failure::NotStarted(status, message) => (status, Code::CommandFailed, message),
             Failure::Input(diagnostics) => {
                 self.aside(diagnostics.render(true));
-                if self.format == Format::Json {
-                    self.json(&serde_json::json!({ "diagnostics": diagnostics }));
-                }
+                self.failure_as_json(&diagnostics);
+                return Status::Unusable;
             }
+        };
+        self.complain(&message);
+        self.failure_as_json(&[Diagnostic::error(code, message)]);
+        status
+    }
+
+    fn complain(&mut self, message: &str) {
+        let message = printable(message);
+        self.aside(format_args!("{BAD}error{BAD:#}{BOLD}: {message}{BOLD:#}"));
+    }
+
+    /// Whoever asked for JSON gets an object from a command that has no results, too.
+    pub(super) fn failure_as_json(&mut self, diagnostics: &impl Serialize) {
+        if self.format == Format::Json {
+            self.json(&serde_json::json!({ "diagnostics": diagnostics }));
         }
-        Status::Unusable
     }
 }
 

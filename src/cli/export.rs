@@ -39,9 +39,10 @@ pub(super) struct ExportReport<'a> {
 
 impl Export {
     pub(super) fn run(self, environment: Environment, console: &mut Console) -> Outcome {
-        let (target, device) = (&self.target.target, self.settings.open_device()?);
+        let (target, device) = (self.target.or_default(), self.settings.open_device()?);
         let sources = self.settings.sources(environment)?;
-        let mut export = export::Export::new(&sources, target, device.info(), Destination::Text);
+        let named = self.target.target.as_ref();
+        let mut export = export::Export::new(&sources, named, device.info(), Destination::Text);
         if console.format == Format::Json {
             let set = export.variables.set.iter();
             console.json(&ExportReport {
@@ -54,9 +55,14 @@ impl Export {
             let lines = export.lines(self.shell);
             console.findings_aside(&export.diagnostics);
             if lines.is_empty() && export.diagnostics.is_empty() {
-                console.aside(format_args!(
-                    "Nothing is set for `{target}`. `--target` chooses the runtime."
-                ));
+                console.aside(match export.has_settings {
+                    true => {
+                        format!("No variable is needed: what is set is the default of `{target}`.")
+                    }
+                    false => {
+                        format!("Nothing is set for `{target}`. `--target` chooses the runtime.")
+                    }
+                });
             }
             lines.iter().for_each(|line| console.line(line));
         }

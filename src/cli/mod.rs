@@ -31,7 +31,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use self::console::{Console, FormatChoice};
 pub use self::handover::assume_default_sigpipe;
-use self::outcome::{Outcome, Status};
+use self::outcome::{Failure, Outcome, Status};
 use crate::source::Environment;
 
 /// Check and tune the settings of GPU and CPU memory allocators.
@@ -120,19 +120,17 @@ fn hands_over(arguments: &[OsString]) -> bool {
 fn parse_and_run(arguments: &[OsString], environment: Environment) -> Status {
     let arguments = match Arguments::try_parse_from(arguments) {
         Ok(arguments) => arguments,
-        Err(usage) => {
-            let usage = usage::with_escapes(usage);
-            // With both streams closed there is nobody left to tell.
-            let _ = usage.print();
-            return if usage.use_stderr() {
-                Status::Unusable
-            } else {
-                Status::Fine
-            };
-        }
+        Err(usage) => return usage::print(usage, arguments),
     };
     let mut console = Console::new(arguments.format, arguments.color);
     let outcome: Outcome = match arguments.command {
+        Command::Run(_) | Command::Record(_) | Command::Completions(_) | Command::Man(_)
+            if arguments.format == FormatChoice::Json =>
+        {
+            Err(Failure::message(
+                "this command has no report for `--format json`",
+            ))
+        }
         Command::Completions(script) => script.run(Arguments::command(), &mut console),
         Command::Man(man) => man.run(Arguments::command(), &mut console),
         Command::Check(check) => check.run(environment, &mut console),

@@ -14,9 +14,15 @@ const DEFAULT_FILE: &str = "allocconf.toml";
 #[derive(clap::Args)]
 pub(super) struct TargetOption {
     /// The runtime that will read the settings: allocconf, pytorch-mps, pytorch-cuda, tensorflow or
-    /// jax, and optionally its release, as in pytorch-cuda@2.6
-    #[arg(long, value_name = "NAME[@VERSION]", default_value_t)]
-    pub(super) target: Target,
+    /// jax, and optionally its release, as in pytorch-cuda@2.6 [default: allocconf]
+    #[arg(long, value_name = "NAME[@VERSION]")]
+    pub(super) target: Option<Target>,
+}
+
+impl TargetOption {
+    pub(super) fn or_default(&self) -> Target {
+        self.target.clone().unwrap_or_default()
+    }
 }
 
 /// Where the settings come from, and the device that they meet.
@@ -60,34 +66,21 @@ impl SettingsOptions {
         (self.set.iter()).fold(sources, |sources, assignment| sources.set(assignment))
     }
 
-    /// As [`Self::sources`], for what `target` reads: another runtime has no config file.
+    /// As [`Self::sources`], but a file that was not asked for cannot stop another runtime, which reads only variables.
     pub(super) fn sources_for(
         &self,
-        target: Option<&Target>,
+        target: &Target,
         environment: Environment,
     ) -> Result<Sources, Failure> {
         match target {
-            None | Some(Target::Allocconf) => self.sources(environment),
-            Some(target) => {
-                self.refuse_own_settings(target)?;
-                Ok(Sources::new().environment(environment))
-            }
+            Target::Other(..) if !self.is_given() => Ok(self.read(environment)),
+            _ => self.sources(environment),
         }
     }
 
     /// Whether there is a `--config` or a `--set`.
     pub(super) fn is_given(&self) -> bool {
         self.config.is_some() || !self.set.is_empty()
-    }
-
-    /// Fails if there are settings that `other`, a runtime that reads only variables, would never see.
-    pub(super) fn refuse_own_settings(&self, other: &Target) -> Result<(), Failure> {
-        if !self.is_given() {
-            return Ok(());
-        }
-        Err(Failure::Message(format!(
-            "`{other}` reads only variables; to hand it `--config` or `--set`, put this command after `allocconf run --target {other} ... --`"
-        )))
     }
 
     /// The path that the config file has, if there is one.

@@ -43,6 +43,8 @@ impl Status {
 pub(super) enum Failure {
     Input(Diagnostics),
     Message(String),
+    /// A message about a file that cannot be read.
+    Unreadable(String),
     NotStarted(Status, String),
 }
 

@@ -1,19 +1,21 @@
 //! Files that are written whole or not at all, and never over an input.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Seek, Write};
 use std::path::{Path, PathBuf};
 
-use tempfile::TempPath;
+use tempfile::NamedTempFile;
 
 use super::outcome::Failure;
 
 /// A file in the making. Dropped without [`commit`](Self::commit), it leaves its path as it was.
+///
+/// Until then the contents are in a file with no name, so that Ctrl-C leaves nothing behind either.
 pub(super) struct OutputFile {
     pub(super) writer: BufWriter<File>,
     path: PathBuf,
-    /// `None` for a pipe, a terminal or a standard stream, which is written directly.
-    draft: Option<TempPath>,
+    /// For a pipe, a terminal or a standard stream.
+    is_written_directly: bool,
 }
 
 impl OutputFile {
@@ -35,22 +37,15 @@ impl OutputFile {
             return Ok(Self {
                 writer: BufWriter::new(file?),
                 path: path.to_owned(),
-                draft: None,
+                is_written_directly: true,
             });
         }
         // A link keeps pointing where it did, at the new contents.
         let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
-        let folder = path.parent().unwrap_or(&path);
-        let (file, draft) = (tempfile::Builder::new().prefix(".allocconf-"))
-            .make_in(folder, |draft| File::create_new(draft))?
-            .into_parts();
-        if let Some(existing) = existing {
-            file.set_permissions(existing.permissions())?;
-        }
         Ok(Self {
-            writer: BufWriter::new(file),
+            writer: BufWriter::new(draft_beside(&path)?.into_file()),
             path,
-            draft: Some(draft),
+            is_written_directly: false,
         })
     }
 
@@ -63,19 +58,34 @@ impl OutputFile {
 
     /// Whether both would end up as one file, so that the later would replace the earlier.
     pub(super) fn replaces(&self, other: &Self) -> bool {
-        self.draft.is_some() && self.path == other.path
+        !self.is_written_directly && self.path == other.path
     }
 
     pub(super) fn commit(mut self) -> Result<(), Failure> {
-        let written = self.writer.flush().and_then(|()| match self.draft {
-            Some(draft) => {
-                self.writer.get_ref().sync_all()?;
-                Ok(draft.persist(&self.path)?)
-            }
-            None => Ok(()),
-        });
-        written.map_err(|error| cannot_write(&self.path, &error))
+        (self.finish()).map_err(|error| cannot_write(&self.path, &error))
     }
+
+    fn finish(&mut self) -> io::Result<()> {
+        self.writer.flush()?;
+        if self.is_written_directly {
+            return Ok(());
+        }
+        let (contents, mut draft) = (self.writer.get_mut(), draft_beside(&self.path)?);
+        if let Ok(existing) = fs::metadata(&self.path) {
+            draft.as_file().set_permissions(existing.permissions())?;
+        }
+        contents.rewind()?;
+        io::copy(contents, draft.as_file_mut())?;
+        draft.as_file().sync_all()?;
+        Ok(draft.into_temp_path().persist(&self.path)?)
+    }
+}
+
+fn draft_beside(path: &Path) -> io::Result<NamedTempFile> {
+    (tempfile::Builder::new().prefix(".allocconf-"))
+        .make_in(path.parent().unwrap_or(path), |draft| {
+            File::create_new(draft)
+        })
 }
 
 fn cannot_write(path: &Path, error: &io::Error) -> Failure {

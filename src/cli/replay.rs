@@ -19,7 +19,7 @@ use crate::flag::human_bytes;
 use crate::plot::{Panel, Timeline};
 use crate::replay::{self, AllocatorKind, PytorchSettings, ReplayError, Report};
 use crate::source::Environment;
-use crate::target::{self, Target};
+use crate::target::{Target, without_foreign_tables};
 use crate::trace::TraceSummary;
 
 #[derive(clap::Args)]
@@ -68,11 +68,17 @@ impl Replay {
         let device = self.settings.open_device()?;
         let config_file = self.settings.config_file(&environment);
         let (config, pytorch, findings) = if self.allocator == AllocatorKind::Pytorch216 {
-            self.settings.refuse_own_settings(&Target::pytorch_mps())?;
-            let (pytorch, findings) = target::pytorch_settings(&environment, device.info());
-            (Config::default(), pytorch, findings)
+            let target = Target::pytorch_mps();
+            let sources = self.settings.sources_for(&target, environment)?;
+            let forecast = target.outlook(&sources, self.settings.is_given(), device.info());
+            let (pytorch, findings) = forecast
+                .map(|it| (it.model_settings(), it.diagnostics))
+                .unwrap_or_default();
+            (Config::default(), pytorch.unwrap_or_default(), findings)
         } else {
-            match Config::load(&self.settings.sources(environment)?) {
+            match Config::load(&without_foreign_tables(
+                &self.settings.sources(environment)?,
+            )) {
                 Ok(config) => {
                     let mut findings = self.allocator.warnings_in(&config);
                     if self.allocator == AllocatorKind::Heap {
@@ -148,11 +154,24 @@ fn print(
     } else {
         console.findings(diagnostics);
         report.inspect(|report| print_report(console, report));
+        if let Some(bytes) = trace.and_then(|trace| trace.failed_request_bytes) {
+            console.line(unfinished_recording(bytes));
+        }
     }
     match report.is_some_and(|report| report.completed) {
         true => Status::Fine,
         false => Status::Findings,
     }
+}
+
+/// What follows the verdict on a trace whose run was refused a request for `bytes`.
+pub(super) fn unfinished_recording(bytes: u64) -> String {
+    format!(
+        "{BAD}but{BAD:#}: the recorded run ran out of memory on a request for {}, so the job needs more than \
+         this trace shows, and may still not fit\n\
+         {BOLD}help{BOLD:#}: to see all that it needs, record it where it finishes, such as on the CPU",
+        human_bytes(bytes)
+    )
 }
 
 pub(super) fn heading(report: &Report) -> String {
@@ -185,7 +204,12 @@ fn print_report(console: &mut Console, report: &Report) {
     rows.push(count("heaps created", report.heaps_created));
     rows.push(count("buffer objects created", report.buffers_created));
     rows.extend((report.fence_waits > 0).then(|| count("waits for the GPU", report.fence_waits)));
-    console.table(&heading(report), rows);
+    let extent = if report.completed {
+        ""
+    } else {
+        ", up to the failure"
+    };
+    console.table(&(heading(report) + extent), rows);
     console.line("");
     match &report.failure {
         None => console.line(format_args!(

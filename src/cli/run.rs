@@ -33,7 +33,7 @@ impl Run {
         let sources = self.settings.sources(environment)?;
         let export = Export::new(
             &sources,
-            &self.target.target,
+            self.target.target.as_ref(),
             device.info(),
             Destination::Process,
         );

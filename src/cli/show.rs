@@ -6,14 +6,14 @@ use serde::Serialize;
 
 use super::console::{Console, Format};
 use super::options::{SettingsOptions, TargetOption};
-use super::outcome::{Failure, Outcome, Status};
+use super::outcome::{Outcome, Status};
 use crate::config::{Assessment, HeapLimits};
 use crate::device::DeviceInfo;
 
 use crate::diagnostic::{Diagnostics, Location, Severity};
 use crate::flag::{Layer, Setting, Value, human_bytes, quote_if_needed};
 use crate::source::Environment;
-use crate::target::{Forecast, Slot, Survey, Target, registry};
+use crate::target::{Forecast, Slot, Survey, Target, registry, without_foreign_tables};
 
 /// In a row of text. The JSON report has them all.
 const MOST_OVERRIDDEN_SHOWN: usize = 4;
@@ -76,8 +76,9 @@ struct ShownDevice<'a> {
 impl Show {
     pub(super) fn run(self, environment: Environment, console: &mut Console) -> Outcome {
         let device = self.settings.open_device()?;
-        let target = &self.target.target;
-        if let Some(forecast) = self.forecast(&environment, device.info())? {
+        let target = &self.target.or_default();
+        let sources = self.settings.sources_for(target, environment)?;
+        if let Some(forecast) = target.outlook(&sources, self.settings.is_given(), device.info()) {
             if console.format == Format::Json {
                 console.json(&ShowReport::of_forecast(target, &forecast, device.info()));
             } else {
@@ -86,8 +87,10 @@ impl Show {
             }
             return Ok(Status::of(&forecast.diagnostics, Severity::Error));
         }
-        let sources = self.settings.sources(environment)?;
-        let assessment = Assessment::new(registry(), &sources, device.info());
+        let assess = |sources| Assessment::new(registry(), sources, device.info());
+        // Other runtimes' tables are listed, but their mistakes are not this target's.
+        let (mut assessment, own_sources) = (assess(&sources), without_foreign_tables(&sources));
+        assessment.diagnostics = assess(&own_sources).diagnostics;
         if console.format == Format::Json {
             console.json(&ShowReport::new(&assessment, device.info()));
         } else {
@@ -102,28 +105,6 @@ impl Show {
             print_limits(console, &assessment.limits, device.info());
         }
         Ok(Status::of(&assessment.diagnostics, Severity::Error))
-    }
-
-    /// Another runtime reads only variables, so our own sources count only where the command names them.
-    fn forecast(
-        &self,
-        environment: &Environment,
-        device: &DeviceInfo,
-    ) -> Result<Option<Forecast>, Failure> {
-        let target = &self.target.target;
-        let Some(mut forecast) = target.forecast(environment, device) else {
-            return Ok(None);
-        };
-        if self.settings.is_given() {
-            let sources = self.settings.sources(environment.clone())?;
-            return Ok(target
-                .merged(&sources, device)
-                .map(|merged| merged.forecast));
-        }
-        let merged = target.merged(&self.settings.read(environment.clone()), device);
-        let note = merged.and_then(|merged| merged.undelivered(&forecast));
-        forecast.diagnostics.extend(note);
-        Ok(Some(forecast))
     }
 }
 

@@ -49,7 +49,7 @@ impl TraceInput {
         let way_out = (error.readable_device)
             .map(|device| format!(". To read what it does hold, pass `--trace-device {device}`"));
         let (path, way_out) = (self.trace.display(), way_out.unwrap_or_default());
-        Failure::Message(format!("cannot read {path}: {error}{way_out}"))
+        Failure::Unreadable(format!("cannot read {path}: {error}{way_out}"))
     }
 
     /// Prints the reader's notes beside a text report, and returns them for a JSON one. Call it

@@ -25,8 +25,9 @@ pub(super) struct Tune {
     trace: TraceInput,
 
     /// The runtime to tune: allocconf, or pytorch-mps for stock PyTorch 2.16, whose figures are predictions
-    #[arg(long, value_name = "NAME", default_value_t)]
-    target: Target,
+    /// [default: allocconf]
+    #[arg(long, value_name = "NAME")]
+    target: Option<Target>,
 
     /// Find the least churn that reserves at most this much, as in 12GiB
     #[arg(long, value_name = "SIZE")]
@@ -48,9 +49,11 @@ pub(super) struct Tune {
 }
 
 /// The output of `allocconf tune --format json`. Where the present settings have errors, nothing is
-/// tuned and only `diagnostics` is there.
+/// tuned and only `target` and `diagnostics` are there.
 #[derive(Serialize, schemars::JsonSchema)]
 pub(super) struct TuneReport<'a> {
+    /// The runtime that is tuned.
+    target: String,
     #[serde(flatten)]
     tuning: Option<&'a Tuning>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -63,11 +66,13 @@ impl Tune {
     pub(super) fn run(self, environment: Environment, console: &mut Console) -> Outcome {
         let device = self.settings.open_device()?;
         let config_file = self.settings.config_file(&environment);
-        let sources = (self.settings).sources_for(Some(&self.target), environment.clone())?;
-        let runtime = Runtime::new(&self.target, sources, environment, device.info());
+        let target = self.target.clone().unwrap_or_default();
+        let sources = self.settings.sources_for(&target, environment)?;
+        let runtime = Runtime::new(&target, sources, self.settings.is_given(), device.info());
         let runtime = runtime.map_err(Failure::Message)?;
         let (present, diagnostics) = runtime.present();
         let mut report = TuneReport {
+            target: target.to_string(),
             tuning: None,
             trace: None,
             diagnostics: &diagnostics,
@@ -85,14 +90,23 @@ impl Tune {
             limit_bytes: self.limit.map(|ByteSize(bytes)| bytes),
             row: self.pick,
         };
-        let tuning = tune(&runtime, &present, &workload, goal, &progress_bar());
+        let failed_request_bytes = summary.failed_request_bytes;
+        let is_cut_short = failed_request_bytes.is_some();
+        let tuning = tune(
+            &runtime,
+            &present,
+            &workload,
+            is_cut_short,
+            goal,
+            &progress_bar(),
+        );
         let tuning = tuning.map_err(Failure::Message)?;
         let lines = (tuning.env.iter()).map(|(name, value)| self.shell.assignment(name, value));
         let lines: Vec<_> = lines.collect::<Result<_, _>>().map_err(Failure::Message)?;
         if let Some(file) = plot {
-            let sides = match tuning.env.is_empty() {
-                true => &[("Present settings", &present)][..],
-                false => &[("Before", &present), ("After", &tuning.setup)],
+            let sides = match tuning.is_changed {
+                false => &[("Present settings", &present)][..],
+                true => &[("Before", &present), ("After", &tuning.setup)],
             };
             self.draw(file, &runtime, &workload, sides)?;
         }
@@ -104,6 +118,8 @@ impl Tune {
                 tuning: &tuning,
                 lines: &lines,
                 goal,
+                failed_request_bytes,
+                is_target_named: self.target.is_some(),
                 device: device.info(),
             };
             text.print(console);

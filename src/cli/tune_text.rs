@@ -1,19 +1,26 @@
 //! What `allocconf tune` prints for people.
 
 use super::console::{BAD, BOLD, Console, GOOD};
-use super::replay::heading;
+use super::replay::{heading, unfinished_recording};
 use super::table::counted;
+use crate::config::mps;
 use crate::device::DeviceInfo;
 use crate::diagnostic::text::listed;
-use crate::flag::human_bytes;
+use crate::export::NOT_FOR_STOCK_PYTORCH;
+use crate::flag::{Value, human_bytes};
 use crate::replay::Report;
 use crate::tune::{Goal, Row, SPARE_PERCENT, Tuning, Verdict};
+
+type Figure = fn(&Report) -> String;
 
 pub(super) struct TuningText<'a> {
     pub(super) tuning: &'a Tuning,
     /// The variables, as lines to paste.
     pub(super) lines: &'a [String],
     pub(super) goal: Goal,
+    /// The request on which the recorded run ran out of memory.
+    pub(super) failed_request_bytes: Option<u64>,
+    pub(super) is_target_named: bool,
     pub(super) device: &'a DeviceInfo,
 }
 
@@ -31,6 +38,9 @@ impl TuningText<'_> {
             console.line("");
         }
         console.line(self.verdict());
+        if let Some(bytes) = self.failed_request_bytes {
+            console.line(unfinished_recording(bytes));
+        }
         if !self.lines.is_empty() {
             console.line("");
         }
@@ -39,7 +49,7 @@ impl TuningText<'_> {
 
     fn print_comparison(&self, console: &mut Console) {
         let Tuning { before, after, .. } = self.tuning;
-        let is_changed = !self.tuning.env.is_empty();
+        let is_changed = self.tuning.is_changed;
         let row = |name: &str, cell: &dyn Fn(&Report) -> String| {
             let after = is_changed.then(|| cell(after));
             [name.to_owned(), cell(before), after.unwrap_or_default()]
@@ -52,34 +62,38 @@ impl TuningText<'_> {
                 None => "completes".to_owned(),
             }));
         }
-        rows.extend([
-            row("peak live", &|report| human_bytes(report.peak_live_bytes)),
-            row("peak reserved", &|report| {
+        let figures: [(&str, Figure); 5] = [
+            ("peak live", |report| human_bytes(report.peak_live_bytes)),
+            ("peak reserved", |report| {
                 human_bytes(report.peak_reserved_bytes)
             }),
-            row("reserved / live", &|report| {
+            ("reserved / live", |report| {
                 (report.reserved_over_live()).map_or("-".to_owned(), |ratio| format!("{ratio:.2}"))
             }),
-            row("heaps created", &|report| report.heaps_created.to_string()),
-            row("buffer objects created", &|report| {
+            ("heaps created", |report| report.heaps_created.to_string()),
+            ("buffer objects created", |report| {
                 report.buffers_created.to_string()
             }),
-            row("cap", &|report| {
-                report.limit_bytes.map_or("none".to_owned(), human_bytes)
-            }),
-        ]);
+        ];
+        // A replay that failed never came to its peaks.
+        for (name, figure) in figures.into_iter().filter(|_| after.completed) {
+            rows.push(row(name, &|report| match report.completed {
+                true => figure(report),
+                false => "-".to_owned(),
+            }));
+        }
+        rows.push(row("cap", &|report| {
+            report.limit_bytes.map_or("none".to_owned(), human_bytes)
+        }));
         console.table(&heading(before), rows);
         console.line("");
     }
 
     fn print_trade_off(&self, console: &mut Console) {
         let header = ["  row", "reserved", "/ live", "heaps", "objects", "changes"];
-        let live = self.tuning.needs.live_bytes.max(1) as f64;
+        let live = self.tuning.needs.peak_live_bytes.max(1) as f64;
         let cells = |(number, row): (usize, &Row)| {
-            let pairs = row
-                .settings
-                .iter()
-                .map(|(key, value)| format!("{key}:{value}"));
+            let pairs = row.settings.iter().map(|(key, value)| pair(key, value));
             [
                 format!("{} {number}", if row.chosen { '>' } else { ' ' }),
                 human_bytes(row.peak_reserved_bytes),
@@ -103,14 +117,21 @@ impl TuningText<'_> {
     fn notes(&self) -> Vec<String> {
         let Tuning { before, after, .. } = self.tuning;
         let mut notes = Vec::new();
-        if self.tuning.prediction {
+        if before.model {
             notes.push(
                 "these figures are predictions, from a model of PyTorch 2.16's allocator"
                     .to_owned(),
             );
         }
+        let low = |report: &Report| report.low_watermark_limit_bytes.unwrap_or(u64::MAX);
+        if before.model && low(after) < low(before) {
+            notes.push("above the low watermark PyTorch also commits GPU work more often, which the model leaves out, so time your job".to_owned());
+        }
+        if !self.is_target_named && !self.lines.is_empty() {
+            notes.push(NOT_FOR_STOCK_PYTORCH.to_owned());
+        }
         if !self.tuning.held.is_empty() {
-            let held = listed(&self.tuning.held, "and");
+            let held = listed(self.tuning.held.keys(), "and");
             notes.push(format!(
                 "not tuned, since `--set` wins over any variable: {held}"
             ));
@@ -120,15 +141,18 @@ impl TuningText<'_> {
             (Some(old), Some(new)) if new > old => notes.push(
                 "the workload does not fit under the present cap, so that is raised to make room for `--limit`".to_owned(),
             ),
+            (None, None) if self.holds_cap() && !self.lines.is_empty() => notes.push(
+                "the lines turn the cap off, as `--set` did, since no cap leaves the workload room".to_owned(),
+            ),
             _ => {}
         }
-        if self.tuning.tight {
+        if self.tuning.tight == Some(true) {
             notes.push(format!(
                 "there is little room: with every request {SPARE_PERCENT}% larger, the run fails"
             ));
         }
         let reserved = (after.completed.then_some(after.peak_reserved_bytes))
-            .or(self.tuning.needs.reserved_bytes);
+            .or(self.tuning.needs.peak_reserved_bytes);
         if let Some(ram) = (self.device.physical_memory_bytes).filter(|&ram| reserved > Some(ram)) {
             notes.push(format!(
                 "the workload needs more than the device's {} of RAM, so expect swapping",
@@ -138,18 +162,22 @@ impl TuningText<'_> {
         notes
     }
 
+    fn holds_cap(&self) -> bool {
+        (self.tuning.held).contains_key(mps::HIGH_WATERMARK_RATIO.info().key())
+    }
+
     fn verdict(&self) -> String {
         let Tuning { before, needs, .. } = self.tuning;
         let need = format!(
-            "the workload needs {}{} live",
-            (needs.reserved_bytes).map_or(String::new(), |bytes| format!(
-                "{} reserved at best, for ",
+            "the trace needs {}{} live",
+            (needs.peak_reserved_bytes).map_or(String::new(), |bytes| format!(
+                "{} reserved at the least found, for ",
                 human_bytes(bytes)
             )),
-            human_bytes(needs.live_bytes)
+            human_bytes(needs.peak_live_bytes)
         );
-        let enough =
-            (needs.reserved_bytes.max(before.limit_bytes)).map_or(1, |bytes| (bytes >> 20) + 1);
+        let enough = (needs.peak_reserved_bytes.max(before.limit_bytes))
+            .map_or(1, |bytes| (bytes >> 20) + 1);
         let failure = |title: &str, text: String| format!("{BAD}{title}{BAD:#}: {text}");
         match self.tuning.outcome {
             Verdict::Tuned => format!("{GOOD}tuned{GOOD:#}: {}{}", self.gain(), self.margin()),
@@ -160,7 +188,11 @@ impl TuningText<'_> {
                 )
             }
             Verdict::AlreadyBest => format!(
-                "{GOOD}already best{GOOD:#}: keep the present settings; no change is worth making ({} tried){}",
+                "{GOOD}already best{GOOD:#}: {}; no change is worth making ({} tried){}",
+                match self.lines.is_empty() {
+                    true => "keep the present settings",
+                    false => "the lines are the settings that you gave",
+                },
                 self.tuning.trials,
                 self.margin()
             ),
@@ -170,13 +202,13 @@ impl TuningText<'_> {
                     "over the limit",
                     match self.tuning.trade_off.iter().any(|row| row.chosen) {
                         true => format!("that row reserves more than {limit}"),
-                        false => format!("no settings stay inside {limit}; {need}"),
+                        false => format!("no settings were found that stay inside {limit}; {need}"),
                     },
                 )
             }
             Verdict::OverCap => {
                 let cap = human_bytes(before.limit_bytes.unwrap_or(0));
-                let remedy = match self.tuning.held.contains(&"high_watermark_ratio") {
+                let remedy = match self.holds_cap() {
                     true => "raise the cap that `--set` gives".to_owned(),
                     false => format!(
                         "to let the cap be raised, give a limit above it, such as `--limit {enough}MiB`"
@@ -185,7 +217,7 @@ impl TuningText<'_> {
                 failure(
                     "over the cap",
                     format!(
-                        "no settings complete under {cap}; {need}\n{BOLD}help{BOLD:#}: {remedy}"
+                        "no settings were found that complete under {cap}; {need}\n{BOLD}help{BOLD:#}: {remedy}"
                     ),
                 )
             }
@@ -206,7 +238,9 @@ impl TuningText<'_> {
                     human_bytes(self.device.recommended_working_set_bytes.saturating_mul(2));
                 failure(
                     "does not fit the device",
-                    format!("no settings complete under its highest cap of {highest}; {need}"),
+                    format!(
+                        "no settings were found that complete under its highest cap of {highest}; {need}"
+                    ),
                 )
             }
         }
@@ -217,7 +251,7 @@ impl TuningText<'_> {
         let (old, new) = (before.peak_reserved_bytes, after.peak_reserved_bytes);
         let change = old.abs_diff(new);
         let memory = match (before.completed, change) {
-            (false, _) => format!("the workload now completes, in {}", human_bytes(new)),
+            (false, _) => format!("the trace now completes, in {}", human_bytes(new)),
             (true, 0) => "the same memory".to_owned(),
             (true, _) => format!(
                 "{} ({:.0}%) {} memory",
@@ -236,8 +270,11 @@ impl TuningText<'_> {
         }
     }
 
-    /// The room under the limit or the cap, whichever is lower.
+    /// The room under the limit or the cap, whichever is lower, if the trace is the whole job.
     fn margin(&self) -> String {
+        if self.failed_request_bytes.is_some() {
+            return String::new();
+        }
         let after = &self.tuning.after;
         let bounds = [(self.goal.limit_bytes, "limit"), (after.limit_bytes, "cap")];
         let lowest = bounds
@@ -250,5 +287,14 @@ impl TuningText<'_> {
                 None => format!("; nothing is left under the {name}"),
             }
         })
+    }
+}
+
+/// A setting as in a conf string: with no table, and no exponent.
+fn pair(key: &str, value: &Value) -> String {
+    let name = key.rsplit('.').next().unwrap_or(key);
+    match value {
+        Value::Float(number) => format!("{name}:{number}"),
+        _ => format!("{name}:{value}"),
     }
 }

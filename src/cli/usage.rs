@@ -1,11 +1,17 @@
 //! What clap says of wrong usage.
 
+use std::ffi::OsString;
+
 use clap::error::{ContextKind, ContextValue};
 
+use super::console::{Console, FormatChoice};
+use super::hands_over;
+use super::outcome::Status;
 use crate::diagnostic::text::printable;
+use crate::diagnostic::{Code, Diagnostic};
 
 /// `error` with the arguments that it quotes made printable, which clap leaves as they were typed.
-pub(super) fn with_escapes(mut error: clap::Error) -> clap::Error {
+fn with_escapes(mut error: clap::Error) -> clap::Error {
     let escaped: Vec<_> = (error.context())
         .filter_map(|(kind, value)| match value {
             ContextValue::String(text) if printable(text) != *text => {
@@ -20,4 +26,26 @@ pub(super) fn with_escapes(mut error: clap::Error) -> clap::Error {
         error.remove(ContextKind::Suggested);
     }
     error
+}
+
+/// Prints the help or the version that was asked for, or what is wrong with `arguments`.
+pub(super) fn print(usage: clap::Error, arguments: &[OsString]) -> Status {
+    let usage = with_escapes(usage);
+    // With both streams closed there is nobody left to tell.
+    let _ = usage.print();
+    if !usage.use_stderr() {
+        return Status::Fine;
+    }
+    let options = (arguments.split(|word| word == "--").next()).unwrap_or_default();
+    let wants_json = options.iter().any(|word| word == "--format=json")
+        || options.windows(2).any(|pair| pair == ["--format", "json"]);
+    if !wants_json || hands_over(arguments) {
+        return Status::Unusable;
+    }
+    let text = usage.to_string();
+    let cause = text.split("\n\n").next().unwrap_or_default();
+    let error = Diagnostic::error(Code::CommandFailed, cause.trim_start_matches("error: "));
+    let mut console = Console::new(FormatChoice::Json, clap::ColorChoice::Never);
+    console.failure_as_json(&[error]);
+    console.finish(Ok(Status::Unusable))
 }

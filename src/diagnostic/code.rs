@@ -91,6 +91,8 @@ codes! {
     PastLimit = "past-limit",
     /// One source has so many findings that the rest are left out.
     TooManyFindings = "too-many-findings",
+    /// The command was used wrongly, or could not finish, and so has no results.
+    CommandFailed = "command-failed",
     /// A program declared its flags wrongly. This is for its author to mend.
     InvalidDeclaration = "invalid-declaration",
 }

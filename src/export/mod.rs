@@ -3,6 +3,7 @@
 mod own;
 mod shell;
 
+pub(crate) use own::NOT_FOR_STOCK_PYTORCH;
 pub(crate) use shell::Shell;
 
 use crate::device::DeviceInfo;
@@ -25,28 +26,34 @@ pub(crate) struct Export {
     /// Empty if any finding is an error.
     pub(crate) variables: Variables,
     pub(crate) diagnostics: Diagnostics,
+    /// Whether a setting was given, be it one that needs no variable.
+    pub(crate) has_settings: bool,
 }
 
 impl Export {
     /// `sources` holds the environment that the changes are for. Nothing else is read.
+    ///
+    /// With no `target` it is our own, but the user may have meant another, and is told so.
     pub(crate) fn new(
         sources: &Sources,
-        target: &Target,
+        target: Option<&Target>,
         device: &DeviceInfo,
         destination: Destination,
     ) -> Self {
-        let (variables, diagnostics) = match target.merged(sources, device) {
-            Some(merged) => (merged.variables, merged.forecast.diagnostics),
+        let mut export = match target.and_then(|target| target.merged(sources, device)) {
+            Some(merged) => Self {
+                has_settings: merged.has_settings(),
+                variables: merged.variables,
+                diagnostics: merged.forecast.diagnostics,
+            },
             None => own::export(sources, device, destination),
         };
-        Self {
-            variables: if diagnostics.has_errors() {
-                Variables::default()
-            } else {
-                variables
-            },
-            diagnostics,
+        if export.diagnostics.has_errors() {
+            export.variables = Variables::default();
+        } else if target.is_none() {
+            own::mind_other_runtimes(&mut export, sources, destination);
         }
+        export
     }
 
     /// The changes as lines of `shell`. What it cannot do joins the findings, and an error leaves no lines.

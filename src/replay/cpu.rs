@@ -9,7 +9,8 @@ use crate::trace::{Operation, TraceError};
 
 impl AllocatorKind {
     /// The config's warnings that hold for a replay on this allocator. A replay names its CPU
-    /// allocator, so that one's settings have an effect whatever `cpu.use_bfc` says.
+    /// allocator, so that one's settings have an effect whatever `cpu.use_bfc` says. Other
+    /// readers' tables are no concern of it.
     #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub(crate) fn warnings_in(self, config: &Config) -> Diagnostics {
         let own_keys = format!("cpu.{}_", self.name());
@@ -23,7 +24,7 @@ impl AllocatorKind {
         };
         let warnings = config.warnings().iter();
         warnings
-            .filter(|warning| !is_untrue(warning))
+            .filter(|warning| warning.code() != Code::SkippedTable && !is_untrue(warning))
             .cloned()
             .collect()
     }

@@ -32,7 +32,7 @@ pub use report::{Failure, Report, Sample};
 // For the benchmarks, which time the allocators without a replay's bookkeeping. They are no promise.
 #[doc(hidden)]
 pub use {
-    pytorch::{ModelAllocation, Pytorch216, Pytorch2022},
+    pytorch::{ModelAllocation, ModelRefusal, Pytorch216, Pytorch2022},
     subject::{HeapSubject, Subject},
 };
 
@@ -153,7 +153,10 @@ impl<'a> Replay<'a> {
                                 operation: served + 1,
                                 id,
                                 requested_bytes: bytes,
-                                message: error.to_string(),
+                                message: match self.allocator.is_model() {
+                                    true => format!("the {} model {error}", self.allocator),
+                                    false => error.to_string(),
+                                },
                             });
                             break;
                         }

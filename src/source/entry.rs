@@ -151,8 +151,8 @@ pub(super) fn missing_value(
 /// What the sources have yielded so far.
 pub(crate) struct Collector<'a> {
     pub(super) registry: &'a Registry,
-    /// Registered tables that this reader has no use for, and passes over in a file without a word.
-    pub(crate) skipped_tables: Vec<&'static str>,
+    /// Tables that this reader has no use for, and passes over in a file without a word.
+    pub(super) skipped_tables: Vec<&'static str>,
     /// The valid values, in the order in which they were read.
     pub(crate) settings: Vec<Setting>,
     /// The flags for which a value was refused.

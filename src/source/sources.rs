@@ -40,6 +40,8 @@ pub struct Sources {
     path: Option<PathBuf>,
     /// Why some inputs could not be read.
     failures: Diagnostics,
+    /// The tables of a file that are passed over without a word.
+    skipped_tables: Vec<&'static str>,
 }
 
 impl Sources {
@@ -152,6 +154,13 @@ impl Sources {
         (variables, rest)
     }
 
+    /// Passes over these tables of a file without a word.
+    #[cfg(feature = "cli")]
+    pub(crate) fn skipping(mut self, tables: impl IntoIterator<Item = &'static str>) -> Self {
+        self.skipped_tables.extend(tables);
+        self
+    }
+
     /// The path of the last file that was read.
     #[cfg(feature = "cli")]
     pub(crate) fn path(&self) -> Option<&Path> {
@@ -160,6 +169,7 @@ impl Sources {
 
     pub(crate) fn read_into(&self, collector: &mut Collector<'_>) {
         collector.diagnostics.extend(self.failures.iter().cloned());
+        collector.skipped_tables.extend(&self.skipped_tables);
         for input in &self.inputs {
             match input {
                 Input::Toml(file) => collector.read_toml(file),

@@ -30,7 +30,7 @@ impl Merged {
         let mut forecast = Forecast::unread(runtime, release, &environment, device);
         forecast.is_merged = true;
         forecast.read();
-        forecast.overlay(&own_sources);
+        forecast.overlay(own_sources);
         // A rule may put another value in a slot, as `XLA_FLAGS` does, and that one is not ours to export.
         let mut given = forecast.slots.clone();
         forecast.apply_rules();
@@ -51,6 +51,11 @@ impl Merged {
             forecast,
             variables,
         }
+    }
+
+    /// Whether some setting was taken, though it may need no variable.
+    pub(crate) fn has_settings(&self) -> bool {
+        !self.forecast.replaced.is_empty()
     }
 
     /// The note for settings of our own sources that the runtime does not get from the variables as they are.
@@ -91,13 +96,11 @@ pub(crate) fn cannot_express(setting: &Setting, reader: &str) -> Diagnostic {
 
 impl Forecast {
     /// Puts the file under the variables that were read, and the rest above them.
-    fn overlay(&mut self, own_sources: &Sources) {
+    fn overlay(&mut self, own_sources: Sources) {
         let mut collector = Collector::new(registry());
         let tables = registry().groups().iter().map(|group| group.table());
-        collector.skipped_tables = tables
-            .filter(|table| !self.runtime.reads_table(table))
-            .collect();
-        own_sources.read_into(&mut collector);
+        (own_sources.skipping(tables.filter(|table| !self.runtime.reads_table(table))))
+            .read_into(&mut collector);
         self.translate_conf_strings(&mut collector);
         for mut finding in collector.diagnostics {
             if finding.code != Code::SkippedTable {
@@ -184,21 +187,14 @@ impl Forecast {
         }
         let slot = self.slot_of(row).clone();
         let variable = slot.written.as_ref();
-        if let Some(variable) = variable.filter(|_| slot.value != setting.value && !slot.is_flawed)
+        // A variable that the runtime really reads beats what is only translated for it.
+        let is_argument = setting.layer() > Layer::Variable;
+        if let Some(variable) =
+            variable.filter(|_| !is_argument && slot.value != setting.value && !slot.is_flawed)
         {
-            match setting.layer() {
-                Layer::File => {
-                    self.report(overridden(&written.name(), &written.value, &variable.value))
-                }
-                Layer::Variable => self.report(overridden(
-                    &variable.name(),
-                    &variable.value,
-                    &written.value,
-                )),
-                _ => {}
-            }
+            self.report(overridden(&written.name(), &written.value, &variable.value));
         }
-        if variable.is_some() && setting.layer() == Layer::File {
+        if variable.is_some() && !is_argument {
             return;
         }
         let slot = self.slot_of(row);

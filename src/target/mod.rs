@@ -6,6 +6,7 @@
 mod forecast;
 mod jax;
 mod merge;
+mod model;
 mod names;
 mod numbers;
 mod pytorch;
@@ -29,6 +30,7 @@ pub(crate) use forecast::{Forecast, Slot};
 pub(crate) use merge::{Merged, cannot_express, overridden};
 #[cfg(feature = "scan")]
 pub(crate) use names::{is_known, known as known_names};
+pub(crate) use pytorch::mps::LARGE_ALLOC_THRESHOLD;
 pub(crate) use route::Route;
 pub(crate) use survey::Survey;
 pub(crate) use variables::Variables;
@@ -40,7 +42,6 @@ use crate::diagnostic::similar::similar;
 use crate::diagnostic::text::{listed, quoted};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, OWN_TARGET};
 use crate::flag::Registry;
-use crate::replay::PytorchSettings;
 use crate::source::{CONFIG_VARIABLE, Environment, Sources};
 
 static RUNTIMES: [&Runtime; 4] = [
@@ -60,6 +61,21 @@ pub(crate) fn registry() -> &'static Registry {
         Registry::new(&groups.concat()).expect("every test of the command line registers them")
     });
     &REGISTRY
+}
+
+/// Each table that is another runtime's alone, with that runtime's target.
+pub(crate) fn foreign_tables() -> [(&'static str, &'static str); 4] {
+    RUNTIMES.map(|runtime| (runtime.group.table(), runtime.name))
+}
+
+/// `sources` as our own target reads them.
+pub(crate) fn without_foreign_tables(sources: &Sources) -> Sources {
+    (sources.clone()).skipping(foreign_tables().map(|(table, _)| table))
+}
+
+/// Whether a runtime other than our own reads this variable.
+pub(crate) fn is_read_by_another(name: &str) -> bool {
+    RUNTIMES.into_iter().any(|runtime| runtime.reads(name))
 }
 
 /// Every name that [`is_of_interest`] holds one of these, in some letter case.
@@ -123,6 +139,25 @@ impl Target {
         Some(named_forecast(runtime, release, environment, device))
     }
 
+    /// As [`Self::merged`] if the user gave a file or settings. If not, the variables count alone,
+    /// and a note says what a file that is merely there would add.
+    pub(crate) fn outlook(
+        &self,
+        sources: &Sources,
+        is_given: bool,
+        device: &DeviceInfo,
+    ) -> Option<Forecast> {
+        let merged = self.merged(sources, device)?;
+        if is_given {
+            return Some(merged.forecast);
+        }
+        let mut forecast = self.forecast(&sources.split_environment().0, device)?;
+        let note = (merged.undelivered(&forecast))
+            .map(|note| note.with_note("name the file with `--config` to count it here"));
+        forecast.diagnostics.extend(note);
+        Some(forecast)
+    }
+
     /// What the runtime will make of all of `sources` once they are exported. `None` for our own target.
     pub(crate) fn merged(&self, sources: &Sources, device: &DeviceInfo) -> Option<Merged> {
         let &Self::Other(runtime, release) = self else {
@@ -156,21 +191,6 @@ fn report_beyond_settings(forecast: &mut Forecast) {
         );
         forecast.report(Diagnostic::note(Code::UnexaminedRelease, message));
     }
-}
-
-/// The settings for the model of PyTorch 2.16, read as that release reads them. They are sound only if no finding is an error.
-pub(crate) fn pytorch_settings(
-    environment: &Environment,
-    device: &DeviceInfo,
-) -> (PytorchSettings, Diagnostics) {
-    use self::pytorch::mps;
-    let forecast = named_forecast(&mps::RUNTIME, Release(2, 16), environment, device);
-    let settings = PytorchSettings {
-        high_watermark_ratio: forecast.get(&mps::HIGH_WATERMARK_RATIO),
-        low_watermark_ratio: forecast.get(&mps::LOW_WATERMARK_RATIO),
-        large_alloc_threshold_mb: forecast.get(&mps::LARGE_ALLOC_THRESHOLD),
-    };
-    (settings, forecast.diagnostics)
 }
 
 impl FromStr for Target {

@@ -2,7 +2,9 @@
 
 use super::forecast::Forecast;
 use super::table::Runtime;
-use super::{Merged, RUNTIMES, Target, names, own_variables, pytorch, registry};
+use super::{
+    Merged, RUNTIMES, Target, names, own_variables, pytorch, registry, without_foreign_tables,
+};
 use crate::config::Assessment;
 use crate::device::DeviceInfo;
 use crate::diagnostic::text::listed;
@@ -45,26 +47,26 @@ impl Survey {
                 }
                 survey
             }
-            None => {
-                let own = Assessment::new(registry(), sources, device);
-                Self {
-                    diagnostics: own.diagnostics.clone(),
-                    own: Some(own),
-                    others: Vec::new(),
-                }
-            }
+            None => Self::of_own(&without_foreign_tables(sources), device),
+        }
+    }
+
+    fn of_own(sources: &Sources, device: &DeviceInfo) -> Self {
+        let own = Assessment::new(registry(), sources, device);
+        Self {
+            diagnostics: own.diagnostics.clone(),
+            own: Some(own),
+            others: Vec::new(),
         }
     }
 
     /// For a config file alone, which was named and so is checked whole, whatever the target.
     #[cfg(feature = "scan")]
     pub(crate) fn of_file(target: Option<&Target>, file: &Sources, device: &DeviceInfo) -> Self {
-        let mut survey = Self::new(
-            target.map(|_| &Target::Allocconf),
-            &Environment::default(),
-            file,
-            device,
-        );
+        let mut survey = match target {
+            Some(_) => Self::of_own(file, device),
+            None => Self::of_all(&Environment::default(), file, device),
+        };
         if let Some(merged) = target.and_then(|target| target.merged(file, device)) {
             survey.add_tables(&merged);
         }

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::config::mps;
-use crate::flag::FlagInfo;
+use crate::flag::{FlagInfo, Value};
+use crate::target::LARGE_ALLOC_THRESHOLD;
 
 /// The value of a size that has no limit.
 pub(super) const UNLIMITED: f64 = f64::INFINITY;
@@ -13,6 +14,9 @@ pub(super) const HIGHEST_CAP_RATIO: f64 = 2.0;
 
 /// New values, as they are printed.
 pub(super) type Changes = BTreeMap<Key, String>;
+
+/// Values by their keys, as `--set` takes them.
+pub(super) type Settings = BTreeMap<&'static str, Value>;
 
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub(super) enum Key {
@@ -29,36 +33,27 @@ pub(super) enum Key {
 }
 
 impl Key {
-    pub(super) const OWN: [Self; 8] = [
-        Self::High,
-        Self::Low,
-        Self::Growth,
-        Self::MaxSplit,
-        Self::SmallDivisor,
-        Self::LargeDivisor,
-        Self::XlargeDivisor,
-        Self::Pow2Roundup,
-    ];
-
-    /// The heap allocator's flag, if it has one.
-    pub(super) fn own_flag(self) -> Option<&'static FlagInfo> {
-        Some(match self {
+    /// The flag that sets it in the config file and in `--set`.
+    pub(super) fn flag(self) -> &'static FlagInfo {
+        match self {
             Self::High => mps::HIGH_WATERMARK_RATIO.info(),
             Self::Low => mps::LOW_WATERMARK_RATIO.info(),
-            Self::Threshold => return None,
+            Self::Threshold => LARGE_ALLOC_THRESHOLD.info(),
             Self::Growth => mps::GROWTH_HEAP_SIZE_MB.info(),
             Self::MaxSplit => mps::MAX_SPLIT_SIZE_MB.info(),
             Self::SmallDivisor => mps::SMALL_HEAP_DIVISOR.info(),
             Self::LargeDivisor => mps::LARGE_HEAP_DIVISOR.info(),
             Self::XlargeDivisor => mps::XLARGE_HEAP_DIVISOR.info(),
             Self::Pow2Roundup => mps::MAX_POW2_ROUNDUP_SIZE_MB.info(),
-        })
+        }
     }
+}
 
-    pub(super) fn name(self) -> &'static str {
-        self.own_flag()
-            .map_or("mps_large_alloc_threshold_mb", FlagInfo::name)
-    }
+/// `changes` by their full keys, with typed values.
+pub(super) fn typed(changes: &Changes) -> Settings {
+    let typed =
+        |(key, text): (&Key, &String)| Some((key.flag().key(), key.flag().parse(text).ok()?));
+    changes.iter().filter_map(typed).collect()
 }
 
 /// Whole numbers have no point, and no number has an exponent.

@@ -6,6 +6,7 @@
 mod aim;
 mod choice;
 mod key;
+mod lines;
 mod result;
 mod runtime;
 mod search;
@@ -19,7 +20,7 @@ pub(crate) use workload::Workload;
 
 use self::aim::Aim;
 use self::choice::{choose, has_room, trade_off};
-use self::key::{Changes, HIGHEST_CAP_RATIO, Key, NO_CAP, two_digits};
+use self::key::{Changes, HIGHEST_CAP_RATIO, Key, NO_CAP, two_digits, typed};
 use self::result::Needs;
 use self::search::Search;
 use self::trials::{Trial, Trials};
@@ -47,11 +48,13 @@ pub(crate) trait Progress: Sync {
     fn advance(&self);
 }
 
-/// Tunes `runtime`, whose settings now are `present`. Fails, with the reason, if there is no such row as the goal's.
+/// Tunes `runtime`, whose settings now are `present`. `is_cut_short` says that the job needs more than
+/// `workload`. Fails, with the reason, if there is no such row as the goal's.
 pub(crate) fn tune(
     runtime: &Runtime,
     present: &Setup,
     workload: &Workload,
+    is_cut_short: bool,
     goal: Goal,
     progress: &dyn Progress,
 ) -> Result<Tuning, String> {
@@ -88,35 +91,38 @@ pub(crate) fn tune(
         (None, misfit) => misfit.unwrap_or(Verdict::OverLimit),
     };
     let changes = (chosen.as_ref()).map_or_else(Changes::new, |trial| trial.changes.clone());
-    let setup = trials.setup(&changes).unwrap_or_else(|| present.clone());
+    let setup = runtime.setup(&changes).unwrap_or_else(|| present.clone());
     let after = replay(&setup)?;
+    let is_tight = after.completed && !has_room(trials, &changes);
+    let changed = typed(&changes);
+    let held = (runtime.held.iter()).map(|(flag, value)| (flag.key(), value.clone()));
+    let variables = |trial: &Trial| runtime.variables(&trial.changes).unwrap_or_default();
     let row = |trial: &Trial| Row {
         chosen: chosen
             .as_ref()
             .is_some_and(|it| it.changes == trial.changes),
-        settings: (trial.changes.iter())
-            .map(|(key, value)| (key.name(), value.clone()))
-            .collect(),
-        env: trials.variables(&trial.changes),
+        settings: typed(&trial.changes),
+        env: variables(trial),
         peak_reserved_bytes: trial.figures.reserved_bytes,
         heaps_created: trial.figures.heaps,
         buffers_created: trial.figures.buffers,
     };
     Ok(Tuning {
         outcome,
-        env: trials.variables(&changes),
-        prediction: before.model,
-        tight: after.completed && !has_room(trials, &changes),
+        env: chosen.as_ref().map(variables).unwrap_or_default(),
+        reserved_limit_bytes: goal.limit_bytes,
+        tight: (is_tight || !is_cut_short).then_some(is_tight),
         before,
         after,
         trade_off: rows.iter().map(row).collect(),
         needs: Needs {
-            live_bytes: workload.peak_live_bytes(),
-            reserved_bytes: least_bytes,
+            peak_live_bytes: workload.peak_live_bytes(),
+            peak_reserved_bytes: least_bytes,
             largest_request_bytes: workload.largest_request(),
         },
-        held: present.held().into_keys().map(Key::name).collect(),
+        held: held.filter(|(key, _)| !changed.contains_key(key)).collect(),
         trials: trials.count(),
+        is_changed: !changes.is_empty(),
         setup,
     })
 }
@@ -128,12 +134,13 @@ fn search_caps(trials: &mut Trials<'_>, limit_bytes: Option<u64>) -> (Search, Op
     let live_bytes = trials.workload.peak_live_bytes() as f64;
     let present = trials.present.value(Key::High);
     let default = trials.present.defaults().value(Key::High);
-    let may_change = !trials.present.held().contains_key(&Key::High);
+    let may_change = !trials.runtime.holds(Key::High);
 
+    // Even a `--set` that turns the cap off gives way, so that no line removes a cap without need.
     let restored = [default, HIGHEST_CAP_RATIO]
         .into_iter()
         .find(|&cap| live_bytes * CAP_MARGIN <= cap * working_set)
-        .filter(|_| may_change && present == NO_CAP);
+        .filter(|_| present == NO_CAP);
     let raised = limit_bytes
         .map(|limit| limit as f64 / working_set)
         .filter(|&limit| may_change && present != NO_CAP && limit > present)

@@ -1,35 +1,41 @@
-//! The two runtimes that can be tuned: how each reads its settings, and the variables that change them.
+//! The two runtimes that can be tuned, and how each reads its settings.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::key::{Changes, Key, UNLIMITED, printed};
+use super::key::{Changes, Key, UNLIMITED};
+use super::lines::{Variables, with_arguments};
 use super::workload::{Figures, Workload};
 use crate::config::{Config, mps};
 use crate::device::{Device, DeviceInfo, SimulatedDevice};
-use crate::diagnostic::text::is_space;
-use crate::diagnostic::{Diagnostics, Fix, SourceText};
-use crate::flag::{Layer, Mask, Setting};
+use crate::diagnostic::Diagnostics;
+use crate::flag::{FlagInfo, Layer, Mask, Setting, Value};
 use crate::heap::HeapAllocator;
 use crate::replay::{
     AllocatorKind, HeapSubject, Pytorch216, PytorchSettings, Replay, ReplayError, Report, Sample,
 };
-use crate::source::conf_syntax::split;
 use crate::source::{Environment, Sources};
-use crate::target::{self, Target};
-
-const OWN_CONF: &str = "PYTORCH_MPS_ALLOC_CONF";
-const PYTORCH_CONF: &str = "PYTORCH_ALLOC_CONF";
-
-/// Variables by name.
-pub(crate) type Variables = BTreeMap<&'static str, String>;
+use crate::target::{Target, without_foreign_tables};
 
 /// A runtime with the user's present settings, on a device.
 pub(crate) struct Runtime {
-    /// `None` for stock PyTorch, which reads only variables.
-    own_sources: Option<Sources>,
-    environment: Environment,
+    pub(super) reader: Reader,
+    pub(super) sources: Sources,
+    /// The variables among the sources.
+    pub(super) environment: Environment,
     pub(super) device: DeviceInfo,
+    /// The allocator's values that `--set` gave. No variable could override them, so they are not tuned.
+    pub(super) held: Vec<(&'static FlagInfo, Value)>,
+    /// Whether `allocconf run` would start stock PyTorch with other values than the variables give.
+    pub(super) differs_under_run: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Reader {
+    Own,
+    /// Stock PyTorch, which reads only variables.
+    Pytorch,
+    /// The same, with the file and `--set` handed over.
+    PytorchUnderRun,
 }
 
 /// An allocator's valid settings.
@@ -40,17 +46,19 @@ pub(crate) enum Setup {
 }
 
 impl Runtime {
-    /// Fails, with the reason, for a target that there is no model of.
+    /// `is_given` says that the user named a file or settings. Fails, with the reason, for a
+    /// target that there is no model of.
     pub(crate) fn new(
         target: &Target,
         sources: Sources,
-        environment: Environment,
+        is_given: bool,
         device: &DeviceInfo,
     ) -> Result<Self, String> {
         let (name, modelled) = (target.to_string(), Target::pytorch_mps().to_string());
-        let own_sources = match target {
-            Target::Allocconf => Some(sources),
-            _ if name == modelled => None,
+        let (reader, sources) = match target {
+            Target::Allocconf => (Reader::Own, without_foreign_tables(&sources)),
+            _ if name == modelled && is_given => (Reader::PytorchUnderRun, sources),
+            _ if name == modelled => (Reader::Pytorch, sources),
             _ if name.starts_with(&modelled) => {
                 return Err(format!(
                     "cannot tune `{name}`: the model is of PyTorch 2.16, and other releases have other allocators \
@@ -64,58 +72,79 @@ impl Runtime {
                 ));
             }
         };
-        Ok(Self {
-            own_sources,
-            environment,
+        let mut runtime = Self {
+            reader,
+            environment: sources.split_environment().0,
+            sources,
             device: device.clone(),
-        })
+            held: Vec::new(),
+            differs_under_run: false,
+        };
+        runtime.held = match target.merged(&runtime.sources, device) {
+            Some(merged) => merged.forecast.arguments(),
+            None => own_arguments(&runtime.sources),
+        };
+        let as_it_is = &Variables::new();
+        runtime.differs_under_run = reader == Reader::Pytorch
+            && (runtime.under_run(as_it_is)).is_some_and(|it| Some(it) != runtime.bare(as_it_is));
+        Ok(runtime)
     }
 
     /// The settings as they are now, unless a finding is an error.
     pub(crate) fn present(&self) -> (Option<Setup>, Diagnostics) {
-        self.read(&Variables::new())
-    }
-
-    /// The settings once `variables` are exported. Every trial is read this way, so that what is
-    /// printed is what was measured.
-    pub(super) fn read(&self, variables: &Variables) -> (Option<Setup>, Diagnostics) {
-        let (setup, findings) = if let Some(sources) = &self.own_sources {
-            let sources = (sources.clone()).environment(variables.clone().into_iter().collect());
-            match Config::load(&sources) {
-                Ok(config) => {
-                    let mut findings = AllocatorKind::Heap.warnings_in(&config);
-                    findings.extend(config.findings_on(self.device.recommended_working_set_bytes));
-                    (Setup::Heap(config), findings)
-                }
-                Err(errors) => return (None, errors),
-            }
-        } else {
-            let mut environment = self.environment.clone();
-            (variables.iter()).for_each(|(name, value)| environment.set(name, value));
-            let (settings, findings) = target::pytorch_settings(&environment, &self.device);
-            (Setup::Pytorch(settings), findings)
+        let is_given = match self.reader {
+            Reader::Own => return self.read_own(&self.sources),
+            reader => reader == Reader::PytorchUnderRun,
         };
-        ((!findings.has_errors()).then_some(setup), findings)
+        let forecast = Target::pytorch_mps().outlook(&self.sources, is_given, &self.device);
+        forecast
+            .map(|it| (it.model_settings().map(Setup::Pytorch), it.diagnostics))
+            .unwrap_or_default()
     }
 
-    /// The variables to export for `changes`. A conf string keeps its other keys.
-    pub(super) fn variables(&self, changes: &Changes) -> Variables {
-        let mut variables = Variables::new();
-        for (key, value) in changes {
-            let (name, is_conf_string) = match key {
-                _ if self.own_sources.is_some() => (OWN_CONF, true),
-                Key::High => ("PYTORCH_MPS_HIGH_WATERMARK_RATIO", false),
-                Key::Low => ("PYTORCH_MPS_LOW_WATERMARK_RATIO", false),
-                _ => (PYTORCH_CONF, true),
-            };
-            let present = self.environment.get(name).unwrap_or_default();
-            let text = (variables.entry(name)).or_insert_with(|| present.to_string_lossy().into());
-            *text = match is_conf_string {
-                true => with_pair(text, key.name(), value),
-                false => value.clone(),
-            };
+    pub(super) fn holds(&self, key: Key) -> bool {
+        (self.held.iter()).any(|(flag, _)| std::ptr::eq(*flag, key.flag()))
+    }
+
+    /// The settings once the variables for `changes` are exported. Every trial is read this way, so
+    /// that what is printed is what was measured.
+    pub(super) fn setup(&self, changes: &Changes) -> Option<Setup> {
+        let variables = self.variables(changes)?;
+        if self.reader != Reader::Own {
+            return self.bare(&variables).map(Setup::Pytorch);
         }
-        variables
+        // The program will not have the `--set` that would hide these.
+        let hidden = changes.iter().filter(|(key, _)| self.holds(**key));
+        (self.read_own(&with_arguments(self.exporting(&variables), hidden))).0
+    }
+
+    fn exporting(&self, variables: &Variables) -> Sources {
+        (self.sources.clone()).environment(variables.clone().into_iter().collect())
+    }
+
+    fn read_own(&self, sources: &Sources) -> (Option<Setup>, Diagnostics) {
+        let config = match Config::load(sources) {
+            Ok(config) => config,
+            Err(errors) => return (None, errors),
+        };
+        let mut findings = AllocatorKind::Heap.warnings_in(&config);
+        findings.extend(config.findings_on(self.device.recommended_working_set_bytes));
+        (
+            (!findings.has_errors()).then_some(Setup::Heap(config)),
+            findings,
+        )
+    }
+
+    /// What stock PyTorch reads once `variables` are exported.
+    pub(super) fn bare(&self, variables: &Variables) -> Option<PytorchSettings> {
+        let (environment, _) = self.exporting(variables).split_environment();
+        (Target::pytorch_mps().forecast(&environment, &self.device)?).model_settings()
+    }
+
+    /// The same, when `allocconf run` starts it.
+    pub(super) fn under_run(&self, variables: &Variables) -> Option<PytorchSettings> {
+        let merged = Target::pytorch_mps().merged(&self.exporting(variables), &self.device)?;
+        merged.forecast.model_settings()
     }
 
     /// A fresh copy of the device's figures, which takes no memory.
@@ -186,52 +215,20 @@ impl Setup {
         }
     }
 
-    /// The values given with `--set`. No variable could override them, so they are not tuned.
-    pub(super) fn held(&self) -> Changes {
-        let is_held =
-            |&key: &Key| (self.own_setting(key)).is_some_and(|it| it.layer() > Layer::Variable);
-        let keys = Key::OWN.into_iter().filter(is_held);
-        keys.map(|key| (key, printed(self.value(key)))).collect()
-    }
-
     fn own_setting(&self, key: Key) -> Option<&Setting> {
         let Self::Heap(config) = self else {
             return None;
         };
-        let flag = key.own_flag()?;
         let mut settings = config.snapshot().settings().iter();
-        settings.find(|setting| std::ptr::eq(setting.flag(), flag))
+        settings.find(|setting| std::ptr::eq(setting.flag(), key.flag()))
     }
 }
 
-/// `conf_string` with `key` set to `value`, in its place if it is there.
-fn with_pair(conf_string: &str, key: &str, value: &str) -> String {
-    let text = conf_string.trim_matches(|c| is_space(c) || c == ',');
-    let string = SourceText::new("", text).whole();
-    let (mut pairs, _) = split(&string, &|key| Some(mps::GROUP.flag(key)?.kind()));
-    pairs.retain(|pair| pair.key.text() == key);
-    match (&pairs[..], text) {
-        ([], "") => format!("{key}:{value}"),
-        ([], _) => format!("{text},{key}:{value}"),
-        _ => (pairs.iter())
-            .fold(Fix::default(), |fix, pair| fix.and(&pair.value, value))
-            .applied_to(&string),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_conf_string_keeps_its_other_keys() {
-        for (before, after) in [
-            ("", "k:8"),
-            (" a:[1:2,>:4], ", "a:[1:2,>:4],k:8"),
-            ("k:1,a:True, k : 2", "k:8,a:True, k : 8"),
-            ("kk:1", "kk:1,k:8"),
-        ] {
-            assert_eq!(with_pair(before, "k", "8"), after);
-        }
-    }
+/// The heap allocator's values that `--set` gave.
+fn own_arguments(sources: &Sources) -> Vec<(&'static FlagInfo, Value)> {
+    let snapshot = crate::config::registry().resolve_leniently(sources);
+    (snapshot.settings().iter())
+        .filter(|it| it.layer() > Layer::Variable && it.flag().table() == mps::GROUP.table())
+        .map(|setting| (setting.flag, setting.value.clone()))
+        .collect()
 }

@@ -37,8 +37,10 @@ impl Search {
     pub(super) fn run(trials: &mut Trials<'_>, cap_ratio: f64) -> Self {
         let working_set = trials.runtime.device.recommended_working_set_bytes;
         let is_new_cap = cap_ratio != trials.present.value(Key::High);
+        let mut knobs = knobs(trials.present, trials.workload, working_set, cap_ratio);
+        knobs.retain(|knob| !trials.runtime.holds(knob.key));
         let mut search = Self {
-            knobs: knobs(trials.present, trials.workload, working_set, cap_ratio),
+            knobs,
             fixed: Changes::from_iter(is_new_cap.then(|| (Key::High, printed(cap_ratio)))),
             rounds: 0,
             random: Rng::with_seed(0),
@@ -64,6 +66,12 @@ impl Search {
 
     pub(super) fn has_completed(&self) -> bool {
         (self.found.iter()).any(|(_, trial)| trial.figures.completed())
+    }
+
+    /// The values that `key` can take, in order.
+    pub(super) fn rungs(&self, key: Key) -> &[f64] {
+        let knob = self.knobs.iter().find(|knob| knob.key == key);
+        knob.map_or(&[], |knob| &knob.rungs)
     }
 
     /// Goes on with one aim.

@@ -124,19 +124,20 @@ pub(super) fn knobs(
             ),
         ],
     };
-    let held = present.held();
-    knobs.retain(|knob| knob.rungs.len() > 1 && !held.contains_key(&knob.key));
+    knobs.retain(|knob| knob.rungs.len() > 1);
     knobs
 }
 
-/// Even steps from next to nothing to half as much again as is live.
+/// Even steps up to half as much again as is live, after a rung that is under 1 MiB. Only that one
+/// puts stock PyTorch under pressure from the first request.
 fn low_ratios(live_bytes: u64, working_set: u64) -> Vec<f64> {
     let live = (live_bytes.max(16 * MIB) as f64 / working_set as f64).min(HIGHEST_CAP_RATIO);
     let power = (live / LOW_STEPS).log10().floor() as i32;
     let fits = |&digit: &f64| decimal(digit, power) <= live / LOW_STEPS;
     let digit = [5.0, 2.0].into_iter().find(fits).unwrap_or(1.0);
     let steps = (1..).map(|step| decimal(digit * f64::from(step), power));
-    let least = decimal(1.0, power - 1);
+    let under_one_mib = (MIB as f64 / working_set as f64).log10().ceil() as i32 - 1;
+    let least = decimal(1.0, under_one_mib.min(power - 1));
     [least]
         .into_iter()
         .chain(steps.take_while(|&ratio| ratio <= live * 1.5))

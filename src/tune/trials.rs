@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use rayon::prelude::*;
 
 use super::Progress;
-use super::key::{Changes, Key, NO_CAP, printed};
-use super::runtime::{Runtime, Setup, Variables};
+use super::key::Changes;
+use super::runtime::{Runtime, Setup};
 use super::workload::{Figures, Workload};
 
 pub(super) struct Trials<'a> {
@@ -47,32 +47,14 @@ impl<'a> Trials<'a> {
         self.results.len()
     }
 
-    /// What to export for `changes`. The program will not get this command's `--set`, so those values go along.
-    pub(super) fn variables(&self, changes: &Changes) -> Variables {
-        if changes.is_empty() {
-            return Variables::new();
-        }
-        let mut all = self.present.held();
-        all.retain(|&key, value| key != Key::High || *value != printed(NO_CAP));
-        all.extend(changes.clone());
-        self.runtime.variables(&all)
-    }
-
-    pub(super) fn setup(&self, changes: &Changes) -> Option<Setup> {
-        let held = self.present.held();
-        match self.present {
-            // Only to learn what the workload needs: no variable could bring this about.
-            Setup::Heap(config) if changes.keys().any(|key| held.contains_key(key)) => {
-                let pairs = (changes.iter()).map(|(key, value)| format!("{}:{value},", key.name()));
-                (config.with_mps_settings(&pairs.collect::<String>()).ok()).map(Setup::Heap)
-            }
-            _ => self.runtime.read(&self.variables(changes)).0,
-        }
+    /// The figures of `changes`, if they have been run.
+    pub(super) fn known(&self, changes: &Changes) -> Option<Figures> {
+        *self.results.get(changes)?
     }
 
     /// Runs the workload with each request `extra_percent` larger.
     pub(super) fn measure(&self, changes: &Changes, extra_percent: u64) -> Option<Figures> {
-        (self.runtime).measure(&self.setup(changes)?, self.workload, extra_percent)
+        (self.runtime).measure(&self.runtime.setup(changes)?, self.workload, extra_percent)
     }
 
     /// The figures of each of `batch`, in its order.

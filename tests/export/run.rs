@@ -26,6 +26,35 @@ fn the_command_gets_the_variables_and_keeps_its_output_and_status() {
 }
 
 #[test]
+fn without_a_target_no_other_runtime_loses_anything_unawares() {
+    let high = "PYTORCH_MPS_HIGH_WATERMARK_RATIO";
+    let sandbox = setup(
+        "[pytorch_cuda]\nexpandable_segments = true",
+        &[(high, "0.8")],
+    );
+    let script = format!("echo ${{{high}-unset}}");
+    let run = sh(&sandbox, &[], &script);
+    assert_eq!(run.stdout, "0.8\n");
+    for target in ["pytorch-cuda", "pytorch-mps"] {
+        assert!(
+            run.stderr.contains(&format!("needs `--target {target}`")),
+            "{run:?}"
+        );
+    }
+    let run = sh(&sandbox, &["--target=allocconf"], &script);
+    assert_eq!((&*run.stdout, &*run.stderr), ("unset\n", ""));
+}
+
+#[test]
+fn it_has_no_json_to_give() {
+    let run = sh(&Sandbox::new(), &["--format=json"], "echo started");
+    assert!(
+        run.status == 125 && !run.stdout.contains("started"),
+        "{run:?}"
+    );
+}
+
+#[test]
 fn it_becomes_the_command() {
     let sandbox = Sandbox::new();
     let mut command = sandbox.command(&["run", "/bin/sh", "-c", "echo $$ --help; kill -TERM $$"]);
@@ -65,6 +94,7 @@ fn settings_with_no_variable_arrive_through_the_file() {
     let run = sh(
         &sandbox,
         &[
+            "--target=allocconf",
             "--config",
             "allocconf.toml",
             "--set",

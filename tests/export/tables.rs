@@ -163,6 +163,29 @@ fn a_runtime_is_not_troubled_by_another_ones_table() {
 }
 
 #[test]
+fn our_own_target_is_not_troubled_by_them_either() {
+    for config in [
+        "[jax]\nprealocate = false",
+        "[pytorch_cuda]\nmax_split_size_mb = 5",
+    ] {
+        let sandbox = setup(config, &[]).file("t.csv", "op,id,bytes\nalloc,0,1\n");
+        for line in [
+            "check --target allocconf",
+            "show",
+            "export --target allocconf",
+            "replay t.csv",
+            "tune t.csv",
+        ] {
+            let mut found = findings(&report(&sandbox, line));
+            found.retain(|finding| finding.contains("allocconf.toml"));
+            assert_eq!(found, [""; 0], "{line}");
+        }
+        assert_eq!(sandbox.run(&["export"]).status, 0);
+        assert_eq!(sandbox.run(&["check"]).status, 1);
+    }
+}
+
+#[test]
 fn a_key_that_our_allocator_reads_is_not_called_useless() {
     let sandbox = setup(
         "mps.max_split_size_mb = 64\npytorch_mps.fast_math = true",

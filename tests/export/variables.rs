@@ -56,6 +56,37 @@ fn nothing_set_is_nothing_printed() {
 }
 
 #[test]
+fn a_default_that_needs_no_variable_is_still_something_set() {
+    let set = "--set=pytorch_mps.prefer_metal=false";
+    let run = setup("", &[]).run(&["export", "--target=pytorch-mps", set]);
+    assert!(run.stderr.starts_with("No variable is needed"), "{run:?}");
+}
+
+#[test]
+fn a_file_that_is_named_already_is_not_asked_for() {
+    let exported = export(
+        "cpu.numa = true",
+        &[("ALLOCCONF_CONFIG", "allocconf.toml")],
+        "allocconf",
+    );
+    assert_eq!(
+        findings(&exported),
+        ["note cannot-express allocconf.toml:1"]
+    );
+    assert!(exported.to_string().contains("it arrives through the file"));
+}
+
+#[test]
+fn without_a_target_stock_pytorch_users_are_told() {
+    let run = setup("", &[(HIGH, "0.9")]).run(&["export"]);
+    let told = ["needs `--target pytorch-mps`", &format!("unset `{HIGH}`")];
+    assert!(
+        told.iter().all(|words| run.stderr.contains(words)),
+        "{run:?}"
+    );
+}
+
+#[test]
 fn layers_merge_key_by_key() {
     let exported = export(
         "[pytorch_cuda]\nmax_split_size_mb = 64\nexpandable_segments = true\npinned_num_register_threads = 2",
@@ -159,12 +190,19 @@ fn a_low_watermark_is_added_only_where_pytorch_needs_one() {
 fn our_conf_string_is_translated_for_stock_pytorch() {
     let exported = export(
         "",
-        &[(OWN, "high_watermark_ratio:1.5"), (HIGH, "1.6")],
+        &[
+            (OWN, "high_watermark_ratio:1.6,low_watermark_ratio:1.1"),
+            (HIGH, "1.5"),
+        ],
         "pytorch-mps",
     );
     assert_eq!(
         (&exported["env"], &exported["unset"]),
-        (&json!({HIGH: "1.5"}), &json!([OWN]))
+        (&json!({HIGH: "1.5", LOW: "1.1"}), &json!([OWN]))
+    );
+    assert_eq!(
+        findings(&exported),
+        [format!("note hidden-variable {OWN}:1")]
     );
 
     let exported = export(

@@ -127,6 +127,16 @@ fn what_cannot_be_done_is_named() {
 fn a_model_is_called_a_model() {
     let run = sandbox().run(&["replay", "trace.csv", "--allocator", "pytorch-2.16"]);
     assert!(run.stdout.contains("The pytorch-2.16 model"), "{run:?}");
+    let run = sandbox().run(&[
+        "replay",
+        "trace.csv",
+        "--allocator=pytorch-2.16",
+        "--device=sim:1MiB",
+    ]);
+    assert!(
+        run.stdout.contains("): the pytorch-2.16 model re"),
+        "{run:?}"
+    );
 }
 
 #[test]

@@ -26,10 +26,10 @@ fn a_limit_buys_less_churn_or_says_what_is_needed() {
             (1, &json!("over-limit"), &json!({}))
         );
         assert_eq!(
-            over["needs"]["live_bytes"],
+            over["needs"]["peak_live_bytes"],
             free["before"]["peak_live_bytes"]
         );
-        let needed = over["needs"]["reserved_bytes"].as_u64().unwrap();
+        let needed = over["needs"]["peak_reserved_bytes"].as_u64().unwrap();
         let (status, exact) = limited(needed);
         assert!(status == 0 && reserved(&exact["after"]) <= needed);
     }
@@ -50,6 +50,17 @@ fn a_trace_that_fails_now_is_rescued_under_the_same_cap() {
     assert_eq!(
         (&after["limit_bytes"], &found["tight"]),
         (&before["limit_bytes"], &json!(false))
+    );
+    // The replay that failed has no peaks to show.
+    let text = tune(&sandbox, "pytorch-mps", &["--device=sim:1500MiB"]).stdout;
+    let row = text
+        .lines()
+        .find(|line| line.contains("peak live"))
+        .unwrap();
+    assert!(
+        row.split_whitespace()
+            .eq(["peak", "live", "-", "1.01", "GiB"]),
+        "{text}"
     );
 }
 
@@ -98,10 +109,55 @@ fn a_run_that_only_just_fits_is_called_tight() {
 }
 
 #[test]
+fn a_row_with_room_is_preferred_to_a_tight_one() {
+    let sandbox = Sandbox::new().file("trace.csv", random_trace(1));
+    let (_, found) = report(&sandbox, "allocconf", &["--device=sim:2500MiB"]);
+    assert_eq!(found["tight"], false, "{found}");
+}
+
+#[test]
+fn the_least_memory_has_pressure_from_the_first_request() {
+    // Without pressure the first request would open a heap of 1 GiB, which the second cannot use.
+    let arguments = ["--device=mac-16gb", "--limit=4000MiB"];
+    let trace = "op,id,bytes\nalloc,0,10485760\nalloc,1,3221225472\n";
+    let (status, found) = report(
+        &Sandbox::new().file("trace.csv", trace),
+        "pytorch-mps",
+        &arguments,
+    );
+    assert_eq!((status, reserved(&found["after"])), (0, 3082 * MIB));
+    assert_eq!(
+        (&found["target"], &found["reserved_limit_bytes"]),
+        (&json!("pytorch-mps"), &json!(4000 * MIB))
+    );
+}
+
+#[test]
+fn a_run_that_died_is_not_said_to_have_room() {
+    let trace =
+        "op,id,bytes\nalloc,0,4096\n# out of memory: a request for 3221225472 bytes failed\n";
+    let sandbox = Sandbox::new().file("trace.csv", trace);
+    for target in TARGETS {
+        let text = tune(&sandbox, target, &[]).stdout;
+        assert!(
+            text.contains("3.00 GiB, so the job needs more") && !text.contains("is left"),
+            "{text}"
+        );
+        assert_eq!(report(&sandbox, target, &[]).1["tight"], json!(null));
+    }
+    assert!(
+        sandbox
+            .run(&["replay", "trace.csv"])
+            .stdout
+            .contains("the job needs more")
+    );
+}
+
+#[test]
 fn what_cannot_fit_the_device_says_so() {
     for target in TARGETS {
         for (sizes, cause) in [
-            (&[6 << 30; 5][..], "30.00 GiB reserved at best"),
+            (&[6 << 30; 5][..], "30.00 GiB reserved at the least"),
             (&[9 << 30], "one request is for 9.00 GiB"),
             (&[u64::MAX >> 1; 2], "the largest buffer"),
         ] {
@@ -145,7 +201,7 @@ fn devices_of_any_size_get_an_answer() {
 }
 
 #[test]
-#[ignore = "minutes without --release"]
+#[ignore = "minutes unless it is optimised, as .ci/run does"]
 fn the_recorded_traces_come_down_to_the_goal() {
     let names = [
         "cnn-train",
@@ -160,7 +216,7 @@ fn the_recorded_traces_come_down_to_the_goal() {
         let sandbox = Sandbox::new().file("trace.csv", trace.unwrap());
         let (_, found) = report(&sandbox, "pytorch-mps", &["--device=mac-32gb"]);
         assert!(heaps(&found["after"]) < 1000);
-        reserved(&found["after"]) as f64 / found["needs"]["live_bytes"].as_f64().unwrap()
+        reserved(&found["after"]) as f64 / found["needs"]["peak_live_bytes"].as_f64().unwrap()
     });
     assert!(waste.iter().sum::<f64>() / 6.0 <= 1.14, "{waste:?}");
 }

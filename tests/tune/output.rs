@@ -71,6 +71,71 @@ fn the_plot_has_before_and_after_and_spares_the_trace() {
     );
 }
 
+#[cfg(unix)]
+#[test]
+fn a_file_in_the_making_has_no_name_for_ctrl_c_to_leave() {
+    use std::io::Write;
+    use std::process::Stdio;
+    for options in [["tune", "--plot=out.svg"], ["replay", "--events=out.csv"]] {
+        let sandbox = Sandbox::new();
+        let mut command = sandbox.command(&[options[0], "-", options[1]]);
+        let mut child = command.stdin(Stdio::piped()).spawn().unwrap();
+        // More than a pipe holds, so the command is at work once this is written.
+        let rows = "op,id,bytes\n".to_owned() + &"alloc,0,1\nfree,0,\n".repeat(30_000);
+        (child.stdin.as_mut().unwrap().write_all(rows.as_bytes())).unwrap();
+        child.kill().unwrap();
+        child.wait().unwrap();
+        assert_eq!(std::fs::read_dir(sandbox.path()).unwrap().count(), 0);
+    }
+}
+
+#[test]
+fn a_failure_is_one_json_object_too() {
+    let sandbox = holding(&[1]);
+    for (line, code) in [
+        ("tune missing.csv", "unreadable-file"),
+        ("replay missing.csv", "unreadable-file"),
+        ("tune trace.csv --config missing.toml", "unreadable-file"),
+        ("tune trace.csv --target jax", "command-failed"),
+        ("tune trace.csv --plot no/such.svg", "command-failed"),
+        ("tune trace.csv --limit lots", "command-failed"),
+    ] {
+        let run = sandbox.run(&Vec::from_iter(line.split(' ').chain(["--format", "json"])));
+        let finding = &run.json()["diagnostics"][0];
+        assert!(run.status == 2 && finding["code"] == code, "{run:?}");
+        assert!(
+            run.stderr.contains(finding["message"].as_str().unwrap()),
+            "{run:?}"
+        );
+    }
+}
+
+#[test]
+fn the_default_target_is_said_not_to_be_stock_pytorch() {
+    let sandbox = Sandbox::new().file("trace.csv", random_trace(5));
+    let note = "needs `--target pytorch-mps`";
+    assert!(sandbox.run(&["tune", "trace.csv"]).stdout.contains(note));
+    assert!(!tune(&sandbox, "allocconf", &[]).stdout.contains(note));
+}
+
+#[test]
+fn the_low_watermark_is_the_highest_that_gives_the_result() {
+    // Any mark under the 2 GiB that come first keeps the second request from opening 1 GiB.
+    let sandbox = holding(&[2048 * MIB, 400 * MIB + 1]);
+    let arguments = [
+        "--device=sim:10GiB",
+        "--set=pytorch_mps.mps_large_alloc_threshold_mb=0",
+    ];
+    let (_, found) = report(&sandbox, "pytorch-mps", &arguments);
+    let low = serde_json::json!({"mps.low_watermark_ratio": 0.2});
+    assert_eq!(found["trade_off"][0]["settings"], low);
+    assert!(
+        tune(&sandbox, "pytorch-mps", &arguments)
+            .stdout
+            .contains("commits GPU work more often")
+    );
+}
+
 #[test]
 fn a_real_device_can_be_tuned_for_more_than_it_has() {
     let arguments = ["--device=host", "--set=mps.high_watermark_ratio=0"];
@@ -87,11 +152,6 @@ fn what_cannot_be_tuned_is_refused_with_the_reason() {
             "pytorch-mps@2.6",
             "--color=never",
             "the model is of PyTorch 2.16",
-        ),
-        (
-            "pytorch-mps",
-            "--set=mps.low_watermark_ratio=1",
-            "reads only variables",
         ),
         ("allocconf", "--limit=lots", "not a size"),
     ] {

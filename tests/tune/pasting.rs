@@ -4,7 +4,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use crate::support::binary::Sandbox;
-use crate::{TARGETS, pasted, random_trace, report, reserved};
+use crate::{MIB, TARGETS, holding, pasted, random_trace, report, reserved};
 
 const HIGH: &str = "PYTORCH_MPS_HIGH_WATERMARK_RATIO";
 const LOW: &str = "PYTORCH_MPS_LOW_WATERMARK_RATIO";
@@ -149,14 +149,111 @@ fn every_printed_setting_matters() {
 }
 
 #[test]
-fn a_value_given_with_set_is_held_and_printed() {
-    let sandbox = Sandbox::new().file("trace.csv", random_trace(1));
-    let arguments = ["--device=mac-16gb", "--set=mps.growth_heap_size_mb=999"];
-    let (_, found) = report(&sandbox, "allocconf", &arguments);
-    assert_eq!(found["held"], json!(["growth_heap_size_mb"]));
-    assert_eq!(found["outcome"], "tuned");
-    assert_eq!(
-        replay(&pasted(sandbox, &found), "allocconf", arguments[0]),
-        found["after"]
-    );
+fn what_set_gives_is_held_and_the_lines_reproduce_it() {
+    let device = "--device=mac-16gb";
+    for (target, key, value) in [
+        ("allocconf", "mps.growth_heap_size_mb", json!(999)),
+        ("allocconf", "mps.max_cached_buffers", json!(16)),
+        ("pytorch-mps", "mps.high_watermark_ratio", json!(0.5)),
+        ("pytorch-mps", "mps.low_watermark_ratio", json!(0.3)),
+    ] {
+        let random = Sandbox::new().file("trace.csv", random_trace(1));
+        for (sandbox, outcome) in [(random, "tuned"), (holding(&[1]), "already-best")] {
+            let (_, found) = report(&sandbox, target, &[device, &format!("--set={key}={value}")]);
+            assert_eq!(
+                (&found["held"], &found["outcome"]),
+                (&json!({key: value}), &json!(outcome))
+            );
+            let (sandbox, again) = (pasted(sandbox, &found), format!("--set={key}={value}"));
+            assert_ne!(found["env"], json!({}));
+            assert_eq!(replay(&sandbox, target, device), found["after"]);
+            assert_eq!(
+                report(&sandbox, target, &[device, &again]).1["env"],
+                json!({})
+            );
+        }
+    }
+}
+
+#[test]
+fn a_cap_that_set_turns_off_comes_back_if_the_workload_fits() {
+    let arguments = ["--device=sim:1GiB", "--set=mps.high_watermark_ratio=0"];
+    for target in TARGETS {
+        for (count, is_capped) in [(1, true), (8, false)] {
+            let sandbox = holding(&vec![600 * MIB; count]);
+            let (_, found) = report(&sandbox, target, &arguments);
+            assert_eq!(found["after"]["limit_bytes"].is_u64(), is_capped);
+            assert_eq!(found["held"] == json!({}), is_capped);
+            assert_eq!(
+                replay(&pasted(sandbox, &found), target, arguments[0]),
+                found["after"]
+            );
+        }
+    }
+}
+
+/// The replay of stock PyTorch, as `allocconf run` would start it.
+#[cfg(unix)]
+fn replay_under_run(sandbox: &Sandbox, device: &str) -> Value {
+    let program = env!("CARGO_BIN_EXE_allocconf");
+    let replay = [
+        "replay",
+        "trace.csv",
+        "--allocator=pytorch-2.16",
+        "--format=json",
+        device,
+    ];
+    sandbox
+        .run(&[&["run", "--target=pytorch-mps", "--", program], &replay[..]].concat())
+        .json()
+}
+
+#[cfg(unix)]
+#[test]
+fn the_lines_for_stock_pytorch_work_bare_and_under_run() {
+    let device = "--device=sim:8GiB";
+    for (file, conf_string) in [
+        ("mps.low_watermark_ratio = 0.9", ""),
+        ("pytorch_mps.mps_large_alloc_threshold_mb = 2", ""),
+        ("", "low_watermark_ratio:1.0"),
+        ("mps.high_watermark_ratio = 0.2", ""),
+    ] {
+        for options in [&[device][..], &[device, "--config=allocconf.toml"]] {
+            let sandbox = holding(&[1024 * MIB, 20 * MIB, 3 * MIB, 3 * MIB])
+                .file("allocconf.toml", file)
+                .env("PYTORCH_MPS_ALLOC_CONF", conf_string);
+            let (_, found) = report(&sandbox, "pytorch-mps", options);
+            let is_noted = found["diagnostics"]
+                .to_string()
+                .contains("reads only variables");
+            assert_eq!(is_noted, options.len() == 1 && !file.is_empty(), "{found}");
+            let arguments = [
+                "replay",
+                "trace.csv",
+                "--allocator=pytorch-2.16",
+                "--format=json",
+            ];
+            let before = sandbox.run(&[&arguments, options].concat()).json();
+            assert_eq!(before["diagnostics"], found["diagnostics"]);
+            assert_eq!(reserved(&before), reserved(&found["before"]));
+
+            let sandbox = pasted(sandbox, &found);
+            assert_eq!(replay(&sandbox, "pytorch-mps", device), found["after"]);
+            let under_run = replay_under_run(&sandbox, device);
+            assert_eq!(reserved(&under_run), reserved(&found["after"]), "{found}");
+        }
+    }
+}
+
+#[test]
+fn the_low_watermark_stays_under_a_cap_that_only_run_hands_over() {
+    let sandbox = Sandbox::new()
+        .file("trace.csv", random_trace(2))
+        .file("allocconf.toml", "mps.high_watermark_ratio = 0.01");
+    let (_, found) = report(&sandbox, "pytorch-mps", &["--device=mac-16gb"]);
+    assert!(found["outcome"] == "tuned" && found["env"][HIGH].is_null());
+    for row in found["trade_off"].as_array().unwrap() {
+        let low = row["settings"]["mps.low_watermark_ratio"].as_f64();
+        assert!(low.is_none_or(|low| low <= 0.01), "{row}");
+    }
 }

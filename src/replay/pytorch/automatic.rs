@@ -6,12 +6,12 @@ use std::sync::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::{
-    LARGE_HEAP, LARGE_REQUEST, ModelAllocation, OWN_HEAP_UNIT, SMALL_HEAP, SMALL_REQUEST, Tally,
-    aligned_size, lock,
+    LARGE_HEAP, LARGE_REQUEST, ModelAllocation, ModelRefusal, OWN_HEAP_UNIT, SMALL_HEAP,
+    SMALL_REQUEST, Tally, aligned_size, lock,
 };
+use crate::MemoryStats;
 use crate::device::DeviceInfo;
 use crate::replay::Subject;
-use crate::{AllocError, MemoryStats};
 
 /// A model of the MPS allocator that PyTorch shipped in 2022.
 ///
@@ -75,9 +75,9 @@ impl Pytorch2022 {
 
 impl Subject for Pytorch2022 {
     type Handle = ModelAllocation;
-    type Error = AllocError;
+    type Error = ModelRefusal;
 
-    fn allocate(&self, bytes: u64) -> Result<ModelAllocation, AllocError> {
+    fn allocate(&self, bytes: u64) -> Result<ModelAllocation, ModelRefusal> {
         if bytes == 0 {
             return Ok(ModelAllocation { buffer: 0 });
         }

@@ -6,12 +6,14 @@
 mod automatic;
 mod placement;
 
+use std::fmt;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use automatic::Pytorch2022;
 pub use placement::{Pytorch216, PytorchSettings};
 
-use crate::{AllocError, MemoryStats};
+use crate::MemoryStats;
+use crate::flag::human_bytes;
 
 const MIB: u64 = 1 << 20;
 const ALIGNMENT: u64 = 256;
@@ -28,6 +30,16 @@ const OWN_HEAP_UNIT: u64 = 2 * MIB;
 pub struct ModelAllocation {
     /// Stands for the buffer object's address. 0 is the null of an empty request.
     buffer: u64,
+}
+
+/// Why a PyTorch model refused a request, in words that follow the model's name.
+#[derive(Debug)]
+pub struct ModelRefusal(String);
+
+impl fmt::Display for ModelRefusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
 }
 
 #[derive(Debug, Default)]
@@ -73,25 +85,25 @@ impl Tally {
         }
     }
 
-    fn out_of_memory(&self, requested_bytes: u64, limit_bytes: Option<u64>) -> AllocError {
-        AllocError::OutOfMemory(Box::new(crate::OutOfMemory {
-            cause: crate::OutOfMemoryCause::HighWatermark,
-            requested_bytes,
-            allocated_bytes: self.allocated,
-            reserved_bytes: self.reserved,
-            other_bytes: 0,
-            limit_bytes,
-        }))
+    fn out_of_memory(&self, requested_bytes: u64, limit_bytes: Option<u64>) -> ModelRefusal {
+        ModelRefusal(format!(
+            "runs out of memory allocating {} (allocated {}, reserved {}, high watermark {})",
+            human_bytes(requested_bytes),
+            human_bytes(self.allocated),
+            human_bytes(self.reserved),
+            limit_bytes.map_or("none".into(), human_bytes)
+        ))
     }
 }
 
 /// The size of a request in a heap. PyTorch refuses the largest buffer's own length too.
-fn aligned_size(requested_bytes: u64, max_buffer_bytes: u64) -> Result<u64, AllocError> {
+fn aligned_size(requested_bytes: u64, max_buffer_bytes: u64) -> Result<u64, ModelRefusal> {
     if requested_bytes >= max_buffer_bytes {
-        return Err(AllocError::BufferTooLarge {
-            requested_bytes,
-            max_buffer_bytes: max_buffer_bytes.saturating_sub(1),
-        });
+        return Err(ModelRefusal(format!(
+            "refuses a request for {}: it must be under the largest buffer of {}",
+            human_bytes(requested_bytes),
+            human_bytes(max_buffer_bytes)
+        )));
     }
     Ok(requested_bytes.next_multiple_of(ALIGNMENT))
 }

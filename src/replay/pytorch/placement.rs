@@ -7,12 +7,12 @@ use rustc_hash::FxHashMap;
 use slab::Slab;
 
 use super::{
-    ALIGNMENT, LARGE_HEAP, LARGE_REQUEST, MIB, ModelAllocation, OWN_HEAP_UNIT, SMALL_HEAP,
-    SMALL_REQUEST, Tally, aligned_size, lock,
+    ALIGNMENT, LARGE_HEAP, LARGE_REQUEST, MIB, ModelAllocation, ModelRefusal, OWN_HEAP_UNIT,
+    SMALL_HEAP, SMALL_REQUEST, Tally, aligned_size, lock,
 };
+use crate::MemoryStats;
 use crate::device::DeviceInfo;
 use crate::replay::Subject;
-use crate::{AllocError, MemoryStats};
 
 const XLARGE_HEAP: u64 = 1024 * MIB;
 
@@ -347,9 +347,9 @@ impl Heap {
 
 impl Subject for Pytorch216 {
     type Handle = ModelAllocation;
-    type Error = AllocError;
+    type Error = ModelRefusal;
 
-    fn allocate(&self, bytes: u64) -> Result<ModelAllocation, AllocError> {
+    fn allocate(&self, bytes: u64) -> Result<ModelAllocation, ModelRefusal> {
         if bytes == 0 {
             return Ok(ModelAllocation { buffer: 0 });
         }
