@@ -51,14 +51,16 @@ fn a_scanned_file_may_have_64_mib() {
 #[test]
 #[ignore = "it parses 64 MiB of each kind of file"]
 fn the_last_line_of_the_largest_file_is_checked() {
+    // Data is held whole, in up to 200 times its size.
+    let comment = "# a note that is here only to fill the file\n";
     for (name, filler, line) in [
         ("a.py", "x = f(1)\n", "os.environ['NAME'] = 'no'"),
         ("a.sh", "echo a b\n", "export NAME=no"),
         ("a.fish", "echo a b\n", "set -x NAME no"),
-        ("a.env", "A=1\n", "NAME=no"),
-        ("a.yaml", "- a: 1\n", "- NAME: no"),
-        ("a.toml", "[[a]]\nb = 1\n", "NAME = 'no'"),
-        ("Dockerfile", "RUN a b\n", "ENV NAME=no"),
+        ("a.env", comment, "NAME=no"),
+        ("a.yaml", comment, "- NAME: no"),
+        ("a.toml", comment, "NAME = 'no'"),
+        ("Dockerfile", comment, "ENV NAME=no"),
         ("a.bat", "echo a b\n", "set NAME=no"),
         ("a.ps1", "echo a b\n", "$env:NAME = 'no'"),
     ] {
