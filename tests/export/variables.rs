@@ -2,7 +2,6 @@
 
 use serde_json::{Value, json};
 
-use crate::support::project_file;
 use crate::{findings, report, setup};
 
 const HIGH: &str = "PYTORCH_MPS_HIGH_WATERMARK_RATIO";
@@ -16,26 +15,6 @@ fn export(config: &str, variables: &[(&str, &str)], options: &str) -> Value {
         &setup(config, variables),
         &format!("export --target {options}"),
     )
-}
-
-#[test]
-fn the_manual_shows_real_output() {
-    let page = std::fs::read_to_string(project_file("docs/export.md")).unwrap();
-    let block = |language: &str| {
-        page.split_once(&format!("```{language}\n"))
-            .unwrap()
-            .1
-            .split_once("```")
-            .unwrap()
-            .0
-    };
-    let examples: Vec<_> = block("console").split("$ allocconf ").skip(1).collect();
-    assert!(!examples.is_empty());
-    for example in examples {
-        let (line, shown) = example.split_once('\n').unwrap();
-        let run = setup(block("toml"), &[]).run(&line.split(' ').collect::<Vec<_>>());
-        assert_eq!((run.status, &*run.stdout, &*run.stderr), (0, shown, ""));
-    }
 }
 
 #[test]

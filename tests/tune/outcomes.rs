@@ -110,8 +110,17 @@ fn a_run_that_only_just_fits_is_called_tight() {
 
 #[test]
 fn a_row_with_room_is_preferred_to_a_tight_one() {
-    let sandbox = Sandbox::new().file("trace.csv", random_trace(1));
-    let (_, found) = report(&sandbox, "allocconf", &["--device=sim:2500MiB"]);
+    let (mut csv, mut live) = (String::from("op,id,bytes\n"), Vec::new());
+    for id in 0..120_usize {
+        csv += &format!("alloc,{id},{}\n", (id * 41 % 97 + 1).pow(2) * 30_000);
+        live.push(id);
+        if live.len() > 20 {
+            csv += &format!("free,{},\n", live.remove(id * 7 % 20));
+        }
+    }
+    // The cap is 7% above peak live memory, and the best trials all fail with 5% more.
+    let sandbox = Sandbox::new().file("trace.csv", csv);
+    let (_, found) = report(&sandbox, "allocconf", &["--device=sim:1337MiB"]);
     assert_eq!(found["tight"], false, "{found}");
 }
 
