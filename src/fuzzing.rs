@@ -32,7 +32,12 @@ pub struct Exported {
 
 /// `None` if there is no such target.
 pub fn export(target: &str, sources: &Sources) -> Option<Exported> {
-    let mut export = Export::new(sources, &target.parse().ok()?, &DEVICE, Destination::Text);
+    let mut export = Export::new(
+        sources,
+        Some(&target.parse().ok()?),
+        &DEVICE,
+        Destination::Text,
+    );
     let script = export.lines(Shell::Sh).join("\n");
     let (mut environment, _) = sources.split_environment();
     for name in export.variables.unset {
