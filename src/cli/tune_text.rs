@@ -171,7 +171,7 @@ impl TuningText<'_> {
         let need = format!(
             "the trace needs {}{} live",
             (needs.peak_reserved_bytes).map_or(String::new(), |bytes| format!(
-                "{} reserved at the least found, for ",
+                "{} reserved with the leanest of those tried, for ",
                 human_bytes(bytes)
             )),
             human_bytes(needs.peak_live_bytes)

@@ -166,7 +166,7 @@ fn a_run_that_died_is_not_said_to_have_room() {
 fn what_cannot_fit_the_device_says_so() {
     for target in TARGETS {
         for (sizes, cause) in [
-            (&[6 << 30; 5][..], "30.00 GiB reserved at the least"),
+            (&[6 << 30; 5][..], "30.00 GiB reserved with the leanest"),
             (&[9 << 30], "one request is for 9.00 GiB"),
             (&[u64::MAX >> 1; 2], "the largest buffer"),
         ] {
