@@ -12,8 +12,8 @@ use crate::record;
 use crate::source::{Environment, Sources};
 use crate::target::Target;
 
-/// The Python module that records a trace.
-pub const RECORDER_SOURCE: &str = record::RECORDER_SOURCE;
+/// The Python package that records a trace: the name and source of each module.
+pub const RECORDER_MODULES: &[(&str, &str)] = &record::RECORDER_MODULES;
 
 /// An environment, and the settings that the caller adds to it.
 pub struct Inputs {

@@ -47,10 +47,19 @@ impl Record {
                      run the script with Python, without that option"
                 )));
             }
-            Interpreter::Wrapped if program_file.is_file() => console.aside(format_args!(
-                "allocconf: {name} is not Python; nothing is recorded unless it starts Python \
-                 and passes PYTHONPATH on"
-            )),
+            Interpreter::Wrapped if program_file.is_file() => {
+                let old_trace = match self.output.exists() {
+                    true => format!(
+                        "; until then {} is from an earlier run",
+                        quoted(&self.output.to_string_lossy())
+                    ),
+                    false => String::new(),
+                };
+                console.aside(format_args!(
+                    "allocconf: {name} is not Python; nothing is recorded unless it starts Python \
+                     and passes PYTHONPATH on{old_trace}"
+                ));
+            }
             _ => {}
         }
         let device = self.tensors_on.as_deref();

@@ -2,7 +2,7 @@
 
 Every Python process that the command starts comes here. The trace belongs to the outermost one
 that allocates on the device, so a launcher leaves it to its worker, and a script keeps it from its
-data loaders.
+data loaders. Once that one has ended, a later one takes the trace over if its peak is higher.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from typing import Any
 from .recorder import Recorder
 
 _PREFIX = "_ALLOCCONF_RECORD_"
+_TIDY_AFTER = '(while kill -0 "$1"; do sleep 1; done; rm -rf -- "$2") &'
 
 
 def install(folder: str) -> None:
@@ -38,12 +39,14 @@ class _Launcher:
         self._trace_as_typed = os.environ[_PREFIX + "TRACE_AS_TYPED"]
         self._device = os.environ.get(_PREFIX + "DEVICE")
         self._pid = os.getpid()
-        self._is_the_command = os.environ[_PREFIX + "PID"] == str(self._pid)
+        self._command_pid = os.environ[_PREFIX + "PID"]
+        self._is_the_command = self._command_pid == str(self._pid)
         # How many Python processes are above this one. One that replaces itself stays the same.
         above = os.environ.get(_PREFIX + "PARENTS", "").split()
         above = [pid for pid in above if pid != str(self._pid)]
         os.environ[_PREFIX + "PARENTS"] = " ".join([*above, str(self._pid)])
         self._depth = len(above)
+        self._is_wrapped = self._command_pid not in [*above, str(self._pid)]
         self._recorder: Recorder | None = None
         self._owns_trace = False
         self._warnings: list[str] = []
@@ -71,10 +74,10 @@ class _Launcher:
     def _start(self) -> None:
         with contextlib.suppress(ValueError):
             sys.meta_path.remove(self)
-        if os.getpid() != self._pid or self._is_taken():
+        if os.getpid() != self._pid or self._must_stand_back():
             return
         try:
-            self._recorder = Recorder(self._trace, self._device, self._claim)
+            self._recorder = Recorder(self._trace, self._device, self._claim, self._announce)
             self._recorder.start()
         except Exception as error:
             self._warnings.append(f"the recorder cannot start: {error}")
@@ -88,30 +91,71 @@ class _Launcher:
             )
 
     def _claims(self) -> list[int]:
-        """The depths at which a process has claimed the trace."""
+        """The depths at which a process holds the trace, and has not said that it has ended."""
         try:
             return [int(name) for name in os.listdir(self._folder) if name.isdigit()]
         except OSError:
-            return [0]
+            return [-1]
 
-    def _is_taken(self) -> bool:
-        return any(depth <= self._depth for depth in self._claims())
+    def _earlier_peak(self) -> int:
+        """The peak of the trace that an ended process of this command has left, or 0."""
+        try:
+            with open(os.path.join(self._folder, "peak")) as file:
+                return int(file.read())
+        except (OSError, ValueError):
+            return 0
+
+    def _must_stand_back(self) -> bool:
+        outermost = min(self._claims(), default=self._depth + 1)
+        if outermost == self._depth:
+            _say(
+                f"warning: {_program()} (process {self._pid}) is not recorded: "
+                "another process of the command has the trace"
+            )
+        return outermost <= self._depth
 
     def _claim(self) -> bool:
-        if self._is_taken():
-            return False
-        try:
-            os.mkdir(os.path.join(self._folder, str(self._depth)))
-        except (FileExistsError, FileNotFoundError):
-            return False
-        self._owns_trace = True
-        if self._depth == 0:
-            # Nobody can take the trace from this process, and it may not live to tidy up.
-            self._remove_folder()
+        while not self._must_stand_back():
+            try:
+                os.mkdir(os.path.join(self._folder, str(self._depth)))
+            except (FileExistsError, FileNotFoundError):
+                continue
+            assert self._recorder
+            self._owns_trace = True
+            self._recorder.peak_to_beat = self._earlier_peak()
+            if self._is_the_command:
+                # Nobody can take the trace from this process, and it may not live to tidy up.
+                self._remove_folder()
+            elif self._is_wrapped and not self._recorder.peak_to_beat:
+                self._remove_folder_after_command()
+            return True
+        return False
+
+    def _announce(self) -> None:
         assert self._recorder
-        program = sys.argv[0] if sys.argv[0] not in ("", "-", "-c") else "Python"
-        _say(f"recording the {self._recorder.device} tensors of {program}")
-        return True
+        instead = " instead, as its peak is higher" if self._recorder.peak_to_beat else ""
+        _say(f"recording the {self._recorder.device} tensors of {_program()}{instead}")
+
+    def _give_up_claim(self, recorder: Recorder) -> None:
+        with contextlib.suppress(OSError):
+            if recorder.is_published and min(self._claims(), default=-1) == self._depth:
+                with open(os.path.join(self._folder, "peak"), "w") as file:
+                    file.write(str(recorder.peak_live_bytes))
+            os.rmdir(os.path.join(self._folder, str(self._depth)))
+
+    def _remove_folder_after_command(self) -> None:
+        """A wrapper may start more Pythons, which need the folder, and will not remove it."""
+        import subprocess
+
+        nowhere = subprocess.DEVNULL
+        with contextlib.suppress(OSError):
+            subprocess.run(
+                ["/bin/sh", "-c", _TIDY_AFTER, "sh", self._command_pid, self._folder],
+                stdin=nowhere,
+                stdout=nowhere,
+                stderr=nowhere,
+                start_new_session=True,
+            )
 
     def _remove_folder(self) -> None:
         # In one step, so that a process that is just starting finds all of it or none.
@@ -124,7 +168,9 @@ class _Launcher:
             return
         if self._recorder:
             self._recorder.stop()
-        if self._owns_trace or not self._claims():
+            if self._owns_trace:
+                self._give_up_claim(self._recorder)
+        if self._owns_trace or not (self._claims() or self._earlier_peak()):
             self._report()
         if self._is_the_command:
             self._remove_folder()
@@ -149,17 +195,30 @@ class _Launcher:
         if times.children_user > max(times.user, 1):
             _say("warning: child processes did most of the work, and they are not in the trace")
 
-        if recorder and recorder.rows:
+        if recorder and recorder.is_published:
             peak = _human_bytes(recorder.peak_live_bytes)
             _say(f"wrote {recorder.rows:,} rows to {trace}; peak live {peak} on {recorder.device}")
             others = sorted(recorder.other_devices - {"cpu"})
             if others:
                 _say(f"{', '.join(others)} had tensors too; record with --tensors-on {others[0]}")
             _say(f"next: allocconf tune {trace} --target pytorch-mps")
-        elif recorder and recorder.other_devices and not recorder.failure:
-            _say(f"nothing was recorded; try --tensors-on {max(recorder.other_devices)}")
+        elif recorder and recorder.peak_to_beat:
+            _say(
+                f"{_program()} is not recorded: {trace} keeps an earlier process of the command, "
+                f"whose peak of {_human_bytes(recorder.peak_to_beat)} it did not pass"
+            )
         else:
-            _say("nothing was recorded")
+            has_hint = recorder and recorder.other_devices and not recorder.failure
+            hint = (
+                f"; try --tensors-on {max(recorder.other_devices)}" if recorder and has_hint else ""
+            )
+            _say(f"nothing was recorded{hint}")
+            if os.path.exists(self._trace):
+                _say(f"warning: {trace} is from an earlier run")
+
+
+def _program() -> str:
+    return sys.argv[0] if sys.argv and sys.argv[0] not in ("", "-", "-c") else "Python"
 
 
 def _human_bytes(size: int) -> str:

@@ -16,8 +16,16 @@ pub(crate) use self::interpreter::{Interpreter, locate_program};
 use crate::diagnostic::text::listed;
 use crate::source::Environment;
 
-/// The source of the recorder, a Python module that imports none of our others.
-pub(crate) const RECORDER_SOURCE: &str = include_str!("recorder.py");
+/// The names and sources of the modules of the recorder, a Python package.
+pub(crate) const RECORDER_MODULES: [(&str, &str); 7] = [
+    ("__init__", include_str!("recorder/__init__.py")),
+    ("dispatch_keys", include_str!("recorder/dispatch_keys.py")),
+    ("in_place", include_str!("recorder/in_place.py")),
+    ("ledger", include_str!("recorder/ledger.py")),
+    ("mode", include_str!("recorder/mode.py")),
+    ("scratch", include_str!("recorder/scratch.py")),
+    ("trace_file", include_str!("recorder/trace_file.py")),
+];
 
 const PACKAGE: &str = "_allocconf_record";
 
@@ -75,9 +83,12 @@ fn python_folder() -> io::Result<TempDir> {
     builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
     let folder = builder.prefix("allocconf-record-").tempdir()?;
     let package = folder.path().join(PACKAGE);
-    fs::create_dir(&package)?;
+    let recorder = package.join("recorder");
+    fs::create_dir_all(&recorder)?;
     fs::write(package.join("__init__.py"), "")?;
-    fs::write(package.join("recorder.py"), RECORDER_SOURCE)?;
+    for (name, source) in RECORDER_MODULES {
+        fs::write(recorder.join(name).with_extension("py"), source)?;
+    }
     fs::write(package.join("launcher.py"), include_str!("launcher.py"))?;
     let hook = folder.path().join("sitecustomize.py");
     fs::write(hook, include_str!("sitecustomize.py"))?;

@@ -79,9 +79,9 @@ def project(tmp_path, allocconf):
 
 @pytest.fixture(scope="session")
 def recorder():
-    path = Path(__file__).parents[2] / "src/record/recorder.py"
+    path = Path(__file__).parents[2] / "src/record/recorder/__init__.py"
     spec = importlib.util.spec_from_file_location("recorder", path)
-    module = importlib.util.module_from_spec(spec)
+    module = sys.modules["recorder"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
 

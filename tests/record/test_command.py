@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -45,6 +46,7 @@ def test_the_script_runs_as_it_would_alone(command, project):
     assert recorded.stdout == alone.stdout
     assert scripts_own(recorded.stderr) == alone.stderr.splitlines()
     assert "ended without importing torch" in recorded.stderr
+    assert "earlier run" not in recorded.stderr
     assert not (project.folder / "trace.csv").exists()
 
 
@@ -57,6 +59,8 @@ def test_without_pytorch_the_error_is_pythons_and_an_old_trace_stays(project):
     assert recorded.returncode == 1
     assert scripts_own(recorded.stderr) == alone.stderr.splitlines()
     assert "nothing was recorded" in recorded.stderr
+    assert "trace.csv is from an earlier run" in recorded.stderr
+    assert "is from an earlier run" in project.record("true").stderr
     assert (project.folder / "trace.csv").read_text() == "old"
     assert project.leftovers() == []
 
@@ -155,6 +159,38 @@ def test_a_launcher_leaves_the_trace_to_its_worker(project):
     assert project.trace().sizes == [1000]
     assert "recording the cpu tensors of train.py" in run.stderr
     assert "warning" not in run.stderr
+    assert project.leftovers() == []
+
+
+def test_of_several_processes_in_turn_the_largest_has_the_trace(project):
+    project.write("import sys, torch; torch.ones(1); torch.ones(int(sys.argv[1]))")
+    run = project.record("sh", "-c", f"for n in 10 250 20; do '{PYTHON}' train.py $n; done")
+    assert project.trace().sizes == [4, 1000]
+    assert "recording the cpu tensors of train.py instead" in run.stderr
+    assert "is not recorded: trace.csv keeps an earlier process" in run.stderr.splitlines()[-1]
+    deadline = time.monotonic() + 60
+    while project.leftovers() and time.monotonic() < deadline:
+        time.sleep(0.1)
+    assert project.leftovers() == []
+
+
+def test_a_second_rank_says_that_it_is_left_out(project):
+    project.write("import sys, torch; torch.ones(int(sys.argv[1])); print(flush=True); input()")
+    launcher = """
+        import sys
+        from subprocess import PIPE, Popen
+        ranks = []
+        for size in ("10", "20"):
+            ranks.append(Popen([sys.executable, "train.py", size], stdin=PIPE, stdout=PIPE))
+            ranks[-1].stdout.readline()
+        for rank in ranks:
+            rank.communicate(b"\\n")
+    """
+    project.write(launcher, "launch.py")
+    run = project.record(PYTHON, "launch.py")
+    assert project.trace().sizes == [40]
+    assert run.stderr.count("is not recorded: another process of the command has the trace") == 1
+    assert "nothing was recorded" not in run.stderr
     assert project.leftovers() == []
 
 

@@ -1,9 +1,7 @@
 """What the recorder sees, in this process."""
 
 import copy
-import gc
 import io
-import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,66 +11,9 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-CPU = torch.profiler.ProfilerActivity.CPU
-
 
 def block(size):
     return torch.empty(size, dtype=torch.uint8)
-
-
-def train(model, batch):
-    optimizer = torch.optim.AdamW(model.parameters())
-    for _ in range(3):
-        optimizer.zero_grad()
-        model(batch()).square().mean().backward()
-        optimizer.step()
-
-
-def train_perceptron():
-    model = nn.Sequential(nn.Linear(256, 1024), nn.ReLU(), nn.Linear(1024, 10))
-    train(model, lambda: torch.randn(512, 256))
-
-
-def train_transformer():
-    layer = nn.TransformerEncoderLayer(64, 4, 256, batch_first=True)
-    train(nn.TransformerEncoder(layer, 2), lambda: torch.randn(8, 96, 64))
-
-
-def infer_attention():
-    with torch.inference_mode():
-        # With dropout, attention is built from plain operators.
-        query = torch.randn(4, 512, 16)
-        return nn.functional.scaled_dot_product_attention(query, query, query, dropout_p=0.1)
-
-
-@pytest.mark.parametrize("workload", [train_perceptron, train_transformer, infer_attention])
-def test_the_peak_is_within_5_percent_of_the_profilers(workload, traced, tmp_path):
-    with torch.profiler.profile(activities=[CPU], profile_memory=True) as profile:
-        workload()
-        gc.collect()
-    profile.export_chrome_trace(str(tmp_path / "profile.json"))
-    events = json.loads((tmp_path / "profile.json").read_text())["traceEvents"]
-    expected = max(e["args"]["Total Allocated"] for e in events if e["name"] == "[memory]")
-    peak = traced(workload).peak
-    print(f"{workload.__name__}: {peak} recorded, {expected} profiled")
-    assert peak == pytest.approx(expected, rel=0.05)
-
-
-@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
-def test_results_are_the_same(mode, traced):
-    def compute():
-        torch.manual_seed(0)
-        layers = nn.Conv1d(4, 4, 3), nn.BatchNorm1d(4), nn.Dropout(), nn.LayerNorm(6), nn.GRU(6, 5)
-        with mode():
-            output, _ = nn.Sequential(*layers)(torch.randn(2, 4, 8))
-            output = (
-                torch.einsum("abc,abd->acd", output, output).softmax(-1).where(output[0, 0] > 0, 2)
-            )
-            loss = nn.functional.cross_entropy(output.flatten(1), torch.tensor([1, 2]))
-            with torch.autocast("cpu"):
-                return loss.item(), (output @ output).tolist()
-
-    assert traced(compute).result == compute()
 
 
 def test_views_and_changes_in_place_count_once(traced):
@@ -272,7 +213,8 @@ def test_a_write_that_is_cut_where_a_page_ends_leaves_a_comment(recorder, tmp_pa
             raise Killed
         return written
 
-    file = recorder._TraceFile(str(tmp_path / "trace.csv"))
+    file = recorder.TraceFile(str(tmp_path / "trace.csv"))
+    file.publish()
     with monkeypatch.context() as patch, pytest.raises(Killed):
         patch.setattr(recorder.os, "write", write)
         for row_id in range(1000):

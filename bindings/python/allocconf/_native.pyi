@@ -5,7 +5,7 @@ from typing import final
 from typing_extensions import TypeAlias
 
 __all__ = [
-    "RECORDER_SOURCE",
+    "RECORDER_MODULES",
     "VERSION",
     "Allocator",
     "Buffer",
@@ -19,7 +19,7 @@ __all__ = [
 
 _Inputs: TypeAlias = tuple[list[tuple[str, str]], str | None, list[tuple[str, str | list[str]]]]
 
-RECORDER_SOURCE: str
+RECORDER_MODULES: list[tuple[str, str]]
 VERSION: str
 
 def check(inputs: _Inputs, target: str | None, device: str) -> str: ...

@@ -67,7 +67,7 @@ mod _native {
     };
 
     #[pymodule_export]
-    const RECORDER_SOURCE: &str = allocconf::bridge::RECORDER_SOURCE;
+    const RECORDER_MODULES: &[(&str, &str)] = allocconf::bridge::RECORDER_MODULES;
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
 }

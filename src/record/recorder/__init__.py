@@ -1,0 +1,223 @@
+"""Writes a trace of the tensor storages that PyTorch allocates and frees.
+
+Importing this package does not import PyTorch. It is shipped as text, so `mod.rs` lists its files.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import os
+import re
+import threading
+import warnings
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from .trace_file import TraceFile
+
+__all__ = ["Recorder", "record"]
+
+_UNITS = {"bytes": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
+_FAILED_REQUEST = re.compile(
+    r"(?:tried to allocate|invalid buffer size:) (\d+(?:\.\d+)?) (bytes|[kmg](?=i?b))", re.I
+)
+
+
+@contextlib.contextmanager
+def record(path: str | os.PathLike[str], device: str | None = None) -> Iterator[Recorder]:
+    """Records the block's tensors on `device` (MPS if there is one, else the CPU) to `path`.
+
+    Tensors that already exist count as allocated at the start. What the trace lacks is reported
+    as a `RuntimeWarning`.
+    """
+    recorder = Recorder(path, device)
+    try:
+        recorder.start()
+        recorder.open()
+        recorder.note_existing()
+        yield recorder
+    finally:
+        recorder.stop()
+    for problem in recorder.problems():
+        warnings.warn(problem, RuntimeWarning, stacklevel=3)
+
+
+class Recorder:
+    """Records one device, from `start` to `stop`, in this thread and those started meanwhile.
+
+    The file is begun at the first allocation, unless `may_write` then says no. It replaces what is
+    at the path once the peak is above `peak_to_beat`, and then `on_publish` is called.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        device: str | None = None,
+        may_write: Callable[[], bool] = lambda: True,
+        on_publish: Callable[[], None] = lambda: None,
+    ) -> None:
+        import torch
+
+        # A finalizer only tells of a release if a storage's object lasts as long as its memory.
+        self._probe = torch.empty(0, device="cpu")
+        if weakref.ref(self._probe.untyped_storage())() is None:
+            raise RuntimeError(f"PyTorch {torch.__version__} is too old; 2.3 and later will do")
+
+        from .ledger import Ledger
+        from .mode import RecordingMode
+
+        self.path = os.path.abspath(path)
+        self.peak_to_beat = 0
+        self.is_published = False
+        #: The size of the last request that ran out of memory, as exact as its error gave it.
+        self.failed_request_bytes: int | None = None
+        #: Why the recording ended early, if it did.
+        self.failure: str | None = None
+
+        self._torch = torch
+        self._may_write = may_write
+        self._on_publish = on_publish
+        self._file: TraceFile | None = None
+        self._active = False
+        self._lock = threading.RLock()
+        self._undo = contextlib.ExitStack()
+        device = str(device or ("mps" if torch.backends.mps.is_available() else "cpu"))
+        self._ledger = Ledger(device, self._write)
+        self._mode = RecordingMode(self)
+
+    @property
+    def device(self) -> str:
+        return self._ledger.device
+
+    @property
+    def rows(self) -> int:
+        return self._ledger.rows
+
+    @property
+    def peak_live_bytes(self) -> int:
+        return self._ledger.peak_live_bytes
+
+    @property
+    def other_devices(self) -> set[str]:
+        """The other devices that held tensors."""
+        return self._ledger.other_devices
+
+    def start(self) -> None:
+        self._active = True
+        self._undo.enter_context(self._mode.in_this_thread())
+        self._wrap(threading.Thread, "_bootstrap_inner", self._run_thread)
+        # The code that torch.compile generates allocates through these, past the dispatcher.
+        guards = getattr(getattr(self._torch._C, "_dynamo", None), "guards", None)
+        for name in dir(guards):
+            if name.startswith("_empty_strided_"):
+                self._wrap(guards, name, self._allocate_compiled)
+        try:
+            self._probe.as_subclass(self._torch.nn.Parameter)
+        except RuntimeError:
+            # In older releases this fails under any dispatch mode. It allocates nothing.
+            self._wrap(self._torch.Tensor, "as_subclass", self._call_unseen)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._leave_to_parent)
+
+    def open(self) -> None:
+        """Makes the file now, and raises `OSError` if that fails."""
+        self._file = TraceFile(self.path)
+        self._publish(self._file)
+
+    def note_existing(self) -> None:
+        """Counts the tensors that Python can reach, and their gradients."""
+        torch = self._torch
+        gc.collect()
+        tensors = [found for found in gc.get_objects() if issubclass(type(found), torch.Tensor)]
+        with torch._C.DisableTorchFunction():
+            gradients = [tensor.grad for tensor in tensors if tensor.is_leaf]
+        self._note([tensors, gradients])
+
+    def stop(self) -> None:
+        """Ends the trace. What is still live has no `free`."""
+        self._note()
+        with self._lock:
+            self._active = False
+            if self._file:
+                self._file.close()
+                self._file = None
+        self._undo.close()
+
+    def problems(self) -> list[str]:
+        """What a user should know before trusting the trace."""
+        if self.failure:
+            return [f"the recording ended early: {self.failure}"]
+        if self.rows:
+            return []
+        others = ", ".join(sorted(self.other_devices))
+        seen = f"; there were tensors on {others}" if others else ""
+        return [f"no tensor was allocated on {self.device}{seen}"]
+
+    def _leave_to_parent(self) -> None:
+        self._active = False
+        self._lock = threading.RLock()
+
+    def _wrap(self, owner: Any, name: str, around: Callable[..., Any]) -> None:
+        original = getattr(owner, name)
+        setattr(owner, name, lambda *args, **kwargs: around(original, *args, **kwargs))
+        self._undo.callback(setattr, owner, name, original)
+
+    def _run_thread(self, run: Callable[[threading.Thread], None], thread: Any) -> None:
+        with self._mode.in_this_thread():
+            run(thread)
+
+    def _call_unseen(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        with self._torch._C._DisableTorchDispatch():
+            return function(*args, **kwargs)
+
+    def _allocate_compiled(self, allocate: Callable[..., Any], *args: Any) -> Any:
+        tensor = allocate(*args)
+        self._note([tensor])
+        return tensor
+
+    def _note(
+        self, values: Iterable[Any] = (), inside: Iterable[int] = (), donor: Any = None
+    ) -> None:
+        if not self._active:
+            return
+        with self._lock, self._torch._C.DisableTorchFunction():
+            try:
+                self._ledger.note(values, inside, donor)
+                if (
+                    not self.is_published
+                    and self._file
+                    and self.peak_live_bytes > self.peak_to_beat
+                ):
+                    self._publish(self._file)
+            except OSError as error:
+                if error.errno is None:
+                    raise  # From a signal handler of the script's, such as a timeout.
+                # The script matters more than its trace, so it goes on.
+                self._active = False
+                self.failure = f"cannot write {self.path}: {error.strerror}"
+
+    def _publish(self, file: TraceFile) -> None:
+        file.publish()
+        self.is_published = True
+        self._on_publish()
+
+    def _write(self, row: bytes) -> bool:
+        if self._active and self._file is None:
+            self._active = self._may_write()
+            if self._active:
+                self._file = TraceFile(self.path)
+        if self._active and self._file:
+            self._file.write(row)
+        return self._active
+
+    def _note_error(self, error: BaseException) -> None:
+        request = isinstance(error, RuntimeError) and _FAILED_REQUEST.search(str(error))
+        if request and self._active:
+            size = self.failed_request_bytes = int(float(request[1]) * _UNITS[request[2].lower()])
+            self._note()
+            with self._lock, contextlib.suppress(OSError):
+                if self._file:
+                    # No `alloc`: the script never had this memory, and may go on with less.
+                    self._write(b"# out of memory: a request for %d bytes failed\n" % size)
