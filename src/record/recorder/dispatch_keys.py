@@ -56,6 +56,10 @@ def call(operator: Any, args: Any, kwargs: Any, kernel: Any = None) -> Any:
         return (kernel or operator)(*args, **kwargs)
     wanted = _keys_to_restore(operator, torch.is_inference_mode_enabled(), kernel is not None)
     with torch._C._RestorePythonTLSSnapshot():
-        at_entry = torch._C._dispatch_tls_local_exclude_set()
-        with torch._C._ForceDispatchKeyGuard(included, excluded - (wanted - at_entry)):
-            return (kernel or operator)(*args, **kwargs)
+        excluded = excluded - (wanted - torch._C._dispatch_tls_local_exclude_set())
+        if kernel:
+            # In here the snapshot is set aside, which lets the parts take theirs.
+            with torch._C._ForceDispatchKeyGuard(included, excluded):
+                return kernel(*args, **kwargs)
+    with torch._C._ForceDispatchKeyGuard(included, excluded):
+        return operator(*args, **kwargs)
