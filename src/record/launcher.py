@@ -97,13 +97,14 @@ class _Launcher:
         except OSError:
             return [-1]
 
-    def _earlier_peak(self) -> int:
-        """The peak of the trace that an ended process of this command has left, or 0."""
+    def _earlier_trace(self) -> tuple[int, int]:
+        """The depth and peak of the ended process whose trace is in the file, or zeros."""
         try:
             with open(os.path.join(self._folder, "peak")) as file:
-                return int(file.read())
+                depth, peak = map(int, file.read().split())
         except (OSError, ValueError):
-            return 0
+            return 0, 0
+        return depth, peak
 
     def _must_stand_back(self) -> bool:
         outermost = min(self._claims(), default=self._depth + 1)
@@ -122,11 +123,12 @@ class _Launcher:
                 continue
             assert self._recorder
             self._owns_trace = True
-            self._recorder.peak_to_beat = self._earlier_peak()
+            depth, peak = self._earlier_trace()
+            self._recorder.peak_to_beat = peak if depth <= self._depth else 0
             if self._is_the_command:
                 # Nobody can take the trace from this process, and it may not live to tidy up.
                 self._remove_folder()
-            elif self._is_wrapped and not self._recorder.peak_to_beat:
+            elif self._is_wrapped and not peak:
                 self._remove_folder_after_command()
             return True
         return False
@@ -140,7 +142,7 @@ class _Launcher:
         with contextlib.suppress(OSError):
             if recorder.is_published and min(self._claims(), default=-1) == self._depth:
                 with open(os.path.join(self._folder, "peak"), "w") as file:
-                    file.write(str(recorder.peak_live_bytes))
+                    file.write(f"{self._depth} {recorder.peak_live_bytes}")
             os.rmdir(os.path.join(self._folder, str(self._depth)))
 
     def _remove_folder_after_command(self) -> None:
@@ -170,7 +172,7 @@ class _Launcher:
             self._recorder.stop()
             if self._owns_trace:
                 self._give_up_claim(self._recorder)
-        if self._owns_trace or not (self._claims() or self._earlier_peak()):
+        if self._owns_trace or not (self._claims() or any(self._earlier_trace())):
             self._report()
         if self._is_the_command:
             self._remove_folder()
@@ -208,10 +210,8 @@ class _Launcher:
                 f"whose peak of {_human_bytes(recorder.peak_to_beat)} it did not pass"
             )
         else:
-            has_hint = recorder and recorder.other_devices and not recorder.failure
-            hint = (
-                f"; try --tensors-on {max(recorder.other_devices)}" if recorder and has_hint else ""
-            )
+            others = sorted(recorder.other_devices) if recorder and not recorder.failure else []
+            hint = f"; try --tensors-on {others[-1]}" if others else ""
             _say(f"nothing was recorded{hint}")
             if os.path.exists(self._trace):
                 _say(f"warning: {trace} is from an earlier run")

@@ -60,9 +60,9 @@ def test_without_pytorch_the_error_is_pythons_and_an_old_trace_stays(project):
     assert scripts_own(recorded.stderr) == alone.stderr.splitlines()
     assert "nothing was recorded" in recorded.stderr
     assert "trace.csv is from an earlier run" in recorded.stderr
-    assert "is from an earlier run" in project.record("true").stderr
     assert (project.folder / "trace.csv").read_text() == "old"
     assert project.leftovers() == []
+    assert "is from an earlier run" in project.record("true").stderr
 
 
 def test_a_run_that_dies_of_out_of_memory(project):
