@@ -31,6 +31,10 @@ impl Merged {
         forecast.is_merged = true;
         forecast.read();
         forecast.overlay(own_sources);
+        if !forecast.diagnostics.has_errors() {
+            // What is read only by luck will be written properly, so the rules must hold for it.
+            (forecast.slots.iter_mut()).for_each(|slot| slot.is_flawed = false);
+        }
         // A rule may put another value in a slot, as `XLA_FLAGS` does, and that one is not ours to export.
         let mut given = forecast.slots.clone();
         forecast.apply_rules();

@@ -118,6 +118,20 @@ fn a_value_that_pytorch_reads_only_by_luck_is_written_properly() {
 }
 
 #[test]
+fn a_value_that_is_read_by_luck_meets_the_rules_too() {
+    let (high, low) = (
+        "PYTORCH_MPS_HIGH_WATERMARK_RATIO",
+        "PYTORCH_MPS_LOW_WATERMARK_RATIO",
+    );
+    let alone = export("", &[(high, "0.5x")], "pytorch-mps");
+    assert_eq!(alone["env"], json!({high: "0.5", low: "0.4"}));
+    for pair in [["0.5x", "0.9"], ["0.5", "0.9x"]] {
+        let clashing = export("", &[(high, pair[0]), (low, pair[1])], "pytorch-mps");
+        assert_eq!(clashing["env"], json!({}), "{pair:?}");
+    }
+}
+
+#[test]
 fn a_default_with_no_spelling_removes_the_variable() {
     let exported = export(
         "",
