@@ -40,7 +40,7 @@ use self::table::Runtime;
 use crate::device::DeviceInfo;
 use crate::diagnostic::similar::similar;
 use crate::diagnostic::text::{listed, quoted};
-use crate::diagnostic::{Code, Diagnostic, Diagnostics, OWN_TARGET};
+use crate::diagnostic::{Code, Diagnostic, OWN_TARGET};
 use crate::flag::Registry;
 use crate::source::{CONFIG_VARIABLE, Environment, Sources};
 
@@ -254,7 +254,7 @@ pub(crate) fn check_variables(
     environment: &Environment,
     target: Option<&Target>,
     device: &DeviceInfo,
-) -> Diagnostics {
+) -> crate::Diagnostics {
     let sources = Sources::new().environment(environment.clone());
     let findings = Survey::new(target, environment, &sources, device).diagnostics;
     findings
