@@ -44,7 +44,7 @@ impl Sandbox {
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_allocconf"));
         command
-            .args(arguments)
+            .args(on_a_known_device(arguments))
             .current_dir(self.path())
             .env_clear()
             .envs(self.variables.clone())
@@ -55,6 +55,21 @@ impl Sandbox {
     pub fn run(&self, arguments: &[&str]) -> Run {
         Run::of(&mut self.command(arguments))
     }
+}
+
+/// On a Mac the default device is the real GPU, whose figures no test can know.
+fn on_a_known_device<'a>(arguments: &[&'a str]) -> Vec<&'a str> {
+    let mut arguments = arguments.to_vec();
+    if cfg!(target_os = "macos")
+        && let [
+            "check" | "show" | "export" | "run" | "replay" | "tune",
+            rest @ ..,
+        ] = &arguments[..]
+        && !rest.iter().any(|word| word.starts_with("--device"))
+    {
+        arguments.insert(1, "--device=mac-32gb");
+    }
+    arguments
 }
 
 impl Run {
