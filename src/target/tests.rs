@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::table::{Place, Reading};
 use super::*;
-use crate::diagnostic::Severity;
+use crate::diagnostic::{Diagnostics, Severity};
 use crate::flag::Registry;
 
 type Variables = BTreeMap<String, String>;
