@@ -53,8 +53,8 @@ pub use diagnostic::{Code, Diagnostic, Diagnostics, Edit, Fix, Location, Severit
 #[doc(hidden)]
 pub use flag::private as __private;
 pub use flag::{
-    ByteSize, Flag, FlagInfo, FlagSpec, FlagValue, Group, GroupSpec, Kind, Layer, Mask, Registry,
-    Rules, ScopedOverride, Setting, Value, ValueError,
+    Bound, ByteSize, Flag, FlagInfo, FlagSpec, FlagValue, Group, GroupSpec, Kind, Layer, Mask,
+    Registry, Rules, ScopedOverride, Setting, Value, ValueError,
 };
 pub use heap::{
     AccessError, AllocError, Buffer, HeapAllocator, InitError, OutOfMemory, OutOfMemoryCause,

@@ -5,7 +5,7 @@ use crate::diagnostic::{Code, Diagnostic};
 use crate::flag::Rules;
 
 /// A backend in C++ holds each count in an `int`.
-const MOST: i32 = i32::MAX;
+const MOST: u32 = i32::MAX as u32;
 
 crate::define_flags! {
     /// A lazy-tensor backend, which records operations as a graph and compiles the graph when a result

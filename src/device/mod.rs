@@ -128,6 +128,7 @@ impl DeviceInfo {
 
 /// Who can reach a piece of memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Storage {
     /// The GPU alone.
     Private,

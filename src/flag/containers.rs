@@ -38,32 +38,72 @@ pub(crate) fn unquote(text: &str) -> Cow<'_, str> {
     content.map_or(text.into(), Cow::Owned)
 }
 
+/// The brackets and separators of `text`, less those inside a quoted item.
+fn marks(text: &str) -> impl Iterator<Item = (usize, u8)> {
+    let mut start = 0;
+    std::iter::from_fn(move || {
+        let rest = text[start..].trim_start_matches(is_space);
+        let unquoted = text.len() - rest.len() + quoted_length(rest).unwrap_or(0);
+        let at = unquoted + text[unquoted..].find(['[', ']', ',', ':'])?;
+        start = at + 1;
+        Some((at, text.as_bytes()[at]))
+    })
+}
+
+/// The marks that lie inside no brackets, the outermost brackets included. `None` if a bracket has no partner.
+fn outer_marks(text: &str) -> Option<Vec<(usize, u8)>> {
+    let (mut outer, mut depth) = (Vec::new(), 0_usize);
+    for (at, mark) in marks(text) {
+        depth = depth.checked_sub((mark == b']').into())?;
+        outer.extend((depth == 0).then_some((at, mark)));
+        depth += usize::from(mark == b'[');
+    }
+    (depth == 0).then_some(outer)
+}
+
 /// Where the items of `[a, b]` or `a,b` lie. Numbers may also be written as `a:b`.
 pub(crate) fn item_ranges(text: &str, item: &Kind) -> Vec<Range<usize>> {
     let mut inside = trimmed_range(text);
-    if text[inside.clone()].starts_with('[') && text[inside.clone()].ends_with(']') {
-        inside = inside.start + 1..inside.end - 1;
+    // `[a-z]*,*.[ch]` starts and ends with brackets too, but they are no pair.
+    if let Some(&[(open, b'['), (close, b']')]) = outer_marks(text).as_deref()
+        && inside == (open..close + 1)
+    {
+        inside = open + 1..close;
     }
     let splits_at_colon = item.is_numeric() && !text.contains(',');
+    let list = &text[inside.clone()];
+    let separators = (outer_marks(list).unwrap_or_else(|| marks(list).collect()))
+        .into_iter()
+        .filter(|&(_, mark)| mark == b',' || mark == b':' && splits_at_colon);
     let mut items = Vec::new();
     let mut start = inside.start;
-    loop {
-        let rest = &text[start..inside.end];
-        let leading = rest.len() - rest.trim_start_matches(is_space).len();
-        let skipped = leading + quoted_length(&rest[leading..]).unwrap_or(0);
-        let separator = rest[skipped..]
-            .find(|c| c == ',' || c == ':' && splits_at_colon)
-            .map(|at| skipped + at);
-        let item = trimmed_range(&rest[..separator.unwrap_or(rest.len())]);
+    for end in (separators.map(|(at, _)| inside.start + at)).chain([inside.end]) {
+        let item = trimmed_range(&text[start..end]);
         // Nothing after the last separator is no item, so `[]` is empty and a trailing comma passes.
-        if separator.is_some() || !item.is_empty() {
+        if end < inside.end || !item.is_empty() {
             items.push(start + item.start..start + item.end);
         }
-        match separator {
-            Some(at) => start += at + 1,
-            None => return items,
-        }
+        start = end + 1;
     }
+    items
+}
+
+/// What stands between the quotes of `'text'`, as Python prints the items of a list.
+pub(super) fn in_single_quotes(item: &str) -> Option<&str> {
+    item.strip_prefix('\'')?.strip_suffix('\'')
+}
+
+/// Text would take in the marks of a list that is written wrongly, so those are refused first.
+fn parse_item<T: FlagValue>(written: &str) -> Result<T, ValueError> {
+    if T::kind().is_text() && in_single_quotes(written).is_some() {
+        return Err(ValueError::new("items take double quotes, or none"));
+    }
+    if T::kind().is_text() && outer_marks(written).is_none() {
+        return Err(ValueError::new(
+            "a bracket has no partner: add it, or put the item in double quotes",
+        ));
+    }
+    T::parse(&unquote(written))
 }
 
 /// The items as the text of a list, each quoted if it needs to be.
@@ -76,8 +116,8 @@ pub(crate) fn print_list(items: impl Iterator<Item = String>) -> String {
 
 impl<T: FlagValue> FlagValue for Vec<T> {
     fn parse(text: &str) -> Result<Self, ValueError> {
-        let parse_item = |(index, range): (usize, Range<usize>)| {
-            T::parse(&unquote(&text[range])).map_err(|mut error| {
+        let parse_at = |(index, range): (usize, Range<usize>)| {
+            parse_item(&text[range]).map_err(|mut error| {
                 error.item = Some(index);
                 error
             })
@@ -85,7 +125,7 @@ impl<T: FlagValue> FlagValue for Vec<T> {
         item_ranges(text, &T::kind())
             .into_iter()
             .enumerate()
-            .map(parse_item)
+            .map(parse_at)
             .collect()
     }
 

@@ -42,19 +42,19 @@
 #[macro_export]
 macro_rules! define_flags {
     (
-        $(#[doc = $group_doc:literal])+
+        $(#[doc = $group_doc:expr])+
         $group_visibility:vis static $group:ident = group($table:literal)
             $(.$group_option:ident($($group_argument:expr),* $(,)?))*;
 
         $(
-            $(#[doc = $doc:literal])+
+            $(#[doc = $doc:expr])+
             $visibility:vis static $flag:ident: $type:ty = flag($name:literal, $default:expr $(,)?)
                 $(.$option:ident($($argument:expr),* $(,)?))*;
         )*
     ) => {
         $(#[doc = $group_doc])+
         $group_visibility static $group: $crate::Group = $crate::Group::new(
-            $crate::GroupSpec::new($table, concat!($($group_doc, "\n"),+))
+            $crate::GroupSpec::new($table, ::std::concat!($($group_doc, "\n"),+))
                 $(.$group_option($($group_argument),*))*,
             &[$($crate::__private::ErasedFlag::new(&$flag)),*],
         );
@@ -62,7 +62,7 @@ macro_rules! define_flags {
         $(
             $(#[doc = $doc])+
             $visibility static $flag: $crate::Flag<$type> = $crate::Flag::new(|| {
-                $crate::FlagSpec::<$type>::new($table, $name, concat!($($doc, "\n"),+), $default)
+                $crate::FlagSpec::<$type>::new($table, $name, ::std::concat!($($doc, "\n"),+), $default)
                     $(.$option($($argument),*))*
             });
         )*
@@ -106,7 +106,7 @@ macro_rules! define_choice {
             }
 
             fn print(&self) -> ::std::string::String {
-                ::std::string::String::from(match self {
+                ::std::borrow::ToOwned::to_owned(match self {
                     $(Self::$variant => $name),+
                 })
             }

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
+use super::doc_comment::unwrap_doc;
 use super::handle::ErasedFlag;
-use super::info::unwrap_doc;
 use super::{FlagInfo, Rules};
 
 /// The options of a group, as [`define_flags!`](crate::define_flags) takes them.

@@ -2,7 +2,8 @@
 
 use std::cmp::Ordering;
 
-use super::{FlagValue, Kind, Value, ValueError};
+use super::doc_comment::unwrap_doc;
+use super::{Bound, FlagValue, Kind, Value, ValueError};
 use crate::diagnostic::text::quoted;
 use crate::diagnostic::{Code, Diagnostic};
 
@@ -51,13 +52,13 @@ impl<T: FlagValue> FlagSpec<T> {
     }
 
     /// The least value allowed. In a list it holds for each item.
-    pub fn min(mut self, least: impl FlagValue) -> Self {
+    pub fn min(mut self, least: impl Bound<T>) -> Self {
         self.info.min = Some(least.to_value());
         self
     }
 
     /// The greatest value allowed. In a list it holds for each item.
-    pub fn max(mut self, greatest: impl FlagValue) -> Self {
+    pub fn max(mut self, greatest: impl Bound<T>) -> Self {
         self.info.max = Some(greatest.to_value());
         self
     }
@@ -71,7 +72,9 @@ impl<T: FlagValue> FlagSpec<T> {
     /// Names the bits of a [`Mask`](crate::Mask), lowest first. No other bit may be set.
     pub fn bits(mut self, names: &'static [&'static str]) -> Self {
         self.info.bits = names;
-        self.max(u64::MAX.unbounded_shr(64_u32.saturating_sub(names.len() as u32)))
+        let all = u64::MAX.unbounded_shr(64_u32.saturating_sub(names.len() as u32));
+        self.info.max = Some(all.to_value());
+        self
     }
 
     /// Describes a syntax of the type's own, which a file holds as a string or a bare number.
@@ -256,16 +259,4 @@ impl FlagInfo {
         }
         Ok(())
     }
-}
-
-/// Joins the wrapped lines of a doc comment into paragraphs.
-pub(super) fn unwrap_doc(doc: &str) -> String {
-    let lines: Vec<&str> = doc.lines().map(str::trim).collect();
-    let paragraphs = lines
-        .split(|line| line.is_empty())
-        .filter(|lines| !lines.is_empty());
-    paragraphs
-        .map(|lines| lines.join(" "))
-        .collect::<Vec<_>>()
-        .join("\n\n")
 }

@@ -1,8 +1,10 @@
 //! Typed flags: their types, declarations and registry. Nothing here knows what a flag is for.
 
+mod bound;
 mod byte_size;
 mod containers;
 mod declare;
+mod doc_comment;
 mod expected;
 mod group;
 mod handle;
@@ -16,6 +18,7 @@ mod schema;
 mod setting;
 mod value;
 
+pub use bound::Bound;
 pub use byte_size::ByteSize;
 pub(crate) use byte_size::human_bytes;
 pub(crate) use containers::{item_ranges, print_list, quote_if_needed, quoted_length, unquote};

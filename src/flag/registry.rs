@@ -23,6 +23,13 @@ impl Registry {
             groups: groups.into(),
         };
         let mut faults = registry.clashes();
+        let undocumented = groups.iter().filter(|group| group.doc().is_empty());
+        faults.extend(undocumented.map(|group| {
+            format!(
+                "the group {} has an empty doc comment",
+                quoted(group.table())
+            )
+        }));
         faults.extend(registry.flags().flat_map(faults_of));
         let errors = faults
             .into_iter()
@@ -145,6 +152,11 @@ fn faults_of(flag: &FlagInfo) -> Vec<String> {
     }
     if matches!(flag.kind(), Kind::Optional(inner) if matches!(**inner, Kind::Optional(_))) {
         faults.push("is optional twice over, which no file could tell from once".to_owned());
+    }
+    if let Kind::Choice(names) = flag.kind().element()
+        && names.iter().collect::<BTreeSet<_>>().len() < names.len()
+    {
+        faults.push("has two choices of one name".to_owned());
     }
     let default = quoted(&flag.print(flag.default()));
     match flag.admit(flag.default()) {

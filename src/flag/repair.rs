@@ -1,7 +1,7 @@
 //! Works out what a refused value was meant to be. A guess is only ever shown, never used.
 
 use super::byte_size::bytes_in;
-use super::containers::print_list;
+use super::containers::{in_single_quotes, print_list};
 use super::{ByteSize, Fault, FlagInfo, FlagValue, Kind, Value, ValueError, item_ranges, unquote};
 use crate::diagnostic::Code;
 use crate::diagnostic::similar::similar;
@@ -75,6 +75,11 @@ impl FlagInfo {
         let list = text.trim_matches(|c| is_space(c) || is_quote(c) && item.is_numeric());
         let mut slip = (list != text.trim_matches(is_space)).then(|| QUOTES.to_owned());
         let items = item_ranges(list, item).into_iter().map(|range| {
+            if let Some(content) = in_single_quotes(&list[range.clone()]).filter(|_| item.is_text())
+            {
+                slip.get_or_insert_with(|| QUOTES.to_owned());
+                return content.to_owned();
+            }
             let written = unquote(&list[range]);
             let Some(repaired) = self.repair(&written) else {
                 return written.into_owned();

@@ -9,6 +9,7 @@ use crate::diagnostic::{Code, Diagnostic, Diagnostics};
 pub struct Rules<'a> {
     pub(crate) settings: &'a mut [Setting],
     pub(crate) diagnostics: &'a mut Diagnostics,
+    pub(crate) is_update: bool,
 }
 
 impl Rules<'_> {
@@ -21,12 +22,13 @@ impl Rules<'_> {
         (!setting.is_doubtful).then(|| (flag.typed(Some(&setting.value)), setting))
     }
 
-    /// Gives `flag` this value unless the user gave it one.
+    /// Gives `flag` this value unless the user gave it one. In a run-time update, a flag that is
+    /// not [live](crate::FlagSpec::live) keeps the value that it has.
     pub fn set_default<T: FlagValue>(&mut self, flag: &Flag<T>, value: T) {
         let Some(index) = position_of(self.settings, flag.info()) else {
             return;
         };
-        if self.settings[index].origin.is_some() {
+        if self.settings[index].origin.is_some() || self.is_update && !flag.info().is_live() {
             return;
         }
         match flag.info().admit(&value.to_value()) {

@@ -158,6 +158,7 @@ impl Setting {
     /// Gives `diagnostic` a help and a fix that change this setting to `value` where it is written.
     ///
     /// The help is `lead` and then the corrected text, as in "lower it: write `workers:4`".
+    /// Give `value` the flag's type: a bare literal is an `i32`.
     #[must_use]
     pub fn suggest(&self, diagnostic: Diagnostic, lead: &str, value: impl FlagValue) -> Diagnostic {
         let value = value.to_value();

@@ -165,5 +165,6 @@ impl fmt::Display for InitError {
 }
 
 impl Error for AllocError {}
+impl Error for OutOfMemory {}
 impl Error for AccessError {}
 impl Error for InitError {}

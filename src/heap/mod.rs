@@ -63,6 +63,9 @@ pub struct HeapAllocator {
 
 impl HeapAllocator {
     /// Builds an allocator on `device`. It fails if a setting is out of bounds for that device.
+    ///
+    /// Show the user [`Config::warnings`] and [`Config::findings_on`], which says what the device
+    /// makes of the settings. [`from_environment`](Self::from_environment) returns both.
     pub fn new(config: &Config, device: Arc<dyn Device>) -> Result<Self, Diagnostics> {
         let limits = config.heap_limits(device.info().recommended_working_set_bytes)?;
         let allocator = Self {

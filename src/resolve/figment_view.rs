@@ -6,6 +6,7 @@ use figment::{Figment, Metadata, Profile, Provider, Source};
 
 use super::Snapshot;
 use crate::flag::{Setting, Value};
+use crate::source::OWN_PROVIDER;
 
 impl Snapshot {
     /// The values as a [`Figment`], which is itself a [`Provider`].
@@ -29,8 +30,7 @@ impl Provider for OneSetting<'_> {
             .0
             .location()
             .map_or_else(|| "default".to_owned(), ToString::to_string);
-        Metadata::from("allocconf setting", Source::Custom(origin))
-            .interpolater(|_, keys| keys.join("."))
+        Metadata::from(OWN_PROVIDER, Source::Custom(origin)).interpolater(|_, keys| keys.join("."))
     }
 
     fn data(&self) -> figment::Result<Map<Profile, Dict>> {

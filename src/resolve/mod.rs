@@ -27,12 +27,17 @@ impl Registry {
         let defaults = self
             .flags()
             .map(|flag| Setting::new(flag, flag.default().clone(), None));
-        layer(self, defaults.collect(), collector)
+        layer(self, defaults.collect(), collector, false)
     }
 }
 
 /// Puts what `collector` holds on top of `settings`, and lets each group's rules see the result.
-fn layer(registry: &Registry, mut settings: Vec<Setting>, collector: Collector<'_>) -> Snapshot {
+fn layer(
+    registry: &Registry,
+    mut settings: Vec<Setting>,
+    collector: Collector<'_>,
+    is_update: bool,
+) -> Snapshot {
     let Collector {
         settings: mut found,
         refused,
@@ -58,6 +63,7 @@ fn layer(registry: &Registry, mut settings: Vec<Setting>, collector: Collector<'
         rules(&mut Rules {
             settings: &mut settings,
             diagnostics: &mut diagnostics,
+            is_update,
         });
     }
     diagnostics.tidy();

@@ -55,12 +55,14 @@ impl Snapshot {
         let mut collector = Collector::new(&self.registry);
         collector.read_conf_string(group, &update, Layer::Update);
 
-        // The rules work their defaults out afresh.
+        // The rules work the defaults of live flags out afresh.
         let kept = self.settings.iter().map(|setting| match setting.origin {
-            Some(_) => setting.clone(),
-            None => Setting::new(setting.flag, setting.flag.default().clone(), None),
+            None if setting.flag.is_live() => {
+                Setting::new(setting.flag, setting.flag.default().clone(), None)
+            }
+            _ => setting.clone(),
         });
-        let mut updated = super::layer(&self.registry, kept.collect(), collector);
+        let mut updated = super::layer(&self.registry, kept.collect(), collector, true);
         let is_news = |finding: &Diagnostic| {
             finding.severity() == Severity::Error
                 || finding

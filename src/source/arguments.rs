@@ -141,7 +141,7 @@ impl Registry {
 
         let negated = name.strip_prefix("--no").map(nearest).unwrap_or_default();
         let is_negated = |(flag, name): &(&FlagInfo, &String)| {
-            *flag.kind() == Kind::Bool && negated == [name.as_str()]
+            *flag.kind().required() == Kind::Bool && negated == [name.as_str()]
         };
         if let Some((_, meant)) = flags().zip(&names).find(is_negated) {
             return Some(word.renamed(warning, &format!("{meant}=false")));
@@ -180,7 +180,7 @@ impl Arguments {
             return self.add(flag, name, &format!(" {}", next.to_string_lossy()), &next);
         }
         let word = Word::new(name, "");
-        let example = match flag.kind() {
+        let example = match flag.kind().required() {
             Kind::Bool => "true".to_owned(),
             _ => Spelling::Assignment.value(flag, flag.default()),
         };
@@ -200,7 +200,7 @@ impl Arguments {
 fn may_be_value(flag: &FlagInfo, next: &str) -> bool {
     let is_word = next.chars().all(char::is_alphanumeric);
     let is_no_boolean = || (flag.read(next)).is_err_and(|fault| !is_word || fault.meant.is_none());
-    !(next.starts_with("--") || *flag.kind() == Kind::Bool && is_no_boolean())
+    !(next.starts_with("--") || *flag.kind().required() == Kind::Bool && is_no_boolean())
 }
 
 impl Collector<'_> {

@@ -39,7 +39,14 @@ impl Registry {
                 "version" => !command.is_disable_version_flag_set(),
                 _ => false,
             };
-            if is_taken || is_built_in {
+            let names_a_subcommand = command.get_subcommands().any(|sub| {
+                let mut longs = sub
+                    .get_long_flag()
+                    .into_iter()
+                    .chain(sub.get_all_long_flag_aliases());
+                longs.any(|own| own == long)
+            });
+            if is_taken || is_built_in || names_a_subcommand {
                 let message = format!("the argument {} is declared twice", quoted(&name));
                 clashes.push(Diagnostic::error(Code::InvalidDeclaration, message));
             }
@@ -48,12 +55,14 @@ impl Registry {
         clashes.into_result(command)
     }
 
-    /// What clap found for the options of [`augment_command`](Self::augment_command). Needs the `clap` feature.
+    /// What clap found for the options of [`augment_command`](Self::augment_command), in `matches`
+    /// and then in its subcommands. Needs the `clap` feature.
     pub fn arguments_in(&self, matches: &ArgMatches) -> Arguments {
         let mut arguments = Arguments::default();
         for (name, flag) in self.arguments() {
-            let values = matches.try_get_raw(flag.key()).ok().flatten();
-            for value in values.into_iter().flatten() {
+            let levels = std::iter::successors(Some(matches), |outer| Some(outer.subcommand()?.1));
+            let values = levels.filter_map(|level| level.try_get_raw(flag.key()).ok()?);
+            for value in values.flatten() {
                 arguments.add(flag, &name, &format!("={}", value.to_string_lossy()), value);
             }
         }

@@ -130,7 +130,7 @@ pub(super) fn missing_value(
     spelling: Spelling,
 ) -> Diagnostic {
     // Naming a switch can only mean turning it on.
-    let example = if *flag.kind() == Kind::Bool {
+    let example = if *flag.kind().required() == Kind::Bool {
         &Value::Bool(true)
     } else {
         flag.default()

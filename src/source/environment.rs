@@ -1,5 +1,6 @@
 //! Environment variables as a value.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fmt;
@@ -14,46 +15,58 @@ const LONGEST_VARIABLE: usize = 64 << 10;
 #[derive(Clone, Default, Eq, PartialEq)]
 pub struct Environment {
     variables: BTreeMap<OsString, OsString>,
+    /// Whether names are held, and looked up, in upper case.
+    ignores_case: bool,
 }
 
 impl Environment {
     /// A copy of this process's variables. Nothing else in the library reads them.
+    ///
+    /// On Windows its names match in any letter case, as the process's do.
     pub fn from_process() -> Self {
-        // Windows looks names up in any letter case.
-        let fold = |name: OsString| {
-            if cfg!(windows) {
-                name.to_ascii_uppercase()
-            } else {
-                name
-            }
-        };
-        Self::as_getenv_reads(std::env::vars_os().map(|(name, value)| (fold(name), value)))
+        Self::as_getenv_reads(std::env::vars_os(), cfg!(windows))
     }
 
     /// A process can be given one name twice, and then the first counts.
-    fn as_getenv_reads(entries: impl IntoIterator<Item = (OsString, OsString)>) -> Self {
-        let mut variables = BTreeMap::new();
+    fn as_getenv_reads(
+        entries: impl IntoIterator<Item = (OsString, OsString)>,
+        ignores_case: bool,
+    ) -> Self {
+        let mut environment = Self {
+            ignores_case,
+            ..Self::default()
+        };
         for (name, value) in entries {
-            variables.entry(name).or_insert(value);
+            let name = environment.key(&name).into_owned();
+            environment.variables.entry(name).or_insert(value);
         }
-        Self { variables }
+        environment
+    }
+
+    fn key<'a>(&self, name: &'a OsStr) -> Cow<'a, OsStr> {
+        if self.ignores_case {
+            name.to_ascii_uppercase().into()
+        } else {
+            name.into()
+        }
     }
 
     /// The value of a variable.
     pub fn get(&self, name: &str) -> Option<&OsStr> {
         self.variables
-            .get(OsStr::new(name))
+            .get(&*self.key(name.as_ref()))
             .map(OsString::as_os_str)
     }
 
     /// Sets a variable in this copy.
     pub fn set(&mut self, name: impl Into<OsString>, value: impl Into<OsString>) {
-        self.variables.insert(name.into(), value.into());
+        self.variables
+            .insert(self.key(&name.into()).into_owned(), value.into());
     }
 
     /// Unsets a variable in this copy.
     pub fn unset(&mut self, name: &str) {
-        self.variables.remove(OsStr::new(name));
+        self.variables.remove(&*self.key(name.as_ref()));
     }
 
     /// Sets every variable of `other` in this copy.
@@ -109,6 +122,7 @@ impl<K: Into<OsString>, V: Into<OsString>> FromIterator<(K, V)> for Environment 
                 .into_iter()
                 .map(|(name, value)| (name.into(), value.into()))
                 .collect(),
+            ignores_case: false,
         }
     }
 }
@@ -127,7 +141,18 @@ mod tests {
     #[test]
     fn the_first_of_two_entries_with_one_name_counts() {
         let entries = ["first", "second"].map(|value| ("NAME".into(), value.into()));
-        let environment = Environment::as_getenv_reads(entries);
+        let environment = Environment::as_getenv_reads(entries, false);
         assert_eq!(environment.get("NAME"), Some(OsStr::new("first")));
+    }
+
+    #[test]
+    fn where_case_is_ignored_a_name_matches_in_any() {
+        let mut environment =
+            Environment::as_getenv_reads([("Http_Proxy".into(), "a".into())], true);
+        assert_eq!(environment.get("http_proxy"), Some(OsStr::new("a")));
+        environment.set("http_proxy", "b");
+        assert_eq!(environment.get("HTTP_PROXY"), Some(OsStr::new("b")));
+        environment.unset("http_proxy");
+        assert_eq!(environment.names().count(), 0);
     }
 }

@@ -24,6 +24,7 @@ pub use arguments::Arguments;
 pub(crate) use conf_string::lists_too_deep;
 pub(crate) use entry::Collector;
 pub use environment::Environment;
+pub(crate) use provider::OWN_PROVIDER;
 pub use sources::Sources;
 #[cfg(feature = "cli")]
 pub(crate) use sources::{CONFIG_VARIABLE, named_file};

@@ -64,3 +64,21 @@ fn a_name_that_the_command_already_has_is_an_error() {
         (1, Code::InvalidDeclaration)
     );
 }
+
+#[test]
+fn the_options_of_a_subcommand_are_found() {
+    let serve = registry().augment_command(Command::new("serve")).unwrap();
+    let command_line = ["engine", "serve", "--torch_lazy_metrics_samples=7"];
+    let matches = Command::new("engine")
+        .subcommand(serve)
+        .get_matches_from(command_line);
+    let config = Config::load(&Sources::new().arguments(registry().arguments_in(&matches)));
+    assert_eq!(config.unwrap().get(&lazy::METRICS_SAMPLES), 7);
+}
+
+#[test]
+fn a_name_that_selects_a_subcommand_is_an_error() {
+    let subcommand = Command::new("reuse").long_flag("torch_lazy_reuse_ir");
+    let errors = registry().augment_command(Command::new("engine").subcommand(subcommand));
+    assert_eq!(errors.unwrap_err()[0].code(), Code::InvalidDeclaration);
+}

@@ -197,3 +197,20 @@ fn bytes_that_are_not_text_are_refused_in_a_value_and_kept_elsewhere() {
     let errors = Config::load(&Sources::new().arguments(arguments)).unwrap_err();
     assert_eq!((errors.len(), errors[0].code()), (1, Code::InvalidEncoding));
 }
+
+#[test]
+fn an_optional_switch_does_not_take_a_file_name_for_its_value() {
+    allocconf::define_flags! {
+        /// An engine.
+        static ENGINE = group("runtime.engine").argument_prefix("");
+
+        /// On, off, or as the engine sees fit.
+        static FUSE: Option<bool> = flag("fuse", None);
+    }
+    let registry = allocconf::Registry::new(&[&ENGINE]).unwrap();
+    assert_eq!(
+        registry.split_arguments(["--fuse", "model.bin"]).1,
+        ["model.bin"]
+    );
+    assert!(registry.split_arguments(["--fuse", "none"]).1.is_empty());
+}

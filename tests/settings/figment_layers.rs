@@ -126,3 +126,34 @@ fn values_survive_the_trip_out_and_back() {
             .all(|(out, back)| out.value() == back.value())
     );
 }
+
+#[test]
+fn text_takes_only_a_string() {
+    let provided = |engine| {
+        let values = json!({"$schema": "a.json", "mps": {}, "runtime": {"engine": engine}});
+        findings(&Sources::new().provider(Layer::File, Serialized::defaults(values)))
+    };
+    for wrong in [
+        json!({"label": 7}),
+        json!({"label": [1, "a b"]}),
+        json!({"plugins": [{"a": 1}]}),
+        json!({"workers": {}}),
+    ] {
+        assert_eq!(
+            codes(&provided(wrong.clone())),
+            [Code::InvalidValue],
+            "{wrong}"
+        );
+    }
+    let errors = provided(json!({"label": 7})).to_string();
+    assert!(errors.contains(r#"label = "7""#), "{errors}");
+    let right = json!({"label": "007", "plugins": "a,b", "workers": "8", "fuse": 1});
+    assert_eq!(codes(&provided(right)), []);
+}
+
+#[test]
+fn none_survives_the_trip_out_and_back() {
+    let out = resolve(&Sources::new()).unwrap().to_figment();
+    let back = resolve(&toml("runtime.engine.seed = 9").provider(Layer::Argument, out));
+    assert_eq!(back.unwrap().get(&engine::SEED), None);
+}

@@ -103,3 +103,31 @@ fn readers_never_go_back_while_snapshots_and_overrides_come_and_go() {
         assert!(seen.into_iter().eq(counts.clone()));
     });
 }
+
+#[test]
+fn an_update_leaves_a_fixed_flag_whose_default_follows_a_live_one() {
+    define_flags! {
+        /// A queue that is as deep as there are workers.
+        static POOL = group("runtime.pool").rules(|rules| {
+            if let Some((workers, _)) = rules.get(&WORKERS) {
+                rules.set_default(&DEPTH, workers);
+            }
+        });
+
+        /// Live.
+        static WORKERS: u32 = flag("workers", 4).live();
+        /// Fixed.
+        static DEPTH: u32 = flag("depth", 1);
+    }
+    let first = Registry::new(&[&POOL])
+        .unwrap()
+        .resolve(&Sources::new())
+        .unwrap();
+    first.install().unwrap();
+    first
+        .updated(&POOL, "workers:9")
+        .unwrap()
+        .install()
+        .unwrap();
+    assert_eq!((WORKERS.get(), DEPTH.get()), (9, 4));
+}

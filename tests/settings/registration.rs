@@ -1,6 +1,9 @@
 //! A faulty declaration fails at registration.
 
-use allocconf::{Code, FlagValue, Registry, ValueError, define_flags, flags};
+use allocconf::{
+    Bound, ByteSize, Code, FlagValue, Registry, Value, ValueError, define_choice, define_flags,
+    flags,
+};
 
 use crate::engine::ENGINE;
 
@@ -18,8 +21,17 @@ impl FlagValue for Drifting {
     }
 }
 
+impl Bound<Drifting> for u8 {}
+
+define_choice! {
+    enum Twins {
+        Elder = "twin",
+        Younger = "twin",
+    }
+}
+
 define_flags! {
-    /// Wrong in every way.
+    #[doc = ""]
     static FAULTY = group("runtime.faulty").conf_variable("ENGINE_CONF");
 
     /// Out of bounds.
@@ -31,7 +43,9 @@ define_flags! {
     /// An item out of bounds.
     static ITEMS: Vec<u8> = flag("items", vec![1, 9]).max(5);
     /// Bounds on text.
-    static NAME: String = flag("name", String::new()).max(3);
+    static NAME: Drifting = flag("name", Drifting(0)).max(3);
+    /// A choice that cannot be made.
+    static TWIN: Twins = flag("twin", Twins::Elder);
     /// No round trip.
     static DRIFT: Drifting = flag("drift", Drifting(8));
     /// A key that no conf string could hold.
@@ -47,10 +61,12 @@ fn every_fault_is_reported_at_once() {
         "the key `runtime.faulty.low` is declared twice",
         "`runtime.faulty.a b` must be names",
         "the variable `ENGINE_CONF` is declared twice",
+        "the group `runtime.faulty` has an empty doc comment",
         "`runtime.faulty.low` refuses its own default `0`: below 1",
         "`runtime.faulty.ratio` refuses its own default `NaN`",
         "`runtime.faulty.items` refuses its own default `[1,9]`: above 5",
         "`runtime.faulty.name` has bounds",
+        "`runtime.faulty.twin` has two choices of one name",
         "`runtime.faulty.drift` does not read its default",
         "`runtime.faulty.mute` has an empty doc comment",
     ];
@@ -61,6 +77,26 @@ fn every_fault_is_reported_at_once() {
             "{error}"
         );
     }
+}
+
+#[test]
+fn a_literal_bound_is_worked_out_in_the_type_of_the_flag() {
+    define_flags! {
+        /// Bounds past 32 bits.
+        static WIDE = group("runtime.wide");
+
+        /// A size.
+        static SIZE: ByteSize = flag("size", ByteSize(0)).max(5 << 30);
+        /// Perhaps a size.
+        static PERHAPS: Option<ByteSize> = flag("perhaps", None).max(5 << 30);
+        /// Counts.
+        static COUNTS: Vec<u64> = flag("counts", Vec::new()).max(5 << 30);
+        #[doc = concat!("A ", "number.")]
+        static NUMBER: f64 = flag("number", 1.0).min(0.5).max(5 << 30);
+    }
+    let registry = Registry::new(&[&WIDE]).unwrap();
+    let bounds: Vec<_> = registry.flags().map(|flag| flag.max()).collect();
+    assert_eq!(bounds, [Some(&Value::Integer(5 << 30)); 4]);
 }
 
 #[test]

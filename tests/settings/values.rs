@@ -159,3 +159,31 @@ fn lists_of_numbers_have_three_spellings() {
     assert_eq!(Vec::<String>::parse("aten::add").unwrap(), ["aten::add"]);
     assert!(Vec::<u8>::parse("1,,3").is_err() && Vec::<u8>::parse("[1,2").is_err());
 }
+
+#[test]
+fn brackets_belong_to_a_list_only_as_a_pair_around_it() {
+    for (text, items) in [
+        ("[a-z]*,*.[ch]", ["[a-z]*", "*.[ch]"]),
+        ("[::1]:80,[::2]", ["[::1]:80", "[::2]"]),
+        (" [ x[0,1] , y ] ", ["x[0,1]", "y"]),
+        (r#"["[a", "'b'"]"#, ["[a", "'b'"]),
+    ] {
+        assert_eq!(Vec::<String>::parse(text).unwrap(), items, "{text}");
+    }
+    for text in ["[a,b", "a,b]", "a],[b", "['a','b']"] {
+        assert!(Vec::<String>::parse(text).is_err(), "{text}");
+    }
+    assert_eq!(
+        FlagValue::parse("[[1,2],[3]]"),
+        Ok(vec![vec![1_u8, 2], vec![3]])
+    );
+}
+
+#[test]
+fn a_list_as_python_prints_it_is_corrected() {
+    let errors = engine::findings(&engine::toml("runtime.engine.plugins = \"['a', 'b']\""));
+    assert!(
+        errors.to_string().contains(r#"plugins = ["a", "b"]"#),
+        "{errors}"
+    );
+}
