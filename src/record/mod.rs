@@ -17,8 +17,9 @@ use crate::diagnostic::text::listed;
 use crate::source::Environment;
 
 /// The names and sources of the modules of the recorder, a Python package.
-pub(crate) const RECORDER_MODULES: [(&str, &str); 7] = [
+pub(crate) const RECORDER_MODULES: [(&str, &str); 8] = [
     ("__init__", include_str!("recorder/__init__.py")),
+    ("compiled", include_str!("recorder/compiled.py")),
     ("dispatch_keys", include_str!("recorder/dispatch_keys.py")),
     ("in_place", include_str!("recorder/in_place.py")),
     ("ledger", include_str!("recorder/ledger.py")),
@@ -117,7 +118,7 @@ pub(crate) fn unfit_destination(trace: &Path) -> Option<&'static str> {
     } else if ends_in("gz") {
         Some("a compressed file that is cut short cannot be read; compress the trace afterwards")
     } else if ends_in("py") {
-        Some("that is the name of a Python file; -o names the trace, such as trace.csv")
+        Some("that is the name of a Python file; give the trace one of its own, such as trace.csv")
     } else {
         None
     }

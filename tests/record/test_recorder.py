@@ -221,26 +221,3 @@ def test_a_write_that_is_cut_where_a_page_ends_leaves_a_comment(recorder, tmp_pa
             file.write(b"alloc,%d,123456789\n" % row_id)
     file.close()
     assert (tmp_path / "trace.csv").read_text().rpartition("\n")[2].startswith("#")
-
-
-def test_a_block_counts_what_already_exists(recorder, read_trace, tmp_path):
-    model = nn.Linear(1009, 1, bias=False)
-    model(torch.ones(1009)).backward()
-    with recorder.record(tmp_path / "trace.csv", "cpu") as recording:
-        del model
-        block(1013)
-    block(1019)
-    trace = read_trace(tmp_path / "trace.csv")
-    assert trace.sizes.count(4036) == 2
-    assert 4036 not in trace.live.values()
-    assert trace.sizes[-1] == 1013
-    assert recording.peak_live_bytes == trace.peak
-
-
-def test_a_block_reports_what_went_wrong(recorder, tmp_path):
-    with pytest.raises(FileNotFoundError), recorder.record(tmp_path / "missing/trace.csv"):
-        pytest.fail("the block ran")
-    message = "no tensor was allocated on cuda; there were tensors on cpu"
-    with pytest.warns(RuntimeWarning, match=message), recorder.record(tmp_path / "t.csv", "cuda"):
-        block(1)
-    assert torch._C._len_torch_dispatch_stack() == 0

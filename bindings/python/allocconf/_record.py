@@ -5,47 +5,82 @@ import importlib
 import linecache
 import sys
 import types
-from contextlib import AbstractContextManager
+import warnings
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from importlib.machinery import ModuleSpec
-from typing import Optional, Protocol, cast
+from typing import Any, Optional, Protocol, Union, cast
 
 from . import _arguments, _native
 
 _PACKAGE = "allocconf._recorder"
 
 
-class Recording(Protocol):
-    """A trace that is being written, or has been."""
+class _TorchDevice(Protocol):
+    @property
+    def type(self) -> str: ...
+
+
+class Recording:
+    """A trace that is being written, or has been. `record` makes it."""
+
+    def __init__(self, recorder: Any) -> None:
+        self._recorder = recorder
 
     @property
     def path(self) -> str:
         """The absolute path of the trace."""
+        return str(self._recorder.path)
 
     @property
     def device(self) -> str:
         """The device whose tensors are recorded."""
+        return str(self._recorder.device)
 
     @property
     def rows(self) -> int:
         """The allocations and frees so far."""
+        return int(self._recorder.rows)
 
     @property
     def peak_live_bytes(self) -> int:
         """The most that was live at once."""
+        return int(self._recorder.peak_live_bytes)
+
+    def __repr__(self) -> str:
+        return f"<allocconf.Recording of {self.rows} rows on {self.device}, in {self.path!r}>"
 
 
 def record(
-    path: _arguments.Path, *, device: Optional[str] = None
+    path: _arguments.Path, *, device: Union[str, _TorchDevice, None] = None
 ) -> AbstractContextManager[Recording]:
     """Writes a trace of the block's PyTorch tensors to `path`, for `allocconf replay` and `tune`.
 
-    `device` is a name such as "cuda:1"; the default is MPS if there is one, and otherwise the CPU.
-    Tensors that already exist count as allocated at the start. Entering the block imports PyTorch.
+    `device` is PyTorch's, such as "cuda:1"; the default is MPS if there is one, or else the CPU.
+    Tensors that Python can already reach count as allocated at the start. Entering the block
+    imports PyTorch, and raises `RuntimeError` if the process is already being recorded.
     """
     trace = _arguments.path("path", path)
     named = None if device is None else _arguments.text("device", str(device))
-    recording = _recorder().record(trace, _native.recorded_device(trace, named))
-    return cast(AbstractContextManager[Recording], recording)
+    return _recording(trace, _native.recorded_device(trace, named))
+
+
+@contextmanager
+def _recording(path: str, device: Optional[str]) -> Iterator[Recording]:
+    recorder = _recorder().Recorder(path, device)
+    has_ended_well = False
+    try:
+        recorder.start()
+        recorder.open()
+        recorder.note_existing()
+        yield Recording(recorder)
+        has_ended_well = True
+    finally:
+        recorder.stop()
+        # An exception explains an empty trace, but not one that was cut short.
+        if has_ended_well or recorder.failure:
+            for problem in recorder.problems():
+                warnings.warn(problem, RuntimeWarning, stacklevel=3)
 
 
 class _Importer:

@@ -10,38 +10,20 @@ import gc
 import os
 import re
 import threading
-import warnings
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from .trace_file import TraceFile
 
-__all__ = ["Recorder", "record"]
+__all__ = ["Recorder"]
 
+#: On `torch`, since the command and the Python package each load a copy of this one.
+_RUNNING = "_allocconf_recording"
 _UNITS = {"bytes": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
 _FAILED_REQUEST = re.compile(
     r"(?:tried to allocate|invalid buffer size:) (\d+(?:\.\d+)?) (bytes|[kmg](?=i?b))", re.I
 )
-
-
-@contextlib.contextmanager
-def record(path: str | os.PathLike[str], device: str | None = None) -> Iterator[Recorder]:
-    """Records the block's tensors on `device` (MPS if there is one, else the CPU) to `path`.
-
-    Tensors that already exist count as allocated at the start. What the trace lacks is reported
-    as a `RuntimeWarning`.
-    """
-    recorder = Recorder(path, device)
-    try:
-        recorder.start()
-        recorder.open()
-        recorder.note_existing()
-        yield recorder
-    finally:
-        recorder.stop()
-    for problem in recorder.problems():
-        warnings.warn(problem, RuntimeWarning, stacklevel=3)
 
 
 class Recorder:
@@ -81,6 +63,7 @@ class Recorder:
         self._on_publish = on_publish
         self._file: TraceFile | None = None
         self._active = False
+        self._is_under_another_mode = False
         self._lock = threading.RLock()
         self._undo = contextlib.ExitStack()
         device = str(device or ("mps" if torch.backends.mps.is_available() else "cpu"))
@@ -105,14 +88,20 @@ class Recorder:
         return self._ledger.other_devices
 
     def start(self) -> None:
+        """Raises `RuntimeError` if another is running: one would hide memory from the other."""
+        from . import compiled
+
+        running, key = vars(self._torch), f"{_RUNNING}_{os.getpid()}"
+        first = running.setdefault(key, self)
+        if first is not self:
+            raise RuntimeError(f"this process is already being recorded, to {first.path}")
+        self._undo.callback(running.pop, key)
         self._active = True
+        self._mode.remove_ended()
+        self._is_under_another_mode = self._torch._C._len_torch_dispatch_stack() > 0
         self._undo.enter_context(self._mode.in_this_thread())
         self._wrap(threading.Thread, "_bootstrap_inner", self._run_thread)
-        # The code that torch.compile generates allocates through these, past the dispatcher.
-        guards = getattr(getattr(self._torch._C, "_dynamo", None), "guards", None)
-        for name in dir(guards):
-            if name.startswith("_empty_strided_"):
-                self._wrap(guards, name, self._allocate_compiled)
+        self._undo.enter_context(compiled.reporting_to(self._note))
         try:
             self._probe.as_subclass(self._torch.nn.Parameter)
         except RuntimeError:
@@ -149,6 +138,11 @@ class Recorder:
         """What a user should know before trusting the trace."""
         if self.failure:
             return [f"the recording ended early: {self.failure}"]
+        if self.rows and self._is_under_another_mode:
+            return [
+                "the peak may be too low: the recording began inside another dispatch mode, "
+                "which hides the temporaries of operators; begin it first"
+            ]
         if self.rows:
             return []
         others = ", ".join(sorted(self.other_devices))
@@ -171,11 +165,6 @@ class Recorder:
     def _call_unseen(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         with self._torch._C._DisableTorchDispatch():
             return function(*args, **kwargs)
-
-    def _allocate_compiled(self, allocate: Callable[..., Any], *args: Any) -> Any:
-        tensor = allocate(*args)
-        self._note([tensor])
-        return tensor
 
     def _note(
         self, values: Iterable[Any] = (), inside: Iterable[int] = (), donor: Any = None

@@ -40,6 +40,12 @@ class RecordingMode(modes.TorchDispatchMode):  # type: ignore[misc]
         # PyTorch's way to keep the compiler out of `__torch_dispatch__` imports the compiler.
         return not _CAN_SKIP_FRAMES
 
+    @staticmethod
+    def remove_ended() -> None:
+        """A forked child, or a thread that outlives a recording, still has that one's mode."""
+        while isinstance(modes._get_current_dispatch_mode(), RecordingMode):
+            modes._pop_mode()
+
     @contextlib.contextmanager
     def in_this_thread(self) -> Iterator[None]:
         # Entering the mode would also set process-wide flags, which threads restore out of order.
@@ -59,8 +65,8 @@ class RecordingMode(modes.TorchDispatchMode):  # type: ignore[misc]
             donor = None
             if not _is_dispatched(operator):
                 result = operator(*args, **kwargs)
-            elif types or torch._C._len_torch_dispatch_stack():
-                # More Python comes next: a subclass, or fake tensors.
+            elif types or torch._C._len_torch_dispatch_stack() or not recorder._active:
+                # More Python comes next (a subclass, or fake tensors), or nobody is listening.
                 result = dispatch_keys.call(operator, args, kwargs)
             elif _is_made_of_operators(operator) and all(map(_is_plain, args)):
                 # Under inference_mode, attention and the like arrive whole, temporaries hidden.

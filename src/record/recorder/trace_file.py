@@ -22,7 +22,11 @@ class TraceFile:
         if os.path.exists(path) and not os.path.isfile(path):
             raise OSError(errno.EINVAL, "Not a regular file", path)
         self._draft = os.path.join(os.path.dirname(path), f".allocconf-{os.urandom(6).hex()}")
-        self._descriptor = os.open(self._draft, _WRITE | os.O_CREAT | os.O_EXCL, 0o666)
+        try:
+            self._descriptor = os.open(self._draft, _WRITE | os.O_CREAT | os.O_EXCL, 0o666)
+        except OSError as error:
+            error.filename = path
+            raise
         self._size = 0
         try:
             self.write(b"op,id,bytes\n")
