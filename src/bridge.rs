@@ -30,6 +30,7 @@ pub struct Inputs {
 pub struct Changes {
     set: Vec<(&'static str, String)>,
     unset: Vec<&'static str>,
+    supplied: Vec<&'static str>,
     /// Another runtime's own names for the settings that it would now read differently.
     affected: Vec<&'static str>,
 }
@@ -60,15 +61,20 @@ impl Inputs {
     }
 
     /// What `allocconf run` would do, and its findings. It fails if there is no such target.
+    ///
+    /// The `stale` variables are those that an earlier call supplied. They are worked out afresh.
     pub fn export(
-        &self,
+        mut self,
         target: &str,
+        stale: &[String],
         device: &Arc<dyn Device>,
     ) -> Result<(Changes, Diagnostics), String> {
         let (target, device) = (parse_target(target)?, device.info());
+        let before = self.environment.clone();
+        stale.iter().for_each(|name| self.environment.unset(name));
         let export = Export::new(&self.sources(), Some(&target), device, Destination::Process);
         let after = export.variables.applied_to(&self.environment);
-        let [before, after] = [&self.environment, &after].map(|environment| {
+        let [before, after] = [&before, &after].map(|environment| {
             let forecast = target.forecast(environment, device);
             forecast.map_or_else(Vec::new, |forecast| forecast.settings().to_vec())
         });
@@ -76,6 +82,7 @@ impl Inputs {
         let changes = Changes {
             set: export.variables.set,
             unset: export.variables.unset,
+            supplied: export.variables.supplied,
             affected: differing.map(|(_, new)| new.name).collect(),
         };
         Ok((changes, export.diagnostics))

@@ -84,7 +84,7 @@ pub(super) fn mind_other_runtimes(
     sources: &Sources,
     destination: Destination,
 ) {
-    let Variables { set, unset } = &mut export.variables;
+    let Variables { set, unset, .. } = &mut export.variables;
     // Lines can be read before they are used, but nobody sees what a process is not given.
     if destination == Destination::Process {
         unset.retain(|name| !target::is_read_by_another(name));

@@ -12,23 +12,33 @@ use crate::source::Environment;
 pub(crate) struct Variables {
     pub(crate) set: Vec<(&'static str, String)>,
     pub(crate) unset: Vec<&'static str>,
+    /// Those of `set` that the user did not give, and that the runtime needs in order to start.
+    pub(crate) supplied: Vec<&'static str>,
 }
 
 impl Variables {
     /// Spells the slots that the user gave, or that a rule supplied.
     pub(super) fn new(forecast: &Forecast, slots: &[Slot]) -> Self {
-        let (mut set, mut pairs) = (Vec::new(), Vec::new());
+        let (mut set, mut pairs, mut supplied) = (Vec::new(), Vec::new(), Vec::new());
         let mut replaced = forecast.replaced.clone();
         for flag in forecast.runtime.flags() {
             let is_given = |slot: &&Slot| {
                 std::ptr::eq(slot.row.flag(), flag) && (slot.written.is_some() || slot.is_supplied)
             };
-            let Some(Slot { row, value, .. }) = slots.iter().find(is_given) else {
+            let Some(Slot {
+                row,
+                value,
+                written,
+                ..
+            }) = slots.iter().find(is_given)
+            else {
                 continue;
             };
             match (row.spell(value), row.place) {
                 (Some(text), Place::Variable) => {
-                    set.push((row.name_in(forecast.release), text));
+                    let name = row.name_in(forecast.release);
+                    set.push((name, text));
+                    supplied.extend(written.is_none().then_some(name));
                     replaced.extend(row.names());
                 }
                 (Some(text), Place::Key(_)) => pairs.push(format!("{}:{text}", row.name())),
@@ -41,7 +51,10 @@ impl Variables {
             pairs.extend(pytorch::skipped_pairs(forecast));
             set.extend((!pairs.is_empty()).then(|| (name, pairs.join(","))));
         }
-        Self::replacing(set, replaced, &forecast.environment)
+        Self {
+            supplied,
+            ..Self::replacing(set, replaced, &forecast.environment)
+        }
     }
 
     /// Sets `set`, and unsets whatever else of `replaced` is in `environment`.
@@ -58,6 +71,7 @@ impl Variables {
         Self {
             set,
             unset: replaced,
+            supplied: Vec::new(),
         }
     }
 

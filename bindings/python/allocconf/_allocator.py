@@ -2,14 +2,22 @@
 
 import sys
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, NoReturn, Optional, SupportsIndex
+from typing import Any, NoReturn, Optional, Protocol, SupportsIndex, Union, cast
 
 from . import _arguments, _diagnostics, _native, _stats
 from ._arguments import Config
 from ._stats import MemoryStats
 
-if TYPE_CHECKING:
-    from typing_extensions import Buffer as BytesLike
+
+class _BytesLike(Protocol):
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+
+
+class _Array(Protocol):
+    """NumPy's types do not say that an array is bytes-like before Python 3.12."""
+
+    @property
+    def __array_interface__(self) -> Any: ...
 
 
 class Buffer:
@@ -25,9 +33,9 @@ class Buffer:
     def __len__(self) -> int:
         return self._size
 
-    def write(self, data: "BytesLike", *, offset: SupportsIndex = 0) -> None:
+    def write(self, data: Union[_BytesLike, _Array], *, offset: SupportsIndex = 0) -> None:
         """Copies `data`, such as bytes or a NumPy array, into the buffer at `offset`."""
-        content = data if isinstance(data, bytes) else memoryview(data).tobytes()
+        content = data if isinstance(data, bytes) else memoryview(cast(_BytesLike, data)).tobytes()
         self._native.write(_arguments.count("offset", offset), content)
 
     def read(self, size: Optional[SupportsIndex] = None, *, offset: SupportsIndex = 0) -> bytes:

@@ -83,12 +83,14 @@ def _settings(table: Mapping[str, Any], parents: tuple[str, ...]) -> Iterator[_S
 
 def _scalar(key: str, value: object) -> str:
     name = f"the value of {key!r}"
-    if isinstance(value, bool):
+    numpy_kind = getattr(getattr(value, "dtype", None), "kind", None)
+    if isinstance(value, bool) or (numpy_kind == "b" and getattr(value, "ndim", None) == 0):
         return str(value).lower()
     if isinstance(value, numbers.Integral):
         return str(int(value))
     if isinstance(value, numbers.Real):
-        return repr(float(value))
+        # Through `float`, NumPy's float32 0.8 would become 0.800000011920929.
+        return str(value) if numpy_kind == "f" else repr(float(value))
     if isinstance(value, os.PathLike):
         return text(name, os.fspath(value))
     if isinstance(value, str):

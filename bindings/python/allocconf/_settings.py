@@ -2,6 +2,7 @@
 
 import json
 import os
+import threading
 from collections.abc import Mapping
 from typing import Optional
 
@@ -9,13 +10,26 @@ from . import _arguments, _diagnostics, _native, _timing
 from ._arguments import Config
 from ._diagnostics import Diagnostic
 
+#: By runtime, the variables that `apply` worked out by itself, such as a low watermark.
+_supplied: dict[str, dict[str, str]] = {}
+_applying = threading.RLock()
+
+
+def _renew_lock() -> None:
+    global _applying
+    _applying = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
+
 
 def check(
     env: Optional[Mapping[str, str]] = None,
     *,
     target: Optional[str] = None,
     config: Optional[Config] = None,
-    device: str = "auto",
+    device: Optional[str] = None,
 ) -> list[Diagnostic]:
     """Returns the findings of `allocconf check` for `env`, or for `os.environ`.
 
@@ -26,7 +40,8 @@ def check(
     """
     named = None if target is None else _arguments.text("target", target)
     inputs = _arguments.inputs(env, config)
-    return _diagnostics.from_json(_native.check(inputs, named, _arguments.text("device", device)))
+    device = "auto" if device is None else _arguments.text("device", device)
+    return _diagnostics.from_json(_native.check(inputs, named, device))
 
 
 def apply(config: Config, target: str) -> dict[str, str]:
@@ -40,22 +55,29 @@ def apply(config: Config, target: str) -> dict[str, str]:
     """
     if config is None:
         raise _arguments.wrong_type("config", "a path or a mapping", config)
-    inputs = _arguments.inputs(None, config)
-    exported, findings = _native.export(inputs, _arguments.text("target", target))
-    changes = json.loads(exported)
-    # Before any change, since a filter may turn a warning into an exception.
-    _diagnostics.report(_diagnostics.from_json(findings))
-    _diagnostics.report(_timing.too_late(target.partition("@")[0], changes["affected"]))
+    runtime = _arguments.text("target", target).partition("@")[0]
+    with _applying:
+        earlier = _supplied.get(runtime, {})
+        stale = [name for name, value in earlier.items() if os.environ.get(name) == value]
+        exported, findings = _native.export(_arguments.inputs(None, config), target, stale)
+        changes = json.loads(exported)
+        # Before any change, since a filter may turn a warning into an exception.
+        _diagnostics.report(_diagnostics.from_json(findings))
+        _diagnostics.report(_timing.too_late(runtime, changes["affected"]))
 
-    variables = dict(changes["set"])
-    wanted = {**variables, **dict.fromkeys(changes["unset"])}
+        variables = dict(changes["set"])
+        _assign_all_or_none({**dict.fromkeys([*stale, *changes["unset"]]), **variables})
+        _supplied[runtime] = {name: variables[name] for name in changes["supplied"]}
+    return variables
+
+
+def _assign_all_or_none(wanted: Mapping[str, Optional[str]]) -> None:
     before = {name: os.environ.get(name) for name in wanted}
     try:
         _assign(wanted)
     except BaseException:
         _assign(before)
         raise
-    return variables
 
 
 def _assign(variables: Mapping[str, Optional[str]]) -> None:

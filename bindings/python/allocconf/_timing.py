@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple, Optional
+from typing import Any, Literal, NamedTuple, Optional
 
 from ._diagnostics import Diagnostic
 
@@ -36,38 +36,48 @@ _READERS = {
     ),
 }
 
+_Severity = Literal["error", "warning"]
+#: The settings that `import torch` itself reads, and what a later change comes to.
+_READ_AT_IMPORT: dict[str, tuple[_Severity, str]] = {
+    "backend": (
+        "error",
+        "which has already chosen one; the first CUDA allocation would fail an internal assertion",
+    ),
+    "PYTORCH_ENABLE_MPS_FALLBACK": ("warning", "which has already read it"),
+}
+
 
 def too_late(target: str, settings: list[str]) -> list[Diagnostic]:
     """The findings for changing `settings` of `target` now."""
     reader = _READERS.get(target)
     if reader is None or sys.modules.get(reader.module) is None:
         return []
-    messages = []
-    if target == "pytorch-cuda" and "backend" in settings:
-        settings = [name for name in settings if name != "backend"]
-        messages.append(
-            "`backend` is set after `import torch`, which has already chosen one; "
-            "the first CUDA allocation will fail an internal assertion"
-        )
+    messages = [
+        (severity, f"`{name}` is set after `import torch`, {outcome}")
+        for name, (severity, outcome) in _READ_AT_IMPORT.items()
+        if name in settings
+    ]
+    settings = [name for name in settings if name not in _READ_AT_IMPORT]
     has_read = _has_read(reader)
     if settings and has_read is not False:
         names = ", ".join(f"`{name}`" for name in dict.fromkeys(settings))
-        messages.append(
+        message = (
             f"the change to {names} {'comes' if has_read else 'may come'} too late: "
             f"the variables are read once, when {reader.event}"
         )
+        messages.append(("warning", message))
     advice = f"call `allocconf.apply` before `import {reader.module}`, in a new process or kernel"
     return [
         Diagnostic(
-            severity="warning",
+            severity=severity,
             code="set-too-late",
             target=target,
             message=message,
             help=advice,
             place=None,
-            rendered=f"warning[set-too-late]: {target}: {message}\n  |\n  = help: {advice}",
+            rendered=f"{severity}[set-too-late]: {target}: {message}\n  |\n  = help: {advice}",
         )
-        for message in messages
+        for severity, message in messages
     ]
 
 

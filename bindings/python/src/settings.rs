@@ -70,10 +70,15 @@ pub(crate) fn check(
 }
 
 #[pyfunction]
-pub(crate) fn export(py: Python<'_>, inputs: Inputs, target: &str) -> PyResult<(String, String)> {
+pub(crate) fn export(
+    py: Python<'_>,
+    inputs: Inputs,
+    target: &str,
+    stale: Vec<String>,
+) -> PyResult<(String, String)> {
     py.detach(|| {
         guarded(|| {
-            let export = bridge::Inputs::from(inputs).export(target, &open_device("auto")?);
+            let export = bridge::Inputs::from(inputs).export(target, &stale, &open_device("auto")?);
             let (changes, findings) = export.map_err(value_error)?;
             Ok((json!(changes).to_string(), findings_json(&findings)))
         })

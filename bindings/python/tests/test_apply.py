@@ -2,9 +2,11 @@ import os
 import pickle
 import sys
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy
 import pytest
 
 import allocconf
@@ -12,6 +14,7 @@ import allocconf
 pytestmark = pytest.mark.filterwarnings("error")
 
 CONF = "PYTORCH_CUDA_ALLOC_CONF"
+LOW = "PYTORCH_MPS_LOW_WATERMARK_RATIO"
 SPLIT = {"pytorch_cuda": {"max_split_size_mb": 128}}
 
 
@@ -25,6 +28,30 @@ def test_a_file_and_a_mapping_set_the_same_variables():
     for config in ["a.toml", Path("a.toml"), nested, {"mps.high_watermark_ratio": "0.8"}]:
         assert allocconf.apply(config, "pytorch-mps") == expected
         assert {name: os.environ.pop(name) for name in expected} == expected
+
+
+def test_a_low_watermark_that_was_supplied_follows_later_calls():
+    def low_beside(high):
+        allocconf.apply({"mps.high_watermark_ratio": high}, "pytorch-mps")
+        return os.environ.get(LOW)
+
+    assert [low_beside(high) for high in (0.8, 0.5, 1.7, 0.5)] == ["0.64", "0.4", None, "0.4"]
+    os.environ[LOW] = "0.25"
+    assert low_beside(1.7) == "0.25", "the user's own stays"
+
+
+def test_calls_from_several_threads_add_up():
+    keys = ["max_split_size_mb", "max_non_split_rounding_mb", "pinned_max_cached_size_mb"]
+    with ThreadPoolExecutor(len(keys)) as pool:
+        for size in range(100, 120):
+            configs = [{"pytorch_cuda": {key: size}} for key in keys]
+            list(pool.map(allocconf.apply, configs, ["pytorch-cuda"] * len(keys)))
+            assert set(os.environ[CONF].split(",")) == {f"{key}:{size}" for key in keys}
+
+
+def test_numpys_scalars_mean_what_they_print():
+    config = {"jax": {"preallocate": numpy.True_, "memory_fraction": numpy.float32(0.8)}}
+    assert sorted(allocconf.apply(config, "jax").values()) == ["0.8", "true"]
 
 
 def test_superseded_variables_are_merged_and_unset():
@@ -140,6 +167,19 @@ def test_a_framework_that_cannot_be_asked_may_have_started(monkeypatch, module, 
         allocconf.apply(config, target)
 
 
+def test_the_fallback_is_read_at_import(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", object())
+    with pytest.warns(allocconf.TooLateWarning, match="has already read it"):
+        allocconf.apply({"pytorch_mps.enable_fallback": True}, "pytorch-mps")
+
+
+def test_the_same_supplied_value_again_is_not_too_late(monkeypatch):
+    config = {"mps.high_watermark_ratio": 0.8}
+    variables = allocconf.apply(config, "pytorch-mps")
+    monkeypatch.setitem(sys.modules, "torch", object())
+    assert allocconf.apply(config, "pytorch-mps") == variables
+
+
 def test_importing_pytorch_fixes_only_the_backend(python):
     printed = python("""
         import allocconf, torch
@@ -148,8 +188,8 @@ def test_importing_pytorch_fixes_only_the_backend(python):
         try:
             backend = {"backend": "cudaMallocAsync", "max_split_size_mb": "none"}
             allocconf.apply({"pytorch_cuda": backend}, "pytorch-cuda")
-        except allocconf.TooLateWarning as warning:
-            print(warning)
+        except allocconf.ConfigError as error:
+            print(error)
     """)
     assert printed.startswith("max_split_size_mb:128\n")
     assert "`backend` is set after `import torch`" in printed
