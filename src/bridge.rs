@@ -3,14 +3,14 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::device::Device;
+use crate::allocators::device::Device;
 use crate::diagnostic::Diagnostics;
 use crate::diagnostic::text::quoted;
-use crate::export::{Destination, Export};
-use crate::flag::print_list;
-use crate::record;
-use crate::source::{Environment, Sources};
-use crate::target::Target;
+use crate::runtimes::Target;
+use crate::runtimes::export::{Destination, Export};
+use crate::settings::flag::print_list;
+use crate::settings::source::{Environment, Sources};
+use crate::tuning::record;
 
 /// The Python package that records a trace: the name and source of each module.
 pub const RECORDER_MODULES: &[(&str, &str)] = &record::RECORDER_MODULES;
@@ -56,7 +56,8 @@ impl Inputs {
     ) -> Result<Diagnostics, String> {
         let target = target.map(parse_target).transpose()?;
         let is_given = self.file.is_some() || !self.settings.is_empty();
-        let checked = crate::check::check(&self.sources(), is_given, target.as_ref(), device);
+        let checked =
+            crate::runtimes::check::check(&self.sources(), is_given, target.as_ref(), device);
         Ok(checked.map_or_else(|failures| failures, |checked| checked.diagnostics))
     }
 

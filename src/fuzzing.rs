@@ -2,13 +2,13 @@
 
 use std::sync::LazyLock;
 
-use crate::device::{Device, DeviceInfo, SimulatedDevice};
+use crate::allocators::device::{Device, DeviceInfo, SimulatedDevice};
 use crate::diagnostic::{Diagnostics, Location};
 use crate::explain::Context;
-use crate::export::{Destination, Export, Shell};
+use crate::runtimes::export::{Destination, Export, Shell};
+use crate::runtimes::{Survey, Target};
 use crate::scan::Scan;
-use crate::source::{Environment, Sources, text_file};
-use crate::target::{Survey, Target};
+use crate::settings::source::{Environment, Sources, text_file};
 
 static DEVICE: LazyLock<DeviceInfo> =
     LazyLock::new(|| SimulatedDevice::new(22_906_503_168).info().clone());

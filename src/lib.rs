@@ -8,65 +8,49 @@
 //! - [`HeapAllocator`] hands out GPU [`Buffer`]s from a [`device`], and [`cpu`] has the allocators of host memory.
 //! - Every mistake is a [`Diagnostic`]: data with a stable [`Code`], rendered as rustc would.
 
+mod allocators;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod bridge;
 #[cfg(feature = "cli")]
-mod check;
-#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
-mod config;
-pub mod cpu;
-pub mod device;
 mod diagnostic;
 #[cfg(feature = "cli")]
 mod explain;
-#[cfg(feature = "cli")]
-mod export;
-mod flag;
 #[cfg(all(fuzzing, feature = "scan"))]
 #[doc(hidden)]
 pub mod fuzzing;
-mod heap;
 #[cfg(feature = "cli")]
-mod plot;
-mod range;
-#[cfg(feature = "cli")]
-mod record;
-#[cfg(feature = "replay")]
-pub mod replay;
-mod resolve;
+mod runtimes;
 #[cfg(feature = "scan")]
 mod scan;
-mod source;
-mod stats;
-#[cfg(feature = "cli")]
-mod target;
+mod settings;
 #[cfg(feature = "replay")]
-pub mod trace;
-#[cfg(feature = "cli")]
-mod tune;
+mod tuning;
 
-pub use config::{Config, HeapLimits};
-pub use diagnostic::{Code, Diagnostic, Diagnostics, Edit, Fix, Location, Severity};
-#[doc(hidden)]
-pub use flag::private as __private;
-pub use flag::{
-    Bound, ByteSize, Flag, FlagInfo, FlagSpec, FlagValue, Group, GroupSpec, Kind, Layer, Mask,
-    Registry, Rules, ScopedOverride, Setting, Value, ValueError,
-};
-pub use heap::{
+pub use allocators::config::{Config, HeapLimits};
+pub use allocators::heap::{
     AccessError, AllocError, Buffer, HeapAllocator, InitError, OutOfMemory, OutOfMemoryCause,
     Placement, Pressure, Request,
 };
-pub use resolve::Snapshot;
-pub use source::{Arguments, Environment, Sources};
-pub use stats::{DumpError, MemoryStats};
+pub use allocators::stats::{DumpError, MemoryStats};
+pub use allocators::{cpu, device};
+pub use diagnostic::{Code, Diagnostic, Diagnostics, Edit, Fix, Location, Severity};
+#[doc(hidden)]
+pub use settings::flag::private as __private;
+pub use settings::flag::{
+    Bound, ByteSize, Flag, FlagInfo, FlagSpec, FlagValue, Group, GroupSpec, Kind, Layer, Mask,
+    Registry, Rules, ScopedOverride, Setting, Value, ValueError,
+};
+pub use settings::resolve::Snapshot;
+pub use settings::source::{Arguments, Environment, Sources};
+#[cfg(feature = "replay")]
+pub use tuning::{replay, trace};
 
 /// The shipped flags, one module for each table of `allocconf.toml`.
 pub mod flags {
-    pub use crate::config::{cpu, lazy, mps};
+    pub use crate::allocators::config::{cpu, lazy, mps};
 }
 
 /// Runs the Rust examples of the manual as tests.

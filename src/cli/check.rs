@@ -9,12 +9,12 @@ use super::options::SettingsOptions;
 use super::outcome::{Failure, Outcome, Status};
 use super::show::print_survey;
 use super::table::counted;
-use crate::check::{Checked, check};
 use crate::diagnostic::similar::similar;
 use crate::diagnostic::text::listed;
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Severity};
-use crate::source::Environment;
-use crate::target::Target;
+use crate::runtimes::Target;
+use crate::runtimes::check::{Checked, check};
+use crate::settings::source::Environment;
 
 #[derive(clap::Args)]
 pub(super) struct Check {

@@ -5,9 +5,9 @@ use clap_complete::Shell;
 
 use super::console::Console;
 use super::outcome::{Outcome, Status};
-use crate::device::DeviceSpec;
+use crate::allocators::device::DeviceSpec;
 use crate::diagnostic::Code;
-use crate::target::Target;
+use crate::runtimes::Target;
 
 #[derive(clap::Args)]
 #[command(after_help = "\

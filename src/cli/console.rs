@@ -7,8 +7,8 @@ use anstream::{AutoStream, ColorChoice};
 use clap::builder::styling::{AnsiColor, Style};
 use serde::Serialize;
 
-use super::annotation::annotation;
 use super::outcome::{Failure, Outcome, Status};
+use crate::diagnostic::github::annotation;
 use crate::diagnostic::text::{is_invisible, printable};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics};
 

@@ -9,12 +9,12 @@ use serde::Serialize;
 
 use super::console::{BAD, BOLD, Console, Format, GOOD};
 use super::outcome::{Failure, Outcome, Status};
-use crate::device::DeviceSpec;
+use crate::allocators::device::DeviceSpec;
 use crate::diagnostic::text::quoted;
 use crate::diagnostic::{Code, Diagnostic};
 use crate::explain::{Advice, Cause, Context, Explanation, explain};
-use crate::flag::human_bytes;
-use crate::source::{Environment, text_file};
+use crate::settings::flag::human_bytes;
+use crate::settings::source::{Environment, text_file};
 
 const LARGEST_INPUT: u64 = 64 << 20;
 const WIDTH: usize = 80;

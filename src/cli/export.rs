@@ -8,8 +8,8 @@ use super::console::{Console, Format};
 use super::options::{SettingsOptions, TargetOption};
 use super::outcome::{Outcome, Status};
 use crate::diagnostic::{Diagnostics, Severity};
-use crate::export::{self, Destination, Shell};
-use crate::source::Environment;
+use crate::runtimes::export::{self, Destination, Shell};
+use crate::settings::source::Environment;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example: eval \"$(allocconf export --target pytorch-cuda)\"")]

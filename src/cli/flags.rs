@@ -6,8 +6,8 @@ use super::console::{BOLD, Console, Format};
 use super::outcome::{Failure, Outcome, Status};
 use crate::diagnostic::similar::similar;
 use crate::diagnostic::text::{listed, quoted};
-use crate::flag::{FlagInfo, Group, Value};
-use crate::target::{Route, registry};
+use crate::runtimes::{Route, registry};
+use crate::settings::flag::{FlagInfo, Group, Value};
 
 const LINE_WIDTH: usize = 96;
 
@@ -99,7 +99,10 @@ fn facts(flag: &FlagInfo) -> Vec<(&'static str, String)> {
         return facts;
     };
     // What another runtime can change while it runs is its own affair.
-    if crate::config::registry().group(flag.table()).is_none() {
+    if crate::allocators::config::registry()
+        .group(flag.table())
+        .is_none()
+    {
         facts.retain(|&(name, _)| name != "At run time");
     }
     let key = if route.is_key {

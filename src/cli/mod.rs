@@ -1,6 +1,5 @@
 //! The `allocconf` command: arguments in, text out. This is the one module that prints.
 
-mod annotation;
 mod check;
 mod check_files;
 mod completions;
@@ -32,7 +31,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use self::console::{Console, FormatChoice};
 pub use self::handover::assume_default_sigpipe;
 use self::outcome::{Failure, Outcome, Status};
-use crate::source::Environment;
+use crate::settings::source::Environment;
 
 /// Check and tune the settings of GPU and CPU memory allocators.
 #[derive(Parser)]

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::outcome::Failure;
-use crate::device::{Device, DeviceSpec};
-use crate::source::{Environment, Sources, named_file};
-use crate::target::Target;
+use crate::allocators::device::{Device, DeviceSpec};
+use crate::runtimes::Target;
+use crate::settings::source::{Environment, Sources, named_file};
 
 const DEFAULT_FILE: &str = "allocconf.toml";
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::outcome::Failure;
 use super::output_file::OutputFile;
-use crate::plot::{self, Panel};
+use crate::tuning::plot::{self, Panel};
 
 /// A viewer would take SVG under one of these names for a damaged picture.
 const OTHER_PICTURES: [&str; 7] = ["png", "jpg", "jpeg", "gif", "webp", "pdf", "svgz"];

@@ -8,8 +8,8 @@ use super::handover::hand_over;
 use super::outcome::{Failure, Outcome};
 use super::output_file::OutputFile;
 use crate::diagnostic::text::quoted;
-use crate::record::{self, Interpreter, Recording};
-use crate::source::Environment;
+use crate::settings::source::Environment;
+use crate::tuning::record::{self, Interpreter, Recording};
 
 #[derive(clap::Args)]
 #[command(after_help = "\

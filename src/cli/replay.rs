@@ -12,15 +12,15 @@ use super::outcome::{Failure, Outcome, Status};
 use super::output_file::OutputFile;
 use super::plot_file::PlotOption;
 use super::trace_input::TraceInput;
-use crate::config::Config;
+use crate::allocators::config::Config;
 use crate::diagnostic::Diagnostics;
 use crate::diagnostic::text::printable;
-use crate::flag::human_bytes;
-use crate::plot::{Panel, Timeline};
-use crate::replay::{self, AllocatorKind, PytorchSettings, ReplayError, Report};
-use crate::source::Environment;
-use crate::target::{Target, without_foreign_tables};
-use crate::trace::TraceSummary;
+use crate::runtimes::{Target, without_foreign_tables};
+use crate::settings::flag::human_bytes;
+use crate::settings::source::Environment;
+use crate::tuning::plot::{Panel, Timeline};
+use crate::tuning::replay::{self, AllocatorKind, PytorchSettings, ReplayError, Report};
+use crate::tuning::trace::TraceSummary;
 
 #[derive(clap::Args)]
 pub(super) struct Replay {

@@ -8,8 +8,8 @@ use super::handover::hand_over;
 use super::options::{SettingsOptions, TargetOption};
 use super::outcome::{Failure, Outcome};
 use crate::diagnostic::text::quoted;
-use crate::export::{Destination, Export};
-use crate::source::Environment;
+use crate::runtimes::export::{Destination, Export};
+use crate::settings::source::Environment;
 
 #[derive(clap::Args)]
 #[command(

@@ -13,7 +13,7 @@ use super::outcome::{Outcome, Status};
 use super::replay::ReplayReport;
 use super::show::ShowReport;
 use super::tune::TuneReport;
-use crate::target::registry;
+use crate::runtimes::registry;
 
 #[derive(clap::Args)]
 pub(super) struct Schema {

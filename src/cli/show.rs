@@ -7,13 +7,14 @@ use serde::Serialize;
 use super::console::{Console, Format};
 use super::options::{SettingsOptions, TargetOption};
 use super::outcome::{Outcome, Status};
-use crate::config::{Assessment, HeapLimits};
-use crate::device::DeviceInfo;
+use crate::allocators::config::HeapLimits;
+use crate::allocators::device::DeviceInfo;
+use crate::runtimes::Assessment;
 
 use crate::diagnostic::{Diagnostics, Location, Severity};
-use crate::flag::{Layer, Setting, Value, human_bytes, quote_if_needed};
-use crate::source::Environment;
-use crate::target::{Forecast, Slot, Survey, Target, registry, without_foreign_tables};
+use crate::runtimes::{Forecast, Slot, Survey, Target, registry, without_foreign_tables};
+use crate::settings::flag::{Layer, Setting, Value, human_bytes, quote_if_needed};
+use crate::settings::source::Environment;
 
 /// In a row of text. The JSON report has them all.
 const MOST_OVERRIDDEN_SHOWN: usize = 4;

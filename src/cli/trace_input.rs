@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::console::{BOLD, Console, Format};
 use super::outcome::Failure;
 use crate::diagnostic::text::listed;
-use crate::trace::{TraceDevice, TraceError, TraceReader, TraceSummary};
+use crate::tuning::trace::{TraceDevice, TraceError, TraceReader, TraceSummary};
 
 #[derive(clap::Args)]
 pub(super) struct TraceInput {

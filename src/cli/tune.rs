@@ -11,13 +11,13 @@ use super::replay::heading;
 use super::trace_input::TraceInput;
 use super::tune_text::TuningText;
 use crate::diagnostic::Diagnostics;
-use crate::export::Shell;
-use crate::flag::ByteSize;
-use crate::plot::{Panel, Timeline};
-use crate::source::Environment;
-use crate::target::Target;
-use crate::trace::TraceSummary;
-use crate::tune::{Goal, Progress, Runtime, Setup, Tuning, Verdict, Workload, tune};
+use crate::runtimes::Target;
+use crate::runtimes::export::Shell;
+use crate::settings::flag::ByteSize;
+use crate::settings::source::Environment;
+use crate::tuning::plot::{Panel, Timeline};
+use crate::tuning::trace::TraceSummary;
+use crate::tuning::tune::{Goal, Progress, Runtime, Setup, Tuning, Verdict, Workload, tune};
 
 #[derive(clap::Args)]
 pub(super) struct Tune {

@@ -3,13 +3,13 @@
 use super::console::{BAD, BOLD, Console, GOOD};
 use super::replay::{heading, unfinished_recording};
 use super::table::counted;
-use crate::config::mps;
-use crate::device::DeviceInfo;
+use crate::allocators::config::mps;
+use crate::allocators::device::DeviceInfo;
 use crate::diagnostic::text::listed;
-use crate::export::NOT_FOR_STOCK_PYTORCH;
-use crate::flag::{Value, human_bytes};
-use crate::replay::Report;
-use crate::tune::{Goal, Row, SPARE_PERCENT, Tuning, Verdict};
+use crate::runtimes::export::NOT_FOR_STOCK_PYTORCH;
+use crate::settings::flag::{Value, human_bytes};
+use crate::tuning::replay::Report;
+use crate::tuning::tune::{Goal, Row, SPARE_PERCENT, Tuning, Verdict};
 
 type Figure = fn(&Report) -> String;
 

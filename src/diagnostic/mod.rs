@@ -2,6 +2,8 @@
 
 mod code;
 mod fix;
+#[cfg(feature = "cli")]
+pub(crate) mod github;
 mod json;
 mod list;
 mod location;

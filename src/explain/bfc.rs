@@ -3,7 +3,7 @@
 use super::explanation::{Cause, Explanation};
 use super::fields::Field;
 use super::message::Message;
-use crate::flag::human_bytes;
+use crate::settings::flag::human_bytes;
 
 pub(super) fn explain(message: &Message) -> Explanation {
     let [requested, allocated, limit] =

@@ -4,7 +4,7 @@ use super::explanation::{Cause, Explanation, MIB};
 use super::fields::Field;
 use super::heap::SOURCE;
 use super::message::Message;
-use crate::flag::human_bytes;
+use crate::settings::flag::human_bytes;
 
 pub(super) fn explain(message: &Message) -> Explanation {
     let [requested, allocated, reserved, limit] = [

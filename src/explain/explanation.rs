@@ -6,7 +6,7 @@ use std::fmt;
 use serde::Serialize;
 
 use super::message::LARGEST_SIZE;
-use crate::flag::human_bytes;
+use crate::settings::flag::human_bytes;
 
 pub(super) const MIB: u64 = 1 << 20;
 pub(super) const GIB: u64 = 1 << 30;

@@ -5,7 +5,7 @@ use super::explanation::{Cause, Explanation, MIB};
 use super::fields::Field;
 use super::mac::{self, Watermark};
 use super::message::Message;
-use crate::flag::human_bytes;
+use crate::settings::flag::human_bytes;
 
 const CONF: &str = "PYTORCH_MPS_ALLOC_CONF";
 const TUNE: &str =

@@ -2,7 +2,7 @@
 
 use super::Context;
 use super::explanation::{Explanation, GIB, ratio_for};
-use crate::flag::human_bytes;
+use crate::settings::flag::human_bytes;
 
 pub(super) const DEFAULT_RATIO: f64 = 1.7;
 pub(super) const HIGHEST_RATIO: f64 = 2.0;

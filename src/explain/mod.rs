@@ -19,8 +19,8 @@ mod statistics;
 pub(crate) use self::explanation::{Advice, Cause, Explanation};
 use self::fields::{Family, Field};
 use self::message::Message;
-use crate::source::Environment;
-use crate::stats::{DumpError, dump};
+use crate::allocators::stats::{DumpError, dump};
+use crate::settings::source::Environment;
 
 /// What is known beside the text.
 #[derive(Clone, Copy, Debug, Default)]

@@ -5,7 +5,7 @@ use super::explanation::{Cause, Explanation, GIB};
 use super::fields::{Family, Field};
 use super::mac::{self, HIGHEST_RATIO, Watermark};
 use super::message::Message;
-use crate::flag::human_bytes;
+use crate::settings::flag::human_bytes;
 
 pub(super) const HIGH: &str = "PYTORCH_MPS_HIGH_WATERMARK_RATIO";
 const LOW: &str = "PYTORCH_MPS_LOW_WATERMARK_RATIO";

@@ -2,10 +2,10 @@
 
 use super::explanation::{Cause, Explanation, MIB};
 use super::{bfc, cuda, heap};
-use crate::flag::human_bytes;
-use crate::stats::MemoryStats;
-use crate::stats::dump::Dump;
-use crate::stats::keys::Platform;
+use crate::allocators::stats::MemoryStats;
+use crate::allocators::stats::dump::Dump;
+use crate::allocators::stats::keys::Platform;
+use crate::settings::flag::human_bytes;
 
 /// Less idle memory than this is not worth a word.
 const LEAST_WASTE: u64 = 256 * MIB;

@@ -3,15 +3,15 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use super::formats::{DEEPEST_NESTING, Obstacle, read};
 use super::groups::Checker;
 use super::kind::Kind;
-use super::read::{DEEPEST_NESTING, Obstacle, read};
 use super::redact::Redactor;
 use super::{Checked, Scan, allow, flow, mistakes};
 use crate::diagnostic::text::quoted;
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, SourceText};
-use crate::source::Sources;
-use crate::target::Survey;
+use crate::runtimes::Survey;
+use crate::settings::source::Sources;
 
 pub(super) fn check(scan: Scan<'_>, kind: Kind, file: &Arc<SourceText>) -> Checked {
     let (script, obstacle) = read(kind, &file.text);

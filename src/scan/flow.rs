@@ -14,7 +14,7 @@ use super::state::{Binding, Bindings, State};
 use super::syntax::Syntax;
 use super::timing;
 use super::verdict::{Group, Mistake, Setting, Verdict};
-use crate::target::is_known;
+use crate::runtimes::is_known;
 
 pub(super) fn follow(script: &Script) -> Verdict<'_> {
     let plan = Plan::new(script);

@@ -6,7 +6,7 @@ use ignore::DirEntry;
 
 use super::{Checked, shown};
 use crate::diagnostic::text::quoted;
-use crate::source::text_file;
+use crate::settings::source::text_file;
 
 /// Folders of copies and of other people's code. Naming one still scans it.
 const SKIPPED_FOLDERS: [&str; 5] = [".git", ".hg", ".ipynb_checkpoints", ".pixi", "node_modules"];

@@ -9,7 +9,7 @@ use super::relocate::{Finding, relocate};
 use super::script::{Script, Step, each_step};
 use super::verdict::Group;
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, SourceText};
-use crate::target::check_variables;
+use crate::runtimes::check_variables;
 
 /// The variables that other variables depend on, each with the value that lets the most pass.
 const MOST_PERMISSIVE: [(&str, &str); 9] = [

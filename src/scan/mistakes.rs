@@ -9,7 +9,7 @@ use super::syntax::Syntax;
 use super::verdict::{Mistake, Setting};
 use crate::diagnostic::text::quoted;
 use crate::diagnostic::{Code, Diagnostic, Fix, Location, Severity, SourceText};
-use crate::target::{check_variables, concerned_target, is_known};
+use crate::runtimes::{check_variables, concerned_target, is_known};
 
 /// `None` if the variable is no concern of the target.
 pub(super) fn finding(

@@ -8,6 +8,7 @@ mod allow;
 mod file;
 mod flow;
 mod folder;
+mod formats;
 mod groups;
 mod in_place;
 mod kind;
@@ -15,7 +16,6 @@ mod mistakes;
 mod overrun;
 mod plan;
 mod prefilter;
-mod read;
 mod redact;
 mod relocate;
 mod script;
@@ -36,11 +36,11 @@ use ignore::{WalkBuilder, WalkState};
 
 use self::kind::{KINDS, Kind};
 use self::prefilter::{Prefilter, Search};
-use crate::device::DeviceInfo;
+use crate::allocators::device::DeviceInfo;
 use crate::diagnostic::text::quoted;
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Severity, SourceText};
-use crate::source::text_file;
-use crate::target::Target;
+use crate::runtimes::Target;
+use crate::settings::source::text_file;
 
 const LARGEST_FILE: u64 = 64 << 20;
 /// Enough to tell a script by its first line.

@@ -1,7 +1,7 @@
 //! Values that have swallowed what follows them, which may be another variable and its secret.
 
 use super::script::{is_name_character, name_length};
-use crate::target::{is_known, resembles_key};
+use crate::runtimes::{is_known, resembles_key};
 
 /// Where the value should have ended, if it goes on into text that is not ours.
 pub(super) fn start(value: &str) -> Option<usize> {

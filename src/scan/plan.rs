@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use super::script::{Assignment, Destination, Script, Step, each_step};
-use crate::target::{is_known, is_of_interest};
+use crate::runtimes::{is_known, is_of_interest};
 
 /// These bound the work for each step, and the steps of all routes. What is left is checked value by value.
 const MOST_TRACKED: usize = 128;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use regex::bytes::{Regex, RegexBuilder};
 use rustc_hash::FxHashMap;
 
-use crate::target::{NAME_MARKERS, is_of_interest, known_names};
+use crate::runtimes::{NAME_MARKERS, is_of_interest, known_names};
 
 /// No name of ours, however misspelt, is longer.
 const LONGEST_NAME: usize = 128;

@@ -10,7 +10,7 @@ use super::syntax::Syntax;
 use super::text::Text;
 use super::verdict::Setting;
 use crate::diagnostic::{Diagnostic, Edit, Fix, Label, Location, SourceText};
-use crate::target::{is_known, is_of_interest};
+use crate::runtimes::{is_known, is_of_interest};
 
 /// A finding in a file.
 pub(super) struct Finding {

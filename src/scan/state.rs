@@ -8,7 +8,7 @@ use std::rc::Rc;
 use super::script::{Assignment, Destination, Part, Stage, Step, Value, looks_like_setting};
 use super::text::Text;
 use super::verdict::Setting;
-use crate::target::is_known;
+use crate::runtimes::is_known;
 
 /// Past this many bytes a value is not substituted, since `A=$A$A` doubles with each line.
 const LONGEST_SUBSTITUTION: usize = 4096;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::script::{Destination, Stage};
 use super::syntax::Syntax;
 use super::verdict::{Mistake, Setting};
-use crate::target::{Framework, framework_of};
+use crate::runtimes::{Framework, framework_of};
 
 /// Unlike the allocators' variables, PyTorch reads this one when its library is loaded.
 const READ_AT_IMPORT: &str = "PYTORCH_ENABLE_MPS_FALLBACK";

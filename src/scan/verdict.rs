@@ -8,7 +8,7 @@ use std::rc::Rc;
 use super::overrun;
 use super::script::{Assignment, Destination, Loss, Stage, looks_like_setting};
 use super::text::Text;
-use crate::target::is_known;
+use crate::runtimes::is_known;
 
 /// An assignment with its value worked out, if it can be.
 #[derive(Clone)]

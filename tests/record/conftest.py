@@ -79,7 +79,7 @@ def project(tmp_path, allocconf):
 
 @pytest.fixture(scope="session")
 def recorder():
-    path = Path(__file__).parents[2] / "src/record/recorder/__init__.py"
+    path = Path(__file__).parents[2] / "src/tuning/record/python/recorder/__init__.py"
     spec = importlib.util.spec_from_file_location("recorder", path)
     module = sys.modules["recorder"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)

@@ -3,7 +3,7 @@
 use super::{CONF, Case};
 use crate::explain::explanation::{Cause, GIB, MIB};
 use crate::explain::fields::Field;
-use crate::flag::human_bytes;
+use crate::settings::flag::human_bytes;
 
 impl Case<'_> {
     pub(super) fn advise_fraction(&mut self, fraction: f64) {

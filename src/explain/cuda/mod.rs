@@ -8,7 +8,7 @@ use self::card::Card;
 use super::explanation::{Cause, Explanation, GIB, MIB};
 use super::fields::Field;
 use super::message::Message;
-use crate::flag::human_bytes;
+use crate::settings::flag::human_bytes;
 
 /// Every release reads this name, also those whose hint gives `PYTORCH_ALLOC_CONF`.
 pub(super) const CONF: &str = "PYTORCH_CUDA_ALLOC_CONF";

@@ -2,7 +2,7 @@
 
 use super::{CONF, Case, Figures};
 use crate::explain::explanation::{Cause, MIB, ratio_for};
-use crate::flag::human_bytes;
+use crate::settings::flag::human_bytes;
 
 const MOST_PROCESSES_NAMED: usize = 3;
 

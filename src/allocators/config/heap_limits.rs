@@ -1,0 +1,209 @@
+//! What the `mps` settings come to on one device.
+
+use std::time::Duration;
+
+use super::mps;
+use crate::diagnostic::text::quoted;
+use crate::diagnostic::{Code, Diagnostic, Diagnostics};
+use crate::settings::flag::{Flag, FlagValue, Setting, human_bytes};
+use crate::settings::resolve::Snapshot;
+
+const MIB: u64 = 1 << 20;
+
+/// Each divisor, and the least size of its tier's heaps.
+static TIERS: [(&Flag<u64>, u64); 3] = [
+    (&mps::SMALL_HEAP_DIVISOR, 8 * MIB),
+    (&mps::LARGE_HEAP_DIVISOR, 32 * MIB),
+    (&mps::XLARGE_HEAP_DIVISOR, 1024 * MIB),
+];
+
+/// The `mps` settings in bytes, for one device. `None` is "off" or "no limit".
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[non_exhaustive]
+pub struct HeapLimits {
+    /// The cap on all that the device holds for the process.
+    pub high_watermark_limit_bytes: Option<u64>,
+    /// Where the allocator starts to save memory.
+    pub low_watermark_limit_bytes: Option<u64>,
+    /// The size of heaps for requests of up to 1 MiB, if a divisor fixes it.
+    pub small_heap_bytes: Option<u64>,
+    /// The size of heaps for requests between 1 and 10 MiB, if a divisor fixes it.
+    pub large_heap_bytes: Option<u64>,
+    /// The size of heaps for larger requests, if a divisor fixes it.
+    pub xlarge_heap_bytes: Option<u64>,
+    /// Requests below this are rounded up to a power of two.
+    pub max_pow2_roundup_bytes: Option<u64>,
+    /// Requests of this size or more get heaps of their own.
+    pub max_split_bytes: Option<u64>,
+    /// The unit in which heaps for large requests grow, where no divisor fixes their size.
+    pub growth_heap_bytes: u64,
+    /// The most idle buffer objects that are kept.
+    pub max_cached_buffers: usize,
+    /// The bits of [`mps::DEBUG_VERBOSITY`].
+    pub debug_verbosity: u64,
+    /// Whether heaps are hazard-tracked.
+    pub hazard_tracking: bool,
+    /// How long a request that is out of memory waits for fences.
+    pub fence_timeout: Duration,
+}
+
+impl HeapLimits {
+    pub(crate) fn new(snapshot: &Snapshot, working_set: u64) -> Self {
+        let watermark = |flag| {
+            Some(snapshot.get::<f64>(flag))
+                .filter(|&ratio| ratio > 0.0)
+                .map(|ratio| (ratio * working_set as f64) as u64)
+        };
+        let [small, large, xlarge] = TIERS
+            .map(|(flag, floor)| Some(working_set.checked_div(snapshot.get(flag))?.max(floor)));
+        Self {
+            high_watermark_limit_bytes: watermark(&mps::HIGH_WATERMARK_RATIO),
+            low_watermark_limit_bytes: watermark(&mps::LOW_WATERMARK_RATIO),
+            small_heap_bytes: small,
+            large_heap_bytes: large,
+            xlarge_heap_bytes: xlarge,
+            max_pow2_roundup_bytes: Some(snapshot.get(&mps::MAX_POW2_ROUNDUP_SIZE_MB) * MIB)
+                .filter(|&bytes| bytes > 0),
+            max_split_bytes: snapshot.get(&mps::MAX_SPLIT_SIZE_MB).map(|size| size * MIB),
+            growth_heap_bytes: snapshot.get(&mps::GROWTH_HEAP_SIZE_MB) * MIB,
+            max_cached_buffers: snapshot.get(&mps::MAX_CACHED_BUFFERS) as usize,
+            debug_verbosity: snapshot.get(&mps::DEBUG_VERBOSITY).0,
+            hazard_tracking: snapshot.get(&mps::HAZARD_TRACKING),
+            fence_timeout: Duration::from_millis(snapshot.get(&mps::FENCE_TIMEOUT_MS)),
+        }
+    }
+
+    /// What there is to say about `snapshot` once it meets a device.
+    pub(crate) fn device_findings(
+        snapshot: &Snapshot,
+        working_set: u64,
+        ram: Option<u64>,
+    ) -> Diagnostics {
+        let cap = Self::new(snapshot, working_set).high_watermark_limit_bytes;
+        let mut findings = Diagnostics::default();
+        for (flag, floor) in TIERS {
+            let divisor = snapshot.get(flag);
+            // Every value counts here, since a bad one is an error even when it is overridden.
+            findings.extend(too_large(
+                snapshot,
+                flag,
+                working_set.saturating_sub(1),
+                "the device's working set in bytes",
+            ));
+            let setting = snapshot
+                .setting(flag)
+                .filter(|_| (1..working_set).contains(&divisor));
+            findings.extend(setting.and_then(|setting| {
+                adjusted_heap_size(setting, working_set / divisor, floor, cap)
+            }));
+        }
+        let largest_roundup = (working_set / 2).saturating_sub(1) / MIB;
+        findings.extend(too_large(
+            snapshot,
+            &mps::MAX_POW2_ROUNDUP_SIZE_MB,
+            largest_roundup,
+            "half of the device's working set",
+        ));
+        findings.extend(
+            cap.zip(ram)
+                .and_then(|(cap, ram)| cap_above_ram(snapshot, cap, ram, working_set)),
+        );
+        findings.extend(cap.and_then(|cap| tiny_cap(snapshot, cap)));
+        findings.extend(unreachable_split_size(snapshot, working_set));
+        findings.tidy();
+        findings
+    }
+}
+
+fn too_large(snapshot: &Snapshot, flag: &Flag<u64>, largest: u64, bound: &str) -> Vec<Diagnostic> {
+    let settings = snapshot
+        .setting(flag)
+        .into_iter()
+        .flat_map(|setting| setting.overrode().iter().chain([setting]));
+    let refusal = |setting: &Setting| {
+        let value = u64::from_value(setting.value()).filter(|&value| value > largest)?;
+        let message = format!(
+            "{} must be below {bound}, but is {value}",
+            quoted(flag.info().name())
+        );
+        let error = Diagnostic::error(Code::ExceedsDevice, message).at(
+            setting.location(),
+            format!("at most {largest} on this device"),
+        );
+        Some(setting.suggest(error, "choose a smaller value, or the default:", 0))
+    };
+    settings.filter_map(refusal).collect()
+}
+
+fn adjusted_heap_size(
+    setting: &Setting,
+    quotient: u64,
+    floor: u64,
+    cap: Option<u64>,
+) -> Option<Diagnostic> {
+    let outcome = match cap {
+        Some(cap) if quotient.max(floor) > cap => {
+            format!("cut to fit the cap of {}", human_bytes(cap))
+        }
+        _ if quotient < floor => format!("raised to the least size, {}", human_bytes(floor)),
+        _ => return None,
+    };
+    let message = format!(
+        "the heaps that {} asks for are {outcome}",
+        quoted(setting.flag().name())
+    );
+    Some(Diagnostic::note(Code::AdjustedSize, message).at(
+        setting.location(),
+        format!("gives {}", human_bytes(quotient)),
+    ))
+}
+
+fn tiny_cap(snapshot: &Snapshot, cap: u64) -> Option<Diagnostic> {
+    let location = snapshot
+        .setting(&mps::HIGH_WATERMARK_RATIO)?
+        .location()
+        .filter(|_| cap < MIB)?;
+    let message = format!(
+        "a cap of {} leaves room for almost nothing",
+        human_bytes(cap)
+    );
+    let warning = Diagnostic::warning(Code::OutOfRange, message)
+        .at(location, "a multiple of the working set");
+    Some(warning.with_help("choose a ratio such as 0.9"))
+}
+
+fn unreachable_split_size(snapshot: &Snapshot, working_set: u64) -> Option<Diagnostic> {
+    let size = snapshot.get(&mps::MAX_SPLIT_SIZE_MB)? * MIB;
+    let setting = snapshot
+        .setting(&mps::MAX_SPLIT_SIZE_MB)
+        .filter(|_| size > working_set)?;
+    let message = "`max_split_size_mb` is above the device's working set, so no request reaches it";
+    let warning = Diagnostic::warning(Code::NoEffect, message)
+        .at(setting.location(), format!("this is {}", human_bytes(size)));
+    Some(warning.with_help("the unit is MiB"))
+}
+
+fn cap_above_ram(snapshot: &Snapshot, cap: u64, ram: u64, working_set: u64) -> Option<Diagnostic> {
+    let setting = snapshot
+        .setting(&mps::HIGH_WATERMARK_RATIO)
+        .filter(|_| cap > ram)?;
+    let whose = if setting.location().is_none() {
+        "the default cap"
+    } else {
+        "the cap"
+    };
+    let message = format!(
+        "{whose} of {} is above the device's {} of RAM",
+        human_bytes(cap),
+        human_bytes(ram)
+    );
+    let ratio_of_ram = (ram as f64 / working_set as f64 * 100.0).floor() / 100.0;
+    let help = format!(
+        "a job that outgrows the RAM swaps before it fails; a `high_watermark_ratio` below {ratio_of_ram} stops it sooner"
+    );
+    Some(
+        Diagnostic::note(Code::CapAboveRam, message)
+            .at(setting.location(), "sets the cap")
+            .with_help(help),
+    )
+}

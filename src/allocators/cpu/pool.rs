@@ -1,0 +1,232 @@
+//! A cache of freed blocks in front of the system allocator.
+
+use std::alloc::Layout;
+use std::ptr::NonNull;
+use std::sync::Mutex;
+use std::{fmt, iter};
+
+use allocator_api2::alloc::{AllocError, Allocator};
+
+use super::cache::Cache;
+use super::usage::Usage;
+use super::{
+    CpuAllocError, CpuAllocErrorKind, CpuAllocator, Held, SystemMemory, empty_block, lock,
+};
+use crate::allocators::config::Config;
+use crate::allocators::config::cpu::{self, PoolRounding};
+use crate::allocators::stats::MemoryStats;
+
+/// What `malloc` gives anyway. Requests that need less share their blocks.
+const LEAST_ALIGNMENT: usize = 16;
+const EVICTIONS_PER_CHECK: u64 = 1000;
+/// The cache grows if more than one free in this many evicts, and more than one request in this many misses.
+const TOLERATED_ONE_IN: u64 = 500;
+const LEAST_GROWN_CACHE: usize = 100;
+
+/// Takes a block from the system for each request, unless a freed one has just that size and alignment.
+///
+/// The cache is bounded in blocks, not bytes, and nothing bounds the memory in use.
+pub struct Pool<B: Allocator = SystemMemory> {
+    backing: B,
+    rounding: PoolRounding,
+    auto_resize: bool,
+    state: Mutex<State>,
+}
+
+/// How well a [`Pool`]'s cache works. The four counts start again whenever the cache grows.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+#[non_exhaustive]
+pub struct PoolCounters {
+    /// The requests served from the cache.
+    pub hits: u64,
+    /// The requests that went to the system.
+    pub misses: u64,
+    /// The blocks put into the cache.
+    pub frees: u64,
+    /// The blocks given back to make room for others.
+    pub evictions: u64,
+    /// The blocks in the cache now.
+    pub cached_blocks: usize,
+    /// The most blocks that the cache may hold now.
+    pub cache_limit: usize,
+}
+
+struct State {
+    cache: Cache,
+    /// Its `cached_blocks` is filled in when it is read.
+    counters: PoolCounters,
+    usage: Usage,
+}
+
+impl Pool {
+    /// A pool over the system's memory.
+    pub fn new(config: &Config) -> Self {
+        Self::with_backing(config, SystemMemory::new())
+    }
+}
+
+impl<B: Allocator> Pool<B> {
+    /// A pool that takes its blocks from `backing`, which it calls without its lock.
+    pub fn with_backing(config: &Config, backing: B) -> Self {
+        Self {
+            backing,
+            rounding: config.get(&cpu::POOL_ROUNDING),
+            auto_resize: config.get(&cpu::POOL_AUTO_RESIZE),
+            state: Mutex::new(State {
+                cache: Cache::default(),
+                counters: PoolCounters {
+                    cache_limit: config.get(&cpu::POOL_CACHED_BLOCKS) as usize,
+                    ..PoolCounters::default()
+                },
+                usage: Usage::default(),
+            }),
+        }
+    }
+
+    /// The cache's hits, misses and size.
+    pub fn counters(&self) -> PoolCounters {
+        let state = lock(&self.state);
+        PoolCounters {
+            cached_blocks: state.cache.len(),
+            ..state.counters
+        }
+    }
+
+    /// The layout of the block that serves `request`. `None` if it would be too large to exist.
+    fn block_layout(&self, request: Layout) -> Option<Layout> {
+        let size = match self.rounding {
+            PoolRounding::Exact => request.size(),
+            PoolRounding::PowerOfTwo => request.size().checked_next_power_of_two()?,
+        };
+        Layout::from_size_align(size, request.align().max(LEAST_ALIGNMENT)).ok()
+    }
+
+    fn obtain(&self, layout: Layout, requested: u64) -> Option<Held> {
+        {
+            let state = &mut *lock(&self.state);
+            if let Some(block) = state.cache.take(layout) {
+                state.counters.hits += 1;
+                state.usage.allocate(requested, block.bytes());
+                return Some(block);
+            }
+            state.counters.misses += 1;
+        }
+        let ask = || Held::take(&self.backing, layout.size(), layout.align());
+        let block = ask().or_else(|| (self.empty_cache() > 0).then(ask)?)?;
+        let usage = &mut lock(&self.state).usage;
+        usage.take_region(block.bytes());
+        usage.allocate(requested, block.bytes());
+        Some(block)
+    }
+
+    /// Caches `block`, and returns the one that must go back to the system.
+    fn cache(&self, block: Held, requested: u64) -> Option<Held> {
+        let state = &mut *lock(&self.state);
+        state.usage.free(requested, block.bytes());
+        state.counters.frees += 1;
+        state.cache.put(block);
+        if state.cache.len() <= state.counters.cache_limit {
+            return None;
+        }
+        let evicted = state.cache.take_oldest()?;
+        state.usage.return_region(evicted.bytes());
+        state.counters.evictions += 1;
+        if self.auto_resize {
+            state.counters.grow_if_thrashing();
+        }
+        Some(evicted)
+    }
+}
+
+impl PoolCounters {
+    fn grow_if_thrashing(&mut self) {
+        let is_common = |count: u64, among: u64| count > among / TOLERATED_ONE_IN;
+        if self.evictions.is_multiple_of(EVICTIONS_PER_CHECK)
+            && is_common(self.evictions, self.frees)
+            && is_common(self.misses, self.hits + self.misses)
+        {
+            let cache_limit = match self.cache_limit {
+                ..LEAST_GROWN_CACHE => LEAST_GROWN_CACHE,
+                limit => limit + limit / 10,
+            };
+            *self = Self {
+                cache_limit,
+                ..Self::default()
+            };
+        }
+    }
+}
+
+// SAFETY: `allocate` is this, and `empty_cache` gives back only blocks that were freed.
+unsafe impl<B: Allocator> CpuAllocator for Pool<B> {
+    fn try_allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, CpuAllocError> {
+        if layout.size() == 0 {
+            return Ok(empty_block(layout));
+        }
+        let rounded = self.block_layout(layout);
+        match rounded.and_then(|rounded| self.obtain(rounded, layout.size() as u64)) {
+            Some(block) => Ok(NonNull::slice_from_raw_parts(block.start, layout.size())),
+            None => Err(lock(&self.state)
+                .usage
+                .refuse(CpuAllocErrorKind::Refused, layout)),
+        }
+    }
+
+    fn stats(&self) -> MemoryStats {
+        lock(&self.state).usage.stats()
+    }
+
+    fn reset_peak_stats(&self) {
+        lock(&self.state).usage.reset_peak_stats();
+    }
+
+    fn empty_cache(&self) -> u64 {
+        let unused: Vec<Held> = {
+            let State { cache, usage, .. } = &mut *lock(&self.state);
+            iter::from_fn(|| cache.take_oldest())
+                .inspect(|block| usage.return_region(block.bytes()))
+                .collect()
+        };
+        for block in &unused {
+            // SAFETY: it was freed, and has left the cache.
+            unsafe { block.give_back(&self.backing) };
+        }
+        unused.iter().map(Held::bytes).sum()
+    }
+}
+
+// SAFETY: a block belongs to one caller or to the cache. Callers are given just the length that they
+// asked for, so the layout that frees a block is the one that made it, and gives the block's own again.
+unsafe impl<B: Allocator> Allocator for Pool<B> {
+    fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
+        Ok(self.try_allocate(layout)?)
+    }
+
+    unsafe fn deallocate(&self, start: NonNull<u8>, layout: Layout) {
+        let Some(rounded) = self.block_layout(layout).filter(|_| layout.size() > 0) else {
+            return;
+        };
+        let block = Held {
+            start,
+            layout: rounded,
+        };
+        if let Some(evicted) = self.cache(block, layout.size() as u64) {
+            // SAFETY: it was freed, and has left the cache.
+            unsafe { evicted.give_back(&self.backing) };
+        }
+    }
+}
+
+impl<B: Allocator> Drop for Pool<B> {
+    fn drop(&mut self) {
+        self.empty_cache();
+    }
+}
+
+impl<B: Allocator> fmt::Debug for Pool<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pool")
+            .field("rounding", &self.rounding)
+            .finish_non_exhaustive()
+    }
+}

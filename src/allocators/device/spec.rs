@@ -1,0 +1,194 @@
+//! Devices by name.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use super::{Device, DeviceError, DeviceInfo, HostDevice, SimulatedDevice};
+use crate::settings::flag::ByteSize;
+
+/// RAM in GiB, and a recommended working set that a Mac with that much has been reported to give.
+const MACS: [(u64, u64); 8] = [
+    (16, 11_453_251_584),
+    (24, 19_069_665_280),
+    (32, 22_906_503_168),
+    (48, 40_200_896_512),
+    (64, 48 << 30),
+    (96, 72 << 30),
+    (128, 115_448_725_504),
+    (256, 208 << 30),
+];
+
+/// The Mac that `auto` simulates where there is no Metal.
+const DEFAULT_MAC_GB: u64 = 32;
+
+/// A choice of device, written `auto`, `metal`, `host`, `sim:SIZE` or `mac-32gb`.
+///
+/// ```
+/// let device = "sim:8GiB".parse::<allocconf::device::DeviceSpec>()?.open()?;
+/// assert_eq!(device.info().max_buffer_bytes, 6 << 30);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DeviceSpec {
+    /// Metal on a Mac, and elsewhere a simulated 32 GB Mac.
+    #[default]
+    Auto,
+    /// The system's Metal device.
+    Metal,
+    /// Mapped host memory.
+    Host,
+    /// A simulated device.
+    Simulated {
+        /// Its recommended working set.
+        working_set_bytes: u64,
+    },
+    /// A simulated Mac.
+    Mac {
+        /// Its RAM, one of those in [`DeviceSpec::macs`].
+        ram_gb: u64,
+    },
+}
+
+impl DeviceSpec {
+    /// The Mac presets, smallest first.
+    pub fn macs() -> impl Iterator<Item = Self> {
+        MACS.iter().map(|&(ram_gb, _)| Self::Mac { ram_gb })
+    }
+
+    /// Opens the device. A simulated or host device is a fresh one each time.
+    pub fn open(self) -> Result<Arc<dyn Device>, DeviceError> {
+        match self {
+            Self::Auto if cfg!(any(target_os = "macos", metal_stand_in)) => open_metal(),
+            Self::Auto => open_mac(DEFAULT_MAC_GB),
+            Self::Metal => open_metal(),
+            Self::Host => Ok(Arc::new(HostDevice::new())),
+            Self::Simulated { working_set_bytes } => {
+                Ok(Arc::new(SimulatedDevice::new(working_set_bytes)))
+            }
+            Self::Mac { ram_gb } => open_mac(ram_gb),
+        }
+    }
+}
+
+#[cfg(any(target_os = "macos", metal_stand_in))]
+fn open_metal() -> Result<Arc<dyn Device>, DeviceError> {
+    Ok(Arc::new(super::MetalDevice::system()?))
+}
+
+#[cfg(not(any(target_os = "macos", metal_stand_in)))]
+fn open_metal() -> Result<Arc<dyn Device>, DeviceError> {
+    Err(DeviceError::new(
+        "Metal needs macOS; simulate a Mac with a device such as `mac-32gb`",
+    ))
+}
+
+fn mac_working_set(ram_gb: u64) -> Result<u64, String> {
+    let preset = MACS.iter().find(|&&(ram, _)| ram == ram_gb);
+    preset.map(|&(_, bytes)| bytes).ok_or_else(|| {
+        let names: Vec<_> = DeviceSpec::macs().map(|mac| mac.to_string()).collect();
+        format!(
+            "there is no preset for a Mac with {ram_gb} GB; choose from {}, \
+             or give its recommended working set as sim:SIZE",
+            names.join(", ")
+        )
+    })
+}
+
+fn open_mac(ram_gb: u64) -> Result<Arc<dyn Device>, DeviceError> {
+    let working_set = mac_working_set(ram_gb).map_err(DeviceError::new)?;
+    let mut info = DeviceInfo::new(format!("simulated {ram_gb} GB Mac"), working_set);
+    info.physical_memory_bytes = Some(ram_gb << 30);
+    Ok(Arc::new(SimulatedDevice::from_info(info)))
+}
+
+impl FromStr for DeviceSpec {
+    type Err = ParseDeviceError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let name = text.trim().to_ascii_lowercase();
+        if let Some(size) = name.strip_prefix("sim:") {
+            return match size.parse() {
+                Ok(ByteSize(working_set_bytes @ 1..)) => Ok(Self::Simulated { working_set_bytes }),
+                _ => Err(ParseDeviceError(format!(
+                    "{text:?} needs a size above 0, in bytes or with a unit, such as sim:16GiB"
+                ))),
+            };
+        }
+        let ram = name.strip_prefix("mac-").and_then(|n| n.strip_suffix("gb"));
+        if let Some(ram_gb) = ram.and_then(|ram| ram.parse().ok()) {
+            mac_working_set(ram_gb).map_err(ParseDeviceError)?;
+            return Ok(Self::Mac { ram_gb });
+        }
+        match name.as_str() {
+            "auto" => Ok(Self::Auto),
+            "metal" => Ok(Self::Metal),
+            "host" => Ok(Self::Host),
+            _ => Err(ParseDeviceError(format!(
+                "unknown device {text:?}; expected auto, metal, host, sim:SIZE, \
+                 or a Mac such as mac-32gb"
+            ))),
+        }
+    }
+}
+
+impl fmt::Display for DeviceSpec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Auto => f.write_str("auto"),
+            Self::Metal => f.write_str("metal"),
+            Self::Host => f.write_str("host"),
+            Self::Simulated { working_set_bytes } => write!(f, "sim:{working_set_bytes}"),
+            Self::Mac { ram_gb } => write!(f, "mac-{ram_gb}gb"),
+        }
+    }
+}
+
+/// Text that names no device.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ParseDeviceError(String);
+
+impl fmt::Display for ParseDeviceError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for ParseDeviceError {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_spec_prints_and_parses_back() {
+        let others = ["auto", "metal", "host", "sim:12345"].map(|name| name.parse().unwrap());
+        for spec in DeviceSpec::macs().chain(others) {
+            assert_eq!(spec.to_string().parse(), Ok(spec));
+        }
+    }
+
+    #[test]
+    fn presets_match_the_published_figures() {
+        let gib = [10.67, 17.76, 21.33, 37.44, 48.0, 72.0, 107.52, 208.0];
+        for (spec, expected) in DeviceSpec::macs().zip(gib) {
+            let bytes = spec.open().unwrap().info().recommended_working_set_bytes;
+            assert!((bytes as f64 / f64::from(1 << 30) - expected).abs() < 0.005);
+        }
+    }
+
+    #[test]
+    fn bad_names_say_what_to_write() {
+        for (text, hint) in [
+            ("gpu", "expected auto"),
+            ("sim:", "sim:16GiB"),
+            ("sim:0", "above 0"),
+            ("sim:20EiB", "sim:16GiB"),
+            ("mac-18gb", "mac-16gb, mac-24gb"),
+        ] {
+            let error = text.parse::<DeviceSpec>().unwrap_err().to_string();
+            assert!(error.contains(hint), "{error}");
+        }
+    }
+}

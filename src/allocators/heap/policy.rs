@@ -1,0 +1,232 @@
+//! The arithmetic of the policy: how requests are rounded, and how large a new heap is.
+
+use super::pool::PoolId;
+use super::request::Request;
+use crate::allocators::config::HeapLimits;
+use crate::allocators::device::{DeviceInfo, QueueId};
+use crate::allocators::range::round_to_bin;
+
+const MIB: u64 = 1 << 20;
+
+/// The largest request of the small pools.
+const SMALL_REQUEST: u64 = 256 << 10;
+/// Small lengths are multiples of this.
+const SMALL_UNIT: u64 = 256;
+/// More than the classes of small lengths, and a power of two so that indices can be masked.
+pub(super) const QUICK_CLASSES: usize = 64;
+
+/// The borders of the tiers that the divisors size.
+const SMALL_TIER: u64 = MIB;
+const LARGE_TIER: u64 = 10 * MIB;
+/// What a heap made for one request is rounded to.
+const OWN_HEAP_UNIT: u64 = 2 * MIB;
+/// A dedicated heap serves only requests that are smaller by less than this.
+const DEDICATED_SLACK: u64 = 32 * MIB;
+
+pub(super) const FIRST_SMALL_HEAP: u64 = 8 * MIB;
+const SCALAR_HEAP: u64 = MIB;
+
+/// A request with its pool and length decided.
+#[derive(Clone, Copy)]
+pub(super) struct Plan {
+    pub(super) requested: u64,
+    /// The buffer object's length.
+    pub(super) length: u64,
+    pub(super) pool: PoolId,
+    pub(super) quick_class: Option<u8>,
+    /// The queue whose fences do not stand in the way.
+    pub(super) exempt: Option<QueueId>,
+}
+
+impl Plan {
+    /// The same request without rounding, for when memory is short.
+    pub(super) fn exact(self) -> Self {
+        Self {
+            length: self.requested,
+            quick_class: None,
+            ..self
+        }
+    }
+}
+
+pub(super) struct Policy {
+    /// Requests up to this size need no setting looked at, and nothing logged.
+    pub(super) ordinary_bytes: u64,
+    pub(super) max_buffer: u64,
+    pub(super) limits: HeapLimits,
+}
+
+impl Policy {
+    pub(super) fn new(limits: HeapLimits, device: &DeviceInfo) -> Self {
+        let is_ordinary = limits.max_pow2_roundup_bytes.is_none() && limits.debug_verbosity == 0;
+        let below_split = limits.max_split_bytes.map_or(u64::MAX, |split| split - 1);
+        // Rounding cannot carry these past the largest buffer.
+        let below_largest = device.max_buffer_bytes.saturating_sub(SMALL_UNIT) / 2;
+        Self {
+            ordinary_bytes: if is_ordinary {
+                below_split.min(below_largest)
+            } else {
+                0
+            },
+            max_buffer: device.max_buffer_bytes,
+            limits,
+        }
+    }
+
+    /// Plans a request of 1 to `ordinary_bytes` bytes.
+    #[inline(always)]
+    pub(super) fn plan_ordinary(&self, request: Request) -> Plan {
+        let (pool, length, quick_class) = if request.bytes > SMALL_REQUEST {
+            (
+                PoolId::large(request.storage),
+                round_to_bin(request.bytes),
+                None,
+            )
+        } else {
+            let (class, length) = small_class(request.bytes);
+            let pool = match request.scalar {
+                true => PoolId::Scalar,
+                false => PoolId::small(request.storage),
+            };
+            (pool, length, Some(class))
+        };
+        Plan {
+            requested: request.bytes,
+            length,
+            pool,
+            quick_class,
+            exempt: request.queue.filter(|_| self.limits.hazard_tracking),
+        }
+    }
+
+    /// Plans a request of 1 to `max_buffer` bytes.
+    pub(super) fn plan(&self, request: Request) -> Plan {
+        let bytes = match self.rounds_to_power_of_two(request.bytes) && !request.scalar {
+            true => request.bytes.next_power_of_two(),
+            false => request.bytes,
+        };
+        let mut plan = self.plan_ordinary(Request { bytes, ..request });
+        if (self.limits.max_split_bytes).is_some_and(|split| request.bytes >= split) {
+            plan.pool = PoolId::dedicated(request.storage);
+            plan.length = plan.length.min(round_up(bytes, OWN_HEAP_UNIT));
+        }
+        plan.requested = request.bytes;
+        plan.length = plan.length.min(self.max_buffer);
+        plan
+    }
+
+    fn rounds_to_power_of_two(&self, bytes: u64) -> bool {
+        bytes > 1024 && bytes < self.limits.max_pow2_roundup_bytes.unwrap_or(0)
+    }
+
+    /// The heap that a divisor prescribes for a request, if one is set for its tier.
+    fn fixed_heap_size(&self, plan: &Plan, need: u64) -> Option<u64> {
+        // Rounding to a class must not carry a request over a border, but a power of two does.
+        let size = match self.rounds_to_power_of_two(plan.requested) {
+            true => plan.length,
+            false => round_up(plan.requested, SMALL_UNIT),
+        };
+        if size <= SMALL_TIER {
+            self.limits.small_heap_bytes
+        } else if size < LARGE_TIER {
+            self.limits.large_heap_bytes
+        } else {
+            let heap = self.limits.xlarge_heap_bytes?;
+            Some(match size < heap / 2 {
+                true => heap,
+                false => round_up(size, OWN_HEAP_UNIT).max(need),
+            })
+        }
+    }
+
+    /// The heap to make for a buffer of `need` bytes where no watermark is in the way.
+    pub(super) fn heap_size(&self, plan: &Plan, need: u64, growth: Growth) -> u64 {
+        if let Some(size) = self.fixed_heap_size(plan, need) {
+            return size;
+        }
+        if plan.pool == PoolId::Scalar {
+            return SCALAR_HEAP.max(growth.pool_bytes / 2);
+        }
+        if plan.pool.is_small() {
+            return FIRST_SMALL_HEAP.max(growth.pool_bytes / 2);
+        }
+        // The unused end of the last heap is waste at the peak. While weights are being loaded the
+        // activations are still to come and will fill it, so steps can be longer.
+        let unit = self.limits.growth_heap_bytes;
+        let (least, buffers, most) = if growth.is_loading {
+            (3, 8, 6)
+        } else {
+            (1, 3, 4)
+        };
+        let step = (need.saturating_mul(buffers))
+            .clamp(unit.saturating_mul(least), unit.saturating_mul(most))
+            .max(growth.pool_bytes / 16);
+        // The next requests tend to be of the same size, which then leave no remainder.
+        (step / need * need).max(need)
+    }
+
+    /// The heap to make above the low watermark. Small buffers still share theirs.
+    pub(super) fn tight_heap_size(plan: &Plan, need: u64) -> u64 {
+        match plan.pool.is_small() {
+            true => need.max(SCALAR_HEAP),
+            false => need,
+        }
+    }
+
+    /// The largest unsplittable heap that a request may occupy.
+    pub(super) fn largest_whole_heap(plan: &Plan, memory_is_short: bool) -> u64 {
+        if plan.pool.is_dedicated() {
+            // A power-of-two rounding counts as part of the request.
+            let rounded_by_user = plan.length - plan.requested >= OWN_HEAP_UNIT;
+            let size = match rounded_by_user {
+                true => plan.length,
+                false => plan.requested,
+            };
+            size.saturating_add(DEDICATED_SLACK - 1)
+        } else if memory_is_short {
+            u64::MAX
+        } else {
+            plan.length.saturating_add(plan.length / 4)
+        }
+    }
+}
+
+/// What the size of a new heap depends on, besides the request.
+#[derive(Clone, Copy)]
+pub(super) struct Growth {
+    /// The heaps that the pool holds.
+    pub(super) pool_bytes: u64,
+    /// Whether four fifths of all that was ever allocated is still live.
+    pub(super) is_loading: bool,
+}
+
+/// The class and length of a small size: whole units, four classes to each power of two.
+#[inline]
+fn small_class(size: u64) -> (u8, u64) {
+    let last_unit = (size - 1) / SMALL_UNIT;
+    let shift = (last_unit | 4).ilog2() - 2;
+    let steps = last_unit >> shift;
+    let class = u64::from(shift) * 4 + steps;
+    (class as u8, ((steps + 1) << shift) * SMALL_UNIT)
+}
+
+/// Rounds up to a multiple of `unit`, stopping at the largest size.
+pub(super) fn round_up(size: u64, unit: u64) -> u64 {
+    let rounded = size.checked_next_multiple_of(unit.max(1));
+    rounded.unwrap_or(u64::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_small_class_has_one_length_that_wastes_little() {
+        let mut lengths = [None; QUICK_CLASSES];
+        for size in 1..=SMALL_REQUEST {
+            let (class, length) = small_class(size);
+            assert!(length >= size && length - size < SMALL_UNIT.max(size / 4 + 1));
+            assert_eq!(*lengths[usize::from(class)].get_or_insert(length), length);
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! Pools: groups of heaps that serve one kind of request.
+
+use std::collections::VecDeque;
+
+use super::object::Object;
+use super::policy::QUICK_CLASSES;
+use crate::allocators::device::{DeviceHeap, MemoryOptions, Storage};
+use crate::allocators::range::{BlockId, Ranges};
+
+use super::object::Key;
+use super::pending::Pending;
+
+/// Keeping sizes apart stops a small, long-lived buffer from pinning a large heap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum PoolId {
+    SmallPrivate,
+    SmallShared,
+    LargePrivate,
+    LargeShared,
+    /// Requests of `mps.max_split_size_mb` or more, one to a heap.
+    DedicatedPrivate,
+    DedicatedShared,
+    Scalar,
+}
+
+impl PoolId {
+    pub(super) const ALL: [Self; 7] = [
+        Self::SmallPrivate,
+        Self::SmallShared,
+        Self::LargePrivate,
+        Self::LargeShared,
+        Self::DedicatedPrivate,
+        Self::DedicatedShared,
+        Self::Scalar,
+    ];
+
+    #[inline]
+    pub(super) fn small(storage: Storage) -> Self {
+        match storage {
+            Storage::Private => Self::SmallPrivate,
+            Storage::Shared => Self::SmallShared,
+        }
+    }
+
+    #[inline]
+    pub(super) fn large(storage: Storage) -> Self {
+        match storage {
+            Storage::Private => Self::LargePrivate,
+            Storage::Shared => Self::LargeShared,
+        }
+    }
+
+    #[inline]
+    pub(super) fn dedicated(storage: Storage) -> Self {
+        match storage {
+            Storage::Private => Self::DedicatedPrivate,
+            Storage::Shared => Self::DedicatedShared,
+        }
+    }
+
+    pub(super) fn storage(self) -> Storage {
+        match self {
+            Self::SmallPrivate | Self::LargePrivate | Self::DedicatedPrivate => Storage::Private,
+            _ => Storage::Shared,
+        }
+    }
+
+    pub(super) fn is_small(self) -> bool {
+        matches!(self, Self::SmallPrivate | Self::SmallShared | Self::Scalar)
+    }
+
+    pub(super) fn is_dedicated(self) -> bool {
+        matches!(self, Self::DedicatedPrivate | Self::DedicatedShared)
+    }
+
+    /// The pools that may serve this pool's requests when memory is short, itself first.
+    pub(super) fn with_fallbacks(self) -> &'static [Self] {
+        match self {
+            Self::SmallPrivate => &[Self::SmallPrivate, Self::LargePrivate],
+            Self::SmallShared => &[Self::SmallShared, Self::LargeShared],
+            Self::LargePrivate => &[Self::LargePrivate, Self::SmallPrivate],
+            Self::LargeShared => &[Self::LargeShared, Self::SmallShared],
+            Self::DedicatedPrivate => &[Self::DedicatedPrivate],
+            Self::DedicatedShared => &[Self::DedicatedShared],
+            Self::Scalar => &[Self::Scalar, Self::SmallShared, Self::LargeShared],
+        }
+    }
+
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::SmallPrivate => "small private",
+            Self::SmallShared => "small shared",
+            Self::LargePrivate => "large private",
+            Self::LargeShared => "large shared",
+            Self::DedicatedPrivate => "dedicated private",
+            Self::DedicatedShared => "dedicated shared",
+            Self::Scalar => "scalar",
+        }
+    }
+}
+
+pub(super) struct Pool {
+    pub(super) options: MemoryOptions,
+    /// Whether a heap may hold several buffers.
+    pub(super) splits: bool,
+    pub(super) reserved_bytes: u64,
+    /// Freed small buffers by class, newest last. They keep their blocks, unmerged, until the
+    /// pool runs out of room.
+    pub(super) quick: [VecDeque<Box<Object>>; QUICK_CLASSES],
+    pub(super) ranges: Ranges,
+}
+
+impl Pool {
+    pub(super) fn new(id: PoolId, hazard_tracking: bool, placement_heaps: bool) -> Self {
+        Self {
+            options: MemoryOptions::new(id.storage(), hazard_tracking && id != PoolId::Scalar),
+            splits: placement_heaps && !id.is_dedicated(),
+            reserved_bytes: 0,
+            quick: std::array::from_fn(|_| VecDeque::new()),
+            ranges: Ranges::default(),
+        }
+    }
+}
+
+pub(super) struct Heap {
+    pub(super) pending: Pending,
+    pub(super) id: u64,
+    pub(super) pool: PoolId,
+    pub(super) size: u64,
+    /// The block at offset 0, which is all of the heap once it is empty.
+    pub(super) first_block: BlockId,
+    /// Whether it stands in the state's list of emptied heaps.
+    pub(super) is_listed: bool,
+    /// Every object made in this heap and not yet dropped.
+    pub(super) objects: slab::Slab<Key>,
+    pub(super) native: Box<dyn DeviceHeap>,
+}

@@ -1,0 +1,343 @@
+//! JAX on a GPU: the options that jaxlib hands to its plugin, and the variables that the plugin reads itself.
+
+use super::Framework;
+use super::forecast::Forecast;
+use super::reader::Reader::{
+    AnyCase, Exact, OnUnless, PythonFloat, PythonInteger, PythonSwitch, TslBool, TslInteger,
+};
+use super::release::Release;
+use super::table::{Need, Row, Runtime};
+use super::tensorflow::{BYTES_OR_ALL, MOST_SIGNED_MIB};
+use super::verdict::{Flaw, Written};
+use crate::diagnostic::text::{is_quote, is_space};
+use crate::diagnostic::{Code, Diagnostic, Fix, Location};
+use crate::settings::flag::{AnyFlag, FlagValue, Value};
+
+crate::define_choice! {
+    /// The GPU allocators. The default is BFC.
+    pub(super) enum Allocator {
+        Default = "default",
+        Platform = "platform",
+        Bfc = "bfc",
+        CudaAsync = "cuda_async",
+        Vmm = "vmm",
+        Address = "address",
+    }
+}
+
+crate::define_flags! {
+    /// JAX's GPU allocator, for `export` and `run`.
+    static GROUP = group("jax");
+
+    /// The allocator.
+    static ALLOCATOR: Allocator = flag("allocator", Allocator::Default);
+    /// Whether the memory fraction is taken at the start.
+    static PREALLOCATE: bool = flag("preallocate", true);
+    /// The share of each GPU's memory that JAX may use. Unset, it takes 0.75 and may grow past that.
+    static MEMORY_FRACTION: Option<f64> = flag("memory_fraction", None).min(0);
+    /// The memory that is set aside for collective operations. At 0 it grows on demand.
+    static COLLECTIVE_MEMORY: u64 = flag("collective_memory_size_mb", 0).max(MOST_SIGNED_MIB).unit("MiB");
+    /// Whether collective operations abort when a participant fails.
+    static ABORT_COLLECTIVES: bool = flag("abort_collectives_on_failure", false);
+    /// Whether the TFRT client drives the GPU.
+    static TFRT_CLIENT: bool = flag("use_tfrt_gpu_client", false);
+    /// Whether GPU memory is unified memory, which can overflow into the host's.
+    static UNIFIED_MEMORY: bool = flag("unified_memory", false);
+    /// Whether free regions go back to the driver before a request fails.
+    static GARBAGE_COLLECTION: bool = flag("garbage_collection", true);
+    /// Whether pinned host memory is taken at the start.
+    static HOST_PREALLOCATE: bool = flag("host_memory_preallocate", false);
+    /// The most pinned host memory. The default is 16 GiB if it is taken at the start.
+    static HOST_LIMIT: u64 = flag("host_memory_limit_gb", 64).min(1).max(MOST_SIGNED_MIB >> 10).unit("GiB");
+    /// What the asynchronous allocator takes at the start. -1 is the whole pool.
+    static ASYNC_PREALLOCATION: i64 = flag("async_prealloc_bytes", 0).min(-1).unit("B");
+    /// Whether the asynchronous allocator reuses memory in a fixed order.
+    static DETERMINISTIC: bool = flag("deterministic_allocator", false);
+    /// The most memory on each GPU. 0 is no limit.
+    static DEVICE_LIMIT: u64 = flag("per_device_memory_limit_mb", 0).max(MOST_SIGNED_MIB).unit("MiB");
+    /// The file to which BFC writes its state when a request fails.
+    static MEMORY_DUMP: Option<String> = flag("bfc_memory_dump", None);
+}
+
+const RAISES: &str = "jaxlib raises, and JAX carries on without the GPU";
+const ABORTS: &str = "JAX aborts";
+const FORMER_FRACTION: &str = "XLA_PYTHON_CLIENT_MEM_FRACTION";
+/// The last release known to default to a fixed fraction, and to lack the `address` allocator.
+const OLD: Release = Release(0, 10);
+/// Nobody overcommits a GPU tenfold, so a larger fraction is a percentage.
+const LARGEST_MULTIPLE: f64 = 10.0;
+
+const POOL: Need = Need {
+    flag: &ALLOCATOR,
+    is_met: |value| value.to_string() != "platform",
+    words: "with the `platform` allocator, which keeps no pool",
+};
+const ASYNC: Need = Need {
+    flag: &ALLOCATOR,
+    is_met: |value| value.to_string() == "cuda_async",
+    words: "without `XLA_PYTHON_CLIENT_ALLOCATOR=cuda_async`",
+};
+
+#[rustfmt::skip]
+static ROWS: &[Row] = &[
+    Row::variable("XLA_PYTHON_CLIENT_ALLOCATOR", &ALLOCATOR, AnyCase).fails(RAISES).mix_ups(&[("cuda_malloc", "platform")]),
+    Row::variable("XLA_PYTHON_CLIENT_PREALLOCATE", &PREALLOCATE, OnUnless(&["false", "False", "0"])).blanks(&[""])
+        .on("takes most of the GPU's memory at the start"),
+    Row::variable("XLA_CLIENT_MEM_FRACTION", &MEMORY_FRACTION, PythonFloat).formerly(FORMER_FRACTION, OLD).blanks(&[""]).fails(RAISES)
+        .only(|fraction| fraction > 0.0, "a fraction above 0, such as 0.75").zero("leaves JAX no memory").needs(POOL),
+    Row::variable("XLA_PYTHON_CLIENT_COLLECTIVE_MEM_SIZE_MB", &COLLECTIVE_MEMORY, PythonInteger).blanks(&[""]).fails(RAISES).needs(POOL),
+    Row::variable("XLA_PYTHON_CLIENT_ABORT_COLLECTIVES_ON_FAILURE", &ABORT_COLLECTIVES, PythonSwitch).fails(RAISES),
+    Row::variable("XLA_PYTHON_CLIENT_USE_TFRT_GPU_CLIENT", &TFRT_CLIENT, PythonSwitch).fails(RAISES),
+    Row::variable("TF_FORCE_UNIFIED_MEMORY", &UNIFIED_MEMORY, TslBool),
+    Row::variable("TF_ENABLE_GPU_GARBAGE_COLLECTION", &GARBAGE_COLLECTION, TslBool),
+    Row::variable("XLA_PJRT_GPU_HOST_MEMORY_PREALLOCATE", &HOST_PREALLOCATE, TslBool).fails("the GPU client fails to start"),
+    Row::variable("XLA_PJRT_GPU_HOST_MEMORY_LIMIT_GB", &HOST_LIMIT, TslInteger).zero("fails every request"),
+    Row::variable("TF_CUDA_MALLOC_ASYNC_SUPPORTED_PREALLOC", &ASYNC_PREALLOCATION, TslInteger).fails(ABORTS).needs(ASYNC).expects(BYTES_OR_ALL),
+    Row::variable("TF_DETERMINISTIC_ALLOCATOR", &DETERMINISTIC, TslBool).fails(ABORTS).needs(ASYNC),
+    Row::variable("TF_PER_DEVICE_MEMORY_LIMIT_MB", &DEVICE_LIMIT, TslInteger).fails(ABORTS),
+    Row::variable("TF_BFC_MEMORY_DUMP", &MEMORY_DUMP, Exact),
+];
+
+pub(super) static RUNTIME: Runtime = Runtime {
+    name: "jax",
+    title: "JAX",
+    framework: Framework::Jax,
+    newest: Release(0, 12),
+    group: &GROUP,
+    shared: None,
+    rows: ROWS,
+    other_variables: &[],
+    #[rustfmt::skip]
+    strangers: &[
+        ("TF_FORCE_GPU_ALLOW_GROWTH", "JAX's way to turn preallocation off is `XLA_PYTHON_CLIENT_PREALLOCATE=false`"),
+        ("TF_GPU_ALLOCATOR", "JAX's name for `cuda_malloc_async` is `XLA_PYTHON_CLIENT_ALLOCATOR=cuda_async`"),
+    ],
+    hint: "`XLA_CLIENT_MEM_FRACTION` and `XLA_PYTHON_CLIENT_PREALLOCATE` set how much GPU memory JAX takes",
+    conf_variable: None,
+    read_keys: |_| {},
+    rules,
+};
+
+fn rules(forecast: &mut Forecast) {
+    // These three are known by the names of the options that jaxlib makes of them.
+    for slot in &mut forecast.slots[..3] {
+        slot.name = slot.row.flag().name();
+    }
+    if forecast.release <= OLD && forecast.slot(&MEMORY_FRACTION).written.is_none() {
+        forecast.slot_mut(&MEMORY_FRACTION).value = Value::Float(0.75);
+    }
+    if forecast.get(&HOST_PREALLOCATE) && forecast.slot(&HOST_LIMIT).written.is_none() {
+        forecast.slot_mut(&HOST_LIMIT).value = Value::Integer(16);
+    }
+    forecast.note_unless_examined(&[OLD]);
+    check_command_buffers(forecast);
+    check_allocator(forecast);
+    check_policy(forecast);
+    check_fraction(forecast);
+}
+
+fn check_allocator(forecast: &mut Forecast) {
+    let Some((allocator, written)) = forecast.given(&ALLOCATOR) else {
+        return;
+    };
+    match allocator {
+        Allocator::Address if forecast.release <= OLD => {
+            let message = format!(
+                "{RAISES}: {} has no `address` allocator",
+                forecast.product()
+            );
+            let error =
+                Diagnostic::error(Code::InvalidValue, message).at(&written.value, "there by 0.12");
+            forecast.report(written.suggest_removal(error, "use a release that has it, or "));
+            forecast.starts = false;
+        }
+        Allocator::Platform => {
+            if let Some((true, preallocate)) = forecast.given(&PREALLOCATE) {
+                let message = format!("{} has no effect {}", preallocate.name(), POOL.words);
+                let warning = Diagnostic::warning(Code::NoEffect, message)
+                    .at(&preallocate.key, "not used")
+                    .with_related(&written.value, "because of this");
+                forecast.report(preallocate.suggest_removal(warning, ""));
+            }
+        }
+        Allocator::CudaAsync if forecast.get(&PREALLOCATE) => {
+            if let Some((_, size)) = forecast.given(&ASYNC_PREALLOCATION) {
+                let message = format!("{} has no effect while preallocation is on", size.name());
+                let warning =
+                    Diagnostic::warning(Code::NoEffect, message).at(&size.key, "overridden");
+                forecast.report(
+                    size.suggest_removal(warning, "set `XLA_PYTHON_CLIENT_PREALLOCATE=false`, or "),
+                );
+            }
+        }
+        _ => {}
+    }
+}
+
+fn check_fraction(forecast: &mut Forecast) {
+    let Some((Some(fraction), written)) = forecast.given(&MEMORY_FRACTION) else {
+        return;
+    };
+    let unified = forecast.slot(&UNIFIED_MEMORY).clone();
+    let is_unified = unified.value == Value::Bool(true);
+    let (name, shown) = (written.name(), fraction.to_string());
+    let finding = if fraction > LARGEST_MULTIPLE {
+        let message = format!("{name} is read as {shown} times the GPU's memory");
+        let error = Diagnostic::error(Code::Misread, message)
+            .at(&written.value, "a fraction is expected, not a percentage");
+        match f64::parse(&format!("{shown}e-2")) {
+            Ok(share) if share <= 1.0 => written.suggest(error, "write", &share.print()),
+            _ => written.suggest_removal(error, "write a fraction such as 0.75, or "),
+        }
+    } else if fraction > 1.0 && written.value.text().starts_with("0_") {
+        let error = Diagnostic::error(
+            Code::Misread,
+            format!("{name} is read as {shown} times the GPU's memory"),
+        )
+        .at(&written.value, "Python drops the underscore");
+        written.suggest(error, "write", &written.value.text().replacen('_', ".", 1))
+    } else if fraction > 1.0 && !is_unified && !unified.is_flawed {
+        let message =
+            format!("{name} asks for {shown} times the GPU's memory, and unified memory is off");
+        let warning = Diagnostic::warning(Code::RiskyValue, message)
+            .at(&written.value, "more than the GPU has")
+            .with_related(unified.location(), "turned off here");
+        let lead =
+            "to overflow into host memory set `TF_FORCE_UNIFIED_MEMORY=1`; otherwise write at most";
+        written.suggest(warning, lead, "1.0")
+    } else if fraction < 1.0 && is_unified {
+        let message = format!("{name} has no effect below 1 while unified memory is on");
+        let warning = Diagnostic::warning(Code::NoEffect, message)
+            .at(&written.value, "raised to 1")
+            .with_related(unified.location(), "because of this");
+        written.suggest_removal(
+            warning,
+            "unset `TF_FORCE_UNIFIED_MEMORY` to keep the limit, or ",
+        )
+    } else {
+        return note_former_name(forecast, &written);
+    };
+    forecast.report_flaw(
+        forecast.slot(&MEMORY_FRACTION).row,
+        Flaw {
+            finding,
+            meant: None,
+        },
+    );
+}
+
+/// JAX itself is silent about the former name, and it is the one that every release reads.
+fn note_former_name(forecast: &mut Forecast, written: &Written) {
+    let current = forecast.slot(&MEMORY_FRACTION).row.name();
+    if written.key.text() == FORMER_FRACTION && forecast.release >= OLD && !forecast.is_merged {
+        let note = Diagnostic::note(
+            Code::DeprecatedVariable,
+            format!("{} is deprecated", written.name()),
+        )
+        .at(&written.key, "still read");
+        forecast.report(note.with_fix(
+            format!("its current name is `{current}`; never set both"),
+            Fix::replace(&written.key, current),
+        ));
+    }
+}
+
+/// The last `--name=value` among `XLA_FLAGS`, and its value.
+fn xla_flag(forecast: &Forecast, name: &str) -> Option<(Location, Location)> {
+    // Other flags are none of our business, and neither is a variable that cannot be read.
+    let flags = forecast.environment.source("XLA_FLAGS").ok()??.body();
+    let start = flags.text().rfind(&format!("--{name}="))?;
+    let rest = &flags.text()[start..];
+    let end = start + rest.find(is_space).unwrap_or(rest.len());
+    Some((
+        flags.part(start..end),
+        flags.part(start + name.len() + 3..end),
+    ))
+}
+
+/// Any mode but the default needs stable addresses, which only one allocator gives.
+fn check_command_buffers(forecast: &mut Forecast) {
+    let mode = xla_flag(forecast, "xla_gpu_command_buffer_update_mode");
+    let is_default = |mode: &Location| {
+        mode.text()
+            .trim_matches(is_quote)
+            .eq_ignore_ascii_case("ALWAYS_UPDATE")
+    };
+    let Some((flag, value)) = mode.filter(|(_, mode)| !is_default(mode) && forecast.release > OLD)
+    else {
+        return;
+    };
+    let chosen = forecast.given(&ALLOCATOR);
+    if let Some((_, written)) =
+        chosen.filter(|(allocator, _)| !matches!(allocator, Allocator::Vmm | Allocator::Default))
+    {
+        forecast.report(overridden(
+            &written,
+            &flag,
+            "this forces the `vmm` allocator",
+        ));
+    }
+    override_slot(forecast, &ALLOCATOR, Allocator::Vmm.to_value(), flag, value);
+}
+
+fn overridden(written: &Written, flag: &Location, label: &str) -> Diagnostic {
+    let message = format!(
+        "{} has no effect, since `XLA_FLAGS` overrides it",
+        written.name()
+    );
+    let warning = Diagnostic::warning(Code::HiddenVariable, message)
+        .at(&written.key, "not used")
+        .with_related(flag, label);
+    written.suggest_removal(warning, "")
+}
+
+fn override_slot(
+    forecast: &mut Forecast,
+    setting: &dyn AnyFlag,
+    value: Value,
+    flag: Location,
+    text: Location,
+) {
+    let slot = forecast.slot_mut(setting);
+    slot.value = value;
+    // The rules speak of variables, so they must leave this value alone.
+    slot.is_flawed = true;
+    slot.written = Some(Written {
+        removal: Fix::remove(&flag),
+        key: flag,
+        value: text,
+        setting: None,
+    });
+}
+
+fn check_policy(forecast: &mut Forecast) {
+    let policy = xla_flag(forecast, "xla_gpu_memory_fraction_policy");
+    let Some((flag, value)) = policy.filter(|_| forecast.release > OLD) else {
+        return;
+    };
+    let text = value.text().trim_matches(is_quote);
+    let is_fraction = |text: &str| f64::parse(text).is_ok_and(|fraction| fraction > 0.0);
+    let is_valid = is_fraction(text.strip_suffix('+').unwrap_or(text))
+        || text
+            .split_once('-')
+            .is_some_and(|(from, to)| is_fraction(from) && is_fraction(to));
+    if !is_valid && !text.is_empty() {
+        let warning = Diagnostic::warning(
+            Code::InvalidValue,
+            "this is no memory fraction policy that XLA is known to take",
+        )
+        .at(&value, "not a policy");
+        return forecast.report(warning.with_fix(
+            "write `0.75` for a fixed share, `0.75+` or `0.75-0.85` to let it grow, or remove the flag",
+            Fix::remove(&flag),
+        ));
+    }
+    if text.is_empty() {
+        return;
+    }
+    if let Some((_, written)) = forecast.given(&MEMORY_FRACTION) {
+        forecast.report(overridden(&written, &flag, "this policy is used"));
+    }
+    let policy = f64::parse(text).map_or_else(|_| Value::Text(text.to_owned()), Value::Float);
+    override_slot(forecast, &MEMORY_FRACTION, policy, flag, value);
+}

@@ -1,0 +1,294 @@
+//! PyTorch built for NVIDIA GPUs.
+
+use super::lists::{Reserve, Reserves, Roundup};
+use super::{CUDA_CONF, FORK_CONF, GENERIC_CONF, HIP_CONF, NEWEST, list_repair, variables};
+use crate::diagnostic::text::is_quote;
+use crate::diagnostic::{Code, Diagnostic};
+use crate::runtimes::Framework;
+use crate::runtimes::forecast::Forecast;
+use crate::runtimes::reader::MOST_MIB;
+use crate::runtimes::reader::Reader::{self, ClampedMib, Exact, Stod, Stoull, Words};
+use crate::runtimes::table::Parser::{Cuda, Shared};
+use crate::runtimes::table::{Need, Row, Runtime};
+use crate::settings::flag::{AnyFlag, FlagValue};
+
+crate::define_choice! {
+    /// The CUDA allocators.
+    pub(super) enum Backend {
+        Native = "native",
+        Async = "cudaMallocAsync",
+    }
+}
+
+crate::define_flags! {
+    /// PyTorch's CUDA allocator, and its allocator of pinned host memory, for `export` and `run`.
+    static GROUP = group("pytorch_cuda");
+
+    /// The size of the segments that hold requests of 1 to 10 MiB.
+    pub(super) static LARGE_SEGMENT: u64 = flag("large_segment_size_mb", 20).min(11).max(MOST_MIB).unit("MiB");
+    /// Blocks of this size or more are never split. It cannot be below the large segment size.
+    pub(super) static MAX_SPLIT: Option<u64> = flag("max_split_size_mb", None).max(MOST_MIB).unit("MiB");
+    /// How much larger than a request a block that is not split may be. It cannot be below the large segment size.
+    pub(super) static MAX_ROUNDING: u64 = flag("max_non_split_rounding_mb", 20).max(MOST_MIB).unit("MiB");
+    /// The share of the memory limit above which old blocks are freed. The default, 0, is never.
+    static COLLECTION_THRESHOLD: f64 = flag("garbage_collection_threshold", 0.0).min(0).max(1);
+    /// The steps between two powers of two that a request is rounded up to, for each size from 1 MiB to 32 GiB.
+    pub(super) static ROUNDUP: Roundup = flag("roundup_power2_divisions", Roundup::default())
+        .syntax("a power of 2, or a list of them such as `[256:1,512:2,>:4]`");
+    /// Whether segments grow and shrink, which lessens fragmentation when sizes vary.
+    static EXPANDABLE: bool = flag("expandable_segments", false);
+    /// Whether a background thread processes the events of pinned memory.
+    static BACKGROUND_THREADS: bool = flag("pinned_use_background_threads", false);
+    /// Pinned requests above this size are not rounded up to a power of two.
+    static PINNED_ROUNDING: Option<u64> = flag("pinned_max_round_threshold_mb", None).max(MOST_MIB).unit("MiB");
+    /// Pinned blocks above this size are not cached.
+    static PINNED_CACHE: Option<u64> = flag("pinned_max_cached_size_mb", None).max(MOST_MIB).unit("MiB");
+    /// The allocator, which is chosen when the library loads.
+    pub(super) static BACKEND: Backend = flag("backend", Backend::Native);
+    /// Whether other threads may allocate while one waits for the driver.
+    static RELEASE_LOCK: bool = flag("release_lock_on_cudamalloc", false);
+    /// Whether pinned memory is ordinary memory that is then registered.
+    static HOST_REGISTER: bool = flag("pinned_use_cuda_host_register", false);
+    /// How many threads touch the pages of pinned memory before it is registered.
+    static REGISTER_THREADS: u64 = flag("pinned_num_register_threads", 1).min(1).max(128);
+    /// The pinned segment that is set aside for small requests. The default, 0, is none.
+    static PINNED_RESERVE: u64 = flag("pinned_reserve_segment_size_mb", 0).unit("MiB");
+    /// Whether errors are caught while pinned memory is freed.
+    static CATCH_ALL: bool = flag("pinned_free_catch_all", false);
+    /// Whether blocks that other streams used can be reused while a graph is captured.
+    static CAPTURE_REUSE: bool = flag("graph_capture_record_stream_reuse", false);
+    /// The share of each GPU's memory that the process may use.
+    static MEMORY_FRACTION: f64 = flag("per_process_memory_fraction", 1.0).min(0).max(1);
+    /// Whether a request that would pass the limit raises an error before the driver is asked.
+    static THROW_ON_OOM: bool = flag("throw_on_cudamalloc_oom", false);
+    /// The address space of each expandable segment: a multiple of the GPU's memory, or GiB with `G`.
+    pub(super) static RESERVE: Option<Reserve> = flag("expandable_segments_reserve", None)
+        .syntax("a multiple of the GPU's memory such as `0.5`, or GiB such as `40G`");
+    /// The address space of the expandable segments of each class of stream.
+    pub(super) static RESERVES: Reserves = flag("expandable_segments_reserve_by_class", Reserves::default())
+        .syntax("a list such as `[name:0.5,other:40G]`");
+    /// Whether every request goes straight to the driver. It is slow, and meant for debugging.
+    static NO_CACHING: bool = flag("no_cuda_memory_caching", false);
+    /// The same under its ROCm name, which NVIDIA builds read too.
+    static NO_HIP_CACHING: bool = flag("no_hip_memory_caching", false);
+}
+
+pub(super) const ASYNC: &str = "cudaMallocAsync";
+const OVER_SEGMENT: &str = "a whole number of MiB, no less than the large segment size";
+const BOOL: Reader = Words(["False", "True"]);
+const ONE: Reader = Words(["0", "1"]);
+
+const NATIVE: Need = Need {
+    flag: &BACKEND,
+    is_met: |value| value.to_string() == "native",
+    words: "with `backend:cudaMallocAsync`",
+};
+
+#[rustfmt::skip]
+static ROWS: &[Row] = &[
+    Row::key(Shared, &LARGE_SEGMENT, ClampedMib).since(2, 11).needs(NATIVE),
+    Row::key(Shared, &MAX_SPLIT, ClampedMib).by(2, 2).expects(OVER_SEGMENT).needs(NATIVE),
+    Row::key(Shared, &MAX_ROUNDING, ClampedMib).since(2, 6).expects(OVER_SEGMENT).needs(NATIVE),
+    Row::key(Shared, &COLLECTION_THRESHOLD, Stod).by(2, 2).needs(NATIVE)
+        .only(|share| share > 0.0 && share < 1.0, "a number above 0 and below 1"),
+    Row::key(Shared, &ROUNDUP, Exact).by(2, 2).needs(NATIVE),
+    Row::key(Shared, &EXPANDABLE, BOOL).by(2, 2).not_before(2, 1).needs(NATIVE),
+    Row::key(Shared, &BACKGROUND_THREADS, BOOL).since(2, 6),
+    Row::key(Shared, &PINNED_ROUNDING, ClampedMib).since(2, 13),
+    Row::key(Shared, &PINNED_CACHE, ClampedMib).since(2, 13),
+    Row::key(Cuda, &BACKEND, Exact).by(2, 2).mix_ups(&[("cudaMalloc", "native"), ("default", "native"), ("hipMallocAsync", ASYNC)]),
+    Row::key(Cuda, &RELEASE_LOCK, BOOL).alias("release_lock_on_hipmalloc").by(2, 2).needs(NATIVE),
+    Row::key(Cuda, &HOST_REGISTER, BOOL).alias("pinned_use_hip_host_register").by(2, 2),
+    Row::key(Cuda, &REGISTER_THREADS, Stoull).by(2, 2)
+        .only(|threads| (threads as u64).is_power_of_two(), "a power of 2 from 1 to 128"),
+    Row::key(Cuda, &PINNED_RESERVE, Stoull).since(2, 10).only(|size| size > 0.0, "a whole number of MiB, 1 or more"),
+    Row::key(Cuda, &CATCH_ALL, BOOL).since(2, 12),
+    Row::key(Cuda, &CAPTURE_REUSE, BOOL).since(2, 9).needs(NATIVE),
+    Row::key(Cuda, &MEMORY_FRACTION, Stod).since(2, 10).zero("fails every request").needs(NATIVE),
+    Row::key(Cuda, &THROW_ON_OOM, BOOL).since(2, 12).needs(NATIVE),
+    Row::key(Cuda, &RESERVE, Exact).since(2, 15).needs(NATIVE),
+    Row::key(Cuda, &RESERVES, Exact).since(2, 15).needs(NATIVE),
+    Row::variable("PYTORCH_NO_CUDA_MEMORY_CACHING", &NO_CACHING, ONE),
+    Row::variable("PYTORCH_NO_HIP_MEMORY_CACHING", &NO_HIP_CACHING, ONE),
+];
+
+const HINT: &str = "the CUDA allocator's settings are keys of `PYTORCH_CUDA_ALLOC_CONF`";
+const CAP: &str =
+    "on CUDA the limit is `per_process_memory_fraction`, in `PYTORCH_CUDA_ALLOC_CONF`";
+
+pub(in crate::runtimes) static RUNTIME: Runtime = Runtime {
+    name: "pytorch-cuda",
+    title: "PyTorch on CUDA",
+    framework: Framework::PyTorch,
+    newest: NEWEST,
+    group: &GROUP,
+    shared: None,
+    rows: ROWS,
+    other_variables: &[CUDA_CONF, HIP_CONF, GENERIC_CONF],
+    strangers: &[
+        (FORK_CONF, HINT),
+        ("PYTORCH_MPS_HIGH_WATERMARK_RATIO", CAP),
+        ("PYTORCH_MPS_LOW_WATERMARK_RATIO", CAP),
+    ],
+    hint: HINT,
+    // Every release reads this name, and prefers it to the other two.
+    conf_variable: Some(CUDA_CONF),
+    read_keys: variables::read,
+    rules,
+};
+
+/// A reserve of this many times the GPU's memory was meant as GiB.
+const LARGEST_MULTIPLE: f64 = 10.0;
+
+fn rules(forecast: &mut Forecast) {
+    if forecast.is_merged {
+        check_merged_keys(forecast);
+    }
+    let backend = forecast.slot(&BACKEND);
+    let rocm_name = backend
+        .location()
+        .filter(|at| backend.is_flawed && at.text() == "hipMallocAsync");
+    if let Some(at) = rocm_name.cloned() {
+        let note = Diagnostic::note(
+            Code::InvalidValue,
+            "only a ROCm build takes `hipMallocAsync`",
+        );
+        forecast.report(
+            note.at(&at, "right for AMD GPUs")
+                .with_help("`cudaMallocAsync` means the same on both"),
+        );
+    }
+    if let (Some((Some(rounding), written)), Some((Some(cache), other))) = (
+        forecast.given(&PINNED_ROUNDING),
+        forecast.given(&PINNED_CACHE),
+    ) && rounding > cache
+    {
+        let message = format!("{} has no effect above {}", written.name(), other.name());
+        let warning = Diagnostic::warning(Code::NoEffect, message)
+            .at(&written.value, format!("acts as {cache}"))
+            .with_related(&other.value, "larger blocks are never rounded up");
+        forecast.report(written.suggest(warning, "write", &cache.print()));
+    }
+    if let Some((0.0, written)) = forecast.given(&MEMORY_FRACTION) {
+        let warning = Diagnostic::warning(
+            Code::RiskyValue,
+            format!("{} is 0, which fails every request", written.name()),
+        )
+        .at(&written.value, "no memory at all");
+        forecast.report(written.suggest_removal(warning, "for no limit, "));
+    }
+    if let Some((Some(Reserve::Multiple(multiple)), written)) = forecast.given(&RESERVE)
+        && multiple >= LARGEST_MULTIPLE
+    {
+        let message = format!(
+            "{} is read as {multiple} times the GPU's memory",
+            written.name()
+        );
+        let warning =
+            Diagnostic::warning(Code::RiskyValue, message).at(&written.value, "has no unit");
+        forecast.report(written.suggest(
+            warning,
+            "for GiB, write",
+            &Reserve::Gib(multiple).print(),
+        ));
+    }
+    if forecast.get(&BACKEND) == Backend::Native {
+        check_caching(forecast);
+        note_prerequisites(forecast);
+    }
+}
+
+/// What the parser checks in a conf string, for values that have come from elsewhere.
+fn check_merged_keys(forecast: &mut Forecast) {
+    let segment = forecast.slot(&LARGE_SEGMENT).clone();
+    let floor = forecast.get(&LARGE_SEGMENT);
+    for flag in [&MAX_SPLIT as &dyn AnyFlag, &MAX_ROUNDING] {
+        let slot = forecast.slot(flag);
+        let is_under = u64::from_value(&slot.value).is_some_and(|size| size < floor);
+        if let Some(written) = slot
+            .written
+            .as_ref()
+            .filter(|_| is_under && !slot.is_flawed && !segment.is_flawed)
+        {
+            let message = format!(
+                "{} cannot be below the large segment size of {floor} MiB",
+                written.name()
+            );
+            let error = Diagnostic::error(Code::OutOfRange, message)
+                .at(&written.value, format!("below {floor}"))
+                .with_related(segment.location(), "the large segment size");
+            forecast.report(written.suggest(error, "write at least", &floor.print()));
+        }
+    }
+    if forecast.slot(&MAX_ROUNDING).written.is_none() {
+        forecast.slot_mut(&MAX_ROUNDING).value = floor.to_value();
+    }
+    if let Some((_, mut written)) = forecast
+        .given(&ROUNDUP)
+        .filter(|(_, written)| written.setting.is_some())
+    {
+        let text = written.value.text();
+        let quotes = text.len() - text.trim_start_matches(is_quote).len();
+        written.value = written.value.part(quotes..text.len() - quotes);
+        list_repair::surprise(&written)
+            .into_iter()
+            .for_each(|finding| forecast.report(finding));
+    }
+}
+
+/// The keys that shape the cache mean nothing without one.
+fn check_caching(forecast: &mut Forecast) {
+    let switches = [&NO_CACHING, &NO_HIP_CACHING].map(|flag| forecast.given(flag));
+    let Some((_, switch)) = switches.into_iter().flatten().find(|(is_on, _)| *is_on) else {
+        return;
+    };
+    let of_the_cache: [&dyn AnyFlag; 6] = [
+        &LARGE_SEGMENT,
+        &MAX_SPLIT,
+        &MAX_ROUNDING,
+        &COLLECTION_THRESHOLD,
+        &ROUNDUP,
+        &EXPANDABLE,
+    ];
+    for flag in of_the_cache {
+        let slot = forecast.slot(flag);
+        if let Some(written) = slot
+            .written
+            .as_ref()
+            .filter(|_| !slot.is_flawed && slot.value != *flag.info().default())
+        {
+            let warning = Diagnostic::warning(
+                Code::NoEffect,
+                format!("{} has no effect while caching is off", written.name()),
+            )
+            .at(&written.key, "not used")
+            .with_related(&switch.value, "because of this");
+            forecast
+                .report(written.suggest_removal(warning, &format!("unset {}, or ", switch.name())));
+        }
+    }
+}
+
+/// A program can meet each of these at run time, so they are only notes.
+fn note_prerequisites(forecast: &mut Forecast) {
+    let has_limit = forecast.get(&MEMORY_FRACTION) < 1.0;
+    let is_expandable = forecast.get(&EXPANDABLE);
+    let prerequisites: [(&dyn AnyFlag, bool, &str); 3] = [
+        (
+            &COLLECTION_THRESHOLD,
+            has_limit,
+            "a memory fraction is set too, here or by `torch.cuda.set_per_process_memory_fraction`",
+        ),
+        (&RESERVE, is_expandable, "`expandable_segments` is on"),
+        (&RESERVES, is_expandable, "`expandable_segments` is on"),
+    ];
+    for (flag, is_met, condition) in prerequisites {
+        let slot = forecast.slot(flag);
+        if let Some(written) = slot.written.as_ref().filter(|_| !is_met && !slot.is_flawed) {
+            let message = format!("{} acts only once {condition}", written.name());
+            forecast.report(
+                Diagnostic::note(Code::NoEffect, message).at(&written.key, "idle until then"),
+            );
+        }
+    }
+}

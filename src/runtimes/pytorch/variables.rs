@@ -1,0 +1,196 @@
+//! Which of the three conf strings each of PyTorch's parsers reads. PyTorch never merges them.
+
+use std::sync::Arc;
+
+use super::conf::ConfString;
+use super::parser::tokens;
+use super::{CUDA_CONF, GENERIC_CONF, HIP_CONF, MPS_PREFIX, is_addressed};
+use crate::diagnostic::text::{is_space, listed, quoted, shell_word};
+use crate::diagnostic::{Code, Diagnostic, Fix, SourceText};
+use crate::runtimes::forecast::Forecast;
+use crate::runtimes::merge::overridden;
+use crate::runtimes::release::Release;
+use crate::runtimes::table::Parser;
+use crate::settings::source::conf_syntax::split;
+
+/// The first release whose CUDA allocator reads the generic name.
+const GENERIC_NAME: Release = Release(2, 10);
+/// The oldest release that is known to read the HIP name.
+const HIP_NAME: Release = Release(2, 8);
+/// The release that calls the old names deprecated, yet ignores the new one.
+const MISLEADING: Release = Release(2, 9);
+
+type Variable = Arc<SourceText>;
+
+pub(super) fn read(forecast: &mut Forecast) {
+    if forecast.is_merged {
+        return merge(forecast);
+    }
+    let [cuda, hip, generic] =
+        [CUDA_CONF, HIP_CONF, GENERIC_CONF].map(|name| forecast.variable(name));
+    let generic = generic.filter(|generic| {
+        forecast.is_named || is_addressed(forecast.runtime, generic.body().text())
+    });
+    let is_generic_read = forecast.release >= GENERIC_NAME;
+    let readable = generic.as_ref().filter(|_| is_generic_read);
+    let for_shared = cuda.as_ref().or(hip.as_ref()).or(readable);
+    // Whoever sets the HIP name, and has not said that the build is NVIDIA's, has a ROCm build.
+    let for_cuda = if forecast.is_named {
+        cuda.as_ref().or(readable)
+    } else {
+        for_shared
+    };
+
+    for variable in [&cuda, &hip, &generic].into_iter().flatten() {
+        let parsers: Vec<Parser> = [(Parser::Shared, for_shared), (Parser::Cuda, for_cuda)]
+            .into_iter()
+            .filter_map(|(parser, read)| (read == Some(variable)).then_some(parser))
+            .collect();
+        if !parsers.is_empty() {
+            ConfString::new(forecast, variable, &parsers).check(forecast);
+        } else if let Some(winner) = for_shared {
+            report_hidden(forecast, variable, winner);
+        } else if !items(forecast, variable).is_empty() {
+            report_too_new(forecast, variable);
+        }
+    }
+    if let Some(hip) =
+        for_shared.filter(|read| read.name == HIP_CONF && forecast.release < HIP_NAME)
+    {
+        let message = format!(
+            "whether {} reads `{HIP_CONF}` is not known",
+            forecast.product()
+        );
+        let label = format!("read by {HIP_NAME} at the latest");
+        forecast.report(Diagnostic::note(Code::UnexaminedRelease, message).at(&hip.head(), label));
+    }
+    if let Some(old) = for_shared.filter(|_| forecast.release == MISLEADING) {
+        let message = format!(
+            "{} calls {} deprecated, yet ignores the new name",
+            forecast.product(),
+            quoted(&old.name)
+        );
+        forecast
+            .report(Diagnostic::note(Code::DeprecatedVariable, message).at(&old.head(), "keep it"));
+    }
+}
+
+/// Takes the keys of all three strings, which one string then replaces. PyTorch's order settles a tie.
+fn merge(forecast: &mut Forecast) {
+    let mut notes = Vec::new();
+    for name in [GENERIC_CONF, HIP_CONF, CUDA_CONF] {
+        let Some(variable) = forecast.variable(name) else {
+            continue;
+        };
+        if name == GENERIC_CONF && !is_addressed(forecast.runtime, variable.body().text()) {
+            continue;
+        }
+        let mut alone = Forecast::unread(
+            forecast.runtime,
+            forecast.release,
+            &forecast.environment,
+            &forecast.device,
+        );
+        alone.is_merged = true;
+        ConfString::new(&alone, &variable, &[Parser::Shared, Parser::Cuda]).check(&mut alone);
+        forecast.diagnostics.extend(alone.diagnostics);
+        for (slot, read) in forecast.slots.iter_mut().zip(alone.slots) {
+            let Some(winner) = read.location() else {
+                continue;
+            };
+            if let Some(loser) = slot.written.as_ref().filter(|_| slot.value != read.value) {
+                notes.push(overridden(&loser.name(), &loser.value, winner));
+            }
+            *slot = read;
+        }
+        forecast.replaced.push(name);
+    }
+    if let [hidden @ .., winner] = &forecast.replaced[..]
+        && !hidden.is_empty()
+    {
+        let message = format!(
+            "the keys of {} are merged in, although `{winner}` would hide them from PyTorch",
+            listed(hidden, "and")
+        );
+        notes.push(Diagnostic::note(Code::HiddenVariable, message));
+    }
+    notes.into_iter().for_each(|note| forecast.report(note));
+}
+
+/// Each key with the pair that it is in, as PyTorch sees it: without white space.
+fn items(forecast: &Forecast, variable: &Variable) -> Vec<(String, String)> {
+    let (pairs, _) = split(&variable.body(), &|key| {
+        Some(forecast.runtime.key(key)?.flag().kind())
+    });
+    let squeezed = |text: &str| {
+        tokens(text)
+            .into_iter()
+            .map(|token| token.text)
+            .collect::<String>()
+    };
+    pairs
+        .iter()
+        .map(|pair| {
+            (
+                squeezed(pair.key.text()),
+                squeezed(pair.key.through(&pair.value).text()),
+            )
+        })
+        .collect()
+}
+
+fn report_hidden(forecast: &mut Forecast, hidden: &Variable, winner: &Variable) {
+    let kept: std::collections::BTreeMap<_, _> = items(forecast, winner).into_iter().collect();
+    let mut lost = items(forecast, hidden);
+    lost.retain(|(key, pair)| {
+        kept.get(key) != Some(pair) && (forecast.is_named || !key.starts_with(MPS_PREFIX))
+    });
+    if lost.is_empty() {
+        return;
+    }
+    let (name, winning) = (quoted(&hidden.name), quoted(&winner.name));
+    let label = if kept.is_empty() {
+        "this is read instead, although it is empty"
+    } else {
+        "this is read instead"
+    };
+    let warning = Diagnostic::warning(
+        Code::HiddenVariable,
+        format!("{name} is ignored, since {winning} is set"),
+    )
+    .at(&hidden.head(), "has no effect")
+    .with_related(&winner.head(), label)
+    .with_note("PyTorch reads one of these variables, and never merges them");
+    lost.retain(|(key, _)| !kept.contains_key(key));
+    let removal = Fix::remove(&hidden.whole());
+    if lost.is_empty() {
+        return forecast.report(warning.with_fix("unset it, or give both the same value", removal));
+    }
+    let body = winner.body();
+    let present = body.text().trim_matches(|c| is_space(c) || c == ',');
+    let pairs = Some(present)
+        .filter(|present| !present.is_empty())
+        .into_iter();
+    let merged = pairs
+        .chain(lost.iter().map(|(_, pair)| pair.as_str()))
+        .collect::<Vec<_>>()
+        .join(",");
+    let assignment = quoted(&format!("{}={}", winner.name, shell_word(&merged)));
+    forecast.report(warning.with_fix(
+        format!("unset it, and write {assignment}"),
+        removal.and(&body, merged),
+    ));
+}
+
+fn report_too_new(forecast: &mut Forecast, generic: &Variable) {
+    let message = format!(
+        "the CUDA allocator of {} does not read `{GENERIC_CONF}`",
+        forecast.product()
+    );
+    let warning = Diagnostic::warning(Code::NoEffect, message)
+        .at(&generic.head(), format!("read from {GENERIC_NAME} on"));
+    forecast.report(warning.with_fix(
+        format!("use `{CUDA_CONF}`, which every release reads"),
+        Fix::replace(&generic.head(), CUDA_CONF),
+    ));
+}

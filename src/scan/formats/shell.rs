@@ -1,0 +1,392 @@
+//! Shell and Slurm scripts: their branches, loops and functions.
+
+use std::collections::HashSet;
+
+use tree_sitter::Node;
+
+use super::words::{self, Quoting};
+use super::{Reader, children, command, handover, parse, program, without_templates};
+use crate::runtimes::is_of_interest;
+use crate::scan::script::{Destination, Scope, Step, Value, each_step};
+use crate::scan::syntax::Syntax;
+use crate::scan::text::Text;
+
+/// After one of these, `&&` means "if".
+const TESTS: [&str; 12] = [
+    "[",
+    "[[",
+    "((",
+    "!",
+    "test",
+    "grep",
+    "command",
+    "which",
+    "type",
+    "hash",
+    "uname",
+    "nvidia-smi",
+];
+
+pub(super) fn read(reader: &mut Reader, text: &Text) -> Vec<Step> {
+    let mut text = without_templates(text);
+    text.push_implied("\n");
+    let mut steps = slurm_exports(&text);
+    if exports_all_from_the_start(&text) {
+        reader
+            .script
+            .passed_on
+            .insert(command::EVERY_VARIABLE.to_owned());
+    }
+    let Some(tree) = parse(reader, tree_sitter_bash::LANGUAGE, &text) else {
+        return steps;
+    };
+    let mut walk = Walk {
+        reader,
+        text: &text,
+        is_damaged: false,
+        setters: HashSet::new(),
+    };
+    let root = tree.root_node();
+    walk.is_damaged = root.is_error();
+    for statement in children(root) {
+        let mut own = Vec::new();
+        walk.statement(statement, &mut own);
+        // After a syntax error there is no telling which branch a line is in.
+        if walk.is_damaged {
+            steps.push(Step::Loose(own));
+        } else {
+            steps.append(&mut own);
+        }
+    }
+    export_if_sourced(reader, &steps);
+    steps
+}
+
+/// A script of csh or fish, whose blocks are not parsed.
+pub(super) fn read_lines(reader: &mut Reader, text: &Text) -> Vec<Step> {
+    let mut steps = Vec::new();
+    for line in text.line_ranges() {
+        let starts_block = text[line.clone()]
+            .split_whitespace()
+            .next()
+            .is_some_and(|word| {
+                ["if", "switch", "function", "foreach", "for", "while"].contains(&word)
+            });
+        if starts_block {
+            let rest = text.after(line.start);
+            let mut loose = Vec::new();
+            for line in rest.line_ranges() {
+                command::read(reader, &rest, line, &mut loose);
+            }
+            steps.push(Step::Loose(loose));
+            break;
+        }
+        if text[line.clone()].contains(['`', '(']) {
+            steps.push(Step::Glance);
+        }
+        command::read(reader, text, line, &mut steps);
+    }
+    steps
+}
+
+/// A file of assignments that runs nothing is read by something that exports them.
+fn export_if_sourced(reader: &mut Reader, steps: &[Step]) {
+    let (mut keys, mut runs_something) = (Vec::new(), false);
+    each_step(steps, &mut |step| match step {
+        Step::Launch | Step::MayRead => runs_something = true,
+        Step::Set(assignment) if assignment.destination == Destination::ShellVariable => {
+            keys.push(assignment.key.clone());
+        }
+        _ => {}
+    });
+    if !runs_something || reader.script.passed_on.contains(command::EVERY_VARIABLE) {
+        reader.script.passed_on.extend(keys);
+    }
+}
+
+/// `#!/bin/bash -a`.
+fn exports_all_from_the_start(text: &str) -> bool {
+    let line = text.lines().next().filter(|line| line.starts_with("#!"));
+    line.unwrap_or_default().split_whitespace().any(|word| {
+        word == "allexport"
+            || word.starts_with('-') && !word.starts_with("--") && word.contains('a')
+    })
+}
+
+/// `#SBATCH --export=ALL,NAME=value` among the comments at the top.
+fn slurm_exports(text: &Text) -> Vec<Step> {
+    let is_comment = |line: &str| line.trim().is_empty() || line.starts_with('#');
+    let mut steps = Vec::new();
+    for line in text
+        .line_ranges()
+        .take_while(|line| is_comment(&text[line.clone()]))
+    {
+        if text[line.clone()].starts_with("#SBATCH") {
+            for word in words::split(text, line.start + 1..line.end, Quoting::Shell) {
+                steps.extend(program::slurm_export(&word.value));
+            }
+        }
+    }
+    // The script may override these, so they are in a block of their own.
+    if steps.is_empty() {
+        steps
+    } else {
+        vec![Step::optional(steps)]
+    }
+}
+
+struct Walk<'a> {
+    reader: &'a mut Reader,
+    text: &'a Text,
+    is_damaged: bool,
+    /// The functions so far that assign to a variable.
+    setters: HashSet<String>,
+}
+
+impl Walk<'_> {
+    fn block(&mut self, nodes: &[Node<'_>]) -> Vec<Step> {
+        let mut steps = Vec::new();
+        if let Some(first) = nodes.first()
+            && self.reader.descend(self.text, first.start_byte())
+        {
+            nodes
+                .iter()
+                .for_each(|node| self.statement(*node, &mut steps));
+            self.reader.ascend();
+        }
+        steps
+    }
+
+    fn statement(&mut self, node: Node<'_>, steps: &mut Vec<Step>) {
+        let written = &self.text[node.byte_range()];
+        match node.kind() {
+            "command" | "compound_statement" | "test_command" if written.starts_with("((") => {
+                self.substitutions(node, steps);
+                command::arithmetic(self.reader, &self.text.slice(node.byte_range()), steps);
+            }
+            "command"
+            | "declaration_command"
+            | "unset_command"
+            | "variable_assignment"
+            | "variable_assignments" => {
+                self.substitutions(node, steps);
+                command::read(self.reader, self.text, node.byte_range(), steps);
+                if written
+                    .split_whitespace()
+                    .next()
+                    .is_some_and(|name| self.setters.contains(name))
+                {
+                    steps.push(Step::Forget);
+                }
+                if handover::has_channel(written) {
+                    self.note_output(node, steps);
+                }
+            }
+            "list" => self.list(node, steps),
+            "if_statement" => self.conditional(node, steps),
+            "case_statement" => {
+                if let Some(subject) = node.child_by_field_name("value") {
+                    self.substitutions(subject, steps);
+                }
+                let items = children(node)
+                    .into_iter()
+                    .filter(|item| item.kind() == "case_item");
+                let arms = items.map(|item| self.block(&children(item)));
+                steps.push(Step::Branch(arms.collect()));
+            }
+            "for_statement" | "c_style_for_statement" | "while_statement" => {
+                if let Some(name) = node.child_by_field_name("variable") {
+                    let name = self.text.slice(name.byte_range());
+                    self.reader.script.passed_on.insert(name.to_string());
+                    steps.push(Step::export(name, Value::unknown(), Syntax::Export));
+                }
+                let mut parts = children(node);
+                if let Some(body) = parts.pop_if(|last| last.kind() == "do_group") {
+                    if node.kind() == "c_style_for_statement" {
+                        let header = self.text.slice(node.start_byte()..body.start_byte());
+                        command::arithmetic(self.reader, &header, steps);
+                        parts.clear();
+                    }
+                    parts.extend(children(body));
+                }
+                steps.push(Step::optional(self.block(&parts)));
+            }
+            "function_definition" => {
+                let body = node.child_by_field_name("body").map(children);
+                let body = self.block(&body.unwrap_or_default());
+                let mut sets = false;
+                each_step(&body, &mut |step| {
+                    sets |= matches!(step, Step::Set(_) | Step::Forget)
+                });
+                if let Some(name) = node.child_by_field_name("name").filter(|_| sets) {
+                    self.setters.insert(self.text[name.byte_range()].to_owned());
+                }
+                steps.push(Step::Function(body));
+            }
+            "subshell" => steps.push(Step::Scope(Scope::Nested, self.block(&children(node)))),
+            "heredoc_body" => {
+                command::note_references(self.reader, written);
+                // The grammar does not see backticks here.
+                steps.extend(written.contains('`').then_some(Step::Glance));
+                self.substitutions(node, steps);
+            }
+            "redirected_statement"
+                if self.writes_settings(node, steps) || self.writes_script(node, steps) => {}
+            "redirected_statement" | "pipeline" => {
+                steps.append(&mut self.block(&children(node)));
+                self.note_output(node, steps);
+            }
+            "heredoc_redirect" | "negated_command" | "compound_statement" | "do_group"
+            | "ERROR" => {
+                self.is_damaged |= node.is_error();
+                steps.append(&mut self.block(&children(node)));
+            }
+            _ => self.substitutions(node, steps),
+        }
+    }
+
+    fn conditional(&mut self, node: Node<'_>, steps: &mut Vec<Step>) {
+        let is_clause = |child: &Node<'_>| matches!(child.kind(), "elif_clause" | "else_clause");
+        let (clauses, mut body): (Vec<_>, Vec<_>) = children(node).into_iter().partition(is_clause);
+        let condition_end = node
+            .children_by_field_name("condition", &mut node.walk())
+            .last()
+            .map_or(0, |last| last.end_byte());
+        let tests = body.partition_point(|child| child.end_byte() <= condition_end);
+        steps.append(&mut self.block(&body.drain(..tests).collect::<Vec<_>>()));
+        let mut arms = vec![self.block(&body)];
+        arms.extend(
+            clauses
+                .into_iter()
+                .map(|clause| self.block(&children(clause))),
+        );
+        steps.push(Step::Branch(arms));
+    }
+
+    /// `a && b || c`, which the parser nests to the left however long it is.
+    fn list(&mut self, mut node: Node<'_>, steps: &mut Vec<Step>) {
+        let mut rest = Vec::new();
+        while node.kind() == "list" {
+            let [left, .., right] = children(node)[..] else {
+                return;
+            };
+            let is_or = node
+                .children(&mut node.walk())
+                .any(|child| child.kind() == "||");
+            rest.push((is_or, right));
+            node = left;
+        }
+        let mut arms: Vec<Vec<Step>> = Vec::new();
+        let mut previous = node;
+        steps.append(&mut self.block(&[node]));
+        for (is_or, next) in rest.into_iter().rev() {
+            let word = self.text[previous.byte_range()].split_whitespace().next();
+            if is_or || arms.is_empty() && word.is_some_and(|word| TESTS.contains(&word)) {
+                arms.push(Vec::new());
+            }
+            let mut own = self.block(&[next]);
+            arms.last_mut().unwrap_or(steps).append(&mut own);
+            previous = next;
+        }
+        if !arms.is_empty() {
+            steps.push(Step::Branch(arms));
+        }
+    }
+
+    /// The `$(...)`, `<(...)` and `$((...))` in a node, which run before it does.
+    fn substitutions(&mut self, outer: Node<'_>, steps: &mut Vec<Step>) {
+        let mut pending = vec![outer];
+        while let Some(node) = pending.pop() {
+            if node.kind() == "arithmetic_expansion" {
+                command::arithmetic(self.reader, &self.text.slice(node.byte_range()), steps);
+                continue;
+            }
+            if !matches!(node.kind(), "command_substitution" | "process_substitution") {
+                pending.extend(children(node));
+                continue;
+            }
+            let inner = self.block(&children(node));
+            let (mut sets, mut launches, mut runs) = (false, false, false);
+            each_step(&inner, &mut |step| match step {
+                Step::Set(assignment) => sets |= is_of_interest(&assignment.key),
+                Step::Launch => launches = true,
+                Step::MayRead | Step::Glance => runs = true,
+                _ => {}
+            });
+            // Most of these only work out a value, before the rest of the settings are made.
+            if sets {
+                steps.push(Step::Scope(Scope::Nested, inner));
+            } else if launches {
+                steps.push(Step::MayRead);
+            } else if runs {
+                steps.push(Step::Glance);
+            }
+        }
+    }
+
+    /// A value that is printed into a file or a pipe may be on its way to a program.
+    fn note_output(&mut self, node: Node<'_>, steps: &mut Vec<Step>) {
+        let written = &self.text[node.byte_range()];
+        if handover::prints_setting(written) {
+            command::note_references(self.reader, written);
+            steps.push(Step::Glance);
+        }
+    }
+
+    /// `sbatch <<EOF` or `cat > job.sh <<EOF`: a script for another shell, at another time.
+    fn writes_script(&mut self, node: Node<'_>, steps: &mut Vec<Step>) -> bool {
+        let mut parts = children(node).into_iter().flat_map(children);
+        let Some(body) = parts.find(|part| part.kind() == "heredoc_body") else {
+            return false;
+        };
+        let is_for_shell =
+            |word: &str| ["sbatch", "qsub", "bash", "sh", "ssh", "slurm"].contains(&word);
+        if !self.text[node.start_byte()..body.start_byte()]
+            .split([' ', '.', '"', '\n'])
+            .any(is_for_shell)
+        {
+            return false;
+        }
+        let mut script = self.text.slice(body.byte_range());
+        // What an escape becomes depends on which of the two shells takes it.
+        let escapes: Vec<usize> = script.match_indices('\\').map(|(at, _)| at).collect();
+        for at in escapes {
+            if script[at..].starts_with("\\$") || script[at..].starts_with("\\\\") {
+                script.overwrite(at..at + 2, '$', '_');
+            }
+        }
+        command::note_references(self.reader, &script);
+        let script = program::inner_script(self.reader, &Value::literal(script));
+        steps.extend([
+            Step::MayRead,
+            Step::Scope(Scope::Container, vec![Step::Loose(script)]),
+        ]);
+        true
+    }
+
+    /// `echo NAME=value >> "$GITHUB_ENV"`, and the same into a start-up file.
+    fn writes_settings(&mut self, node: Node<'_>, steps: &mut Vec<Step>) -> bool {
+        let [body, redirect] = children(node)[..] else {
+            return false;
+        };
+        if body.kind() != "command" {
+            return false;
+        }
+        let words = words::split(self.text, body.byte_range(), Quoting::Shell);
+        let [program, line] = &words[..] else {
+            return false;
+        };
+        let Some(line) = line
+            .value
+            .as_text()
+            .filter(|_| program.value.head() == "echo")
+        else {
+            return false;
+        };
+        let Some(written) = handover::written_line(line, &self.text[redirect.byte_range()]) else {
+            return false;
+        };
+        steps.push(Step::Loose(written));
+        true
+    }
+}

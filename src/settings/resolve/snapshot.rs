@@ -1,0 +1,107 @@
+//! The result of a resolution.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use crate::diagnostic::text::quoted;
+use crate::diagnostic::{Code, Diagnostic, Diagnostics, Severity, SourceText};
+use crate::settings::flag::{Flag, FlagValue, Group, Layer, Registry, Setting, position_of};
+use crate::settings::source::Collector;
+
+/// A valid value for every flag of a registry, each with its origin. It never changes, and is cheap to clone.
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    pub(super) registry: Registry,
+    /// In the order of the registry's flags.
+    pub(super) settings: Arc<[Setting]>,
+    pub(super) warnings: Diagnostics,
+}
+
+impl Snapshot {
+    /// The value of `flag`, or its default if it is not in the registry.
+    pub fn get<T: FlagValue>(&self, flag: &Flag<T>) -> T {
+        flag.typed(self.setting(flag).map(Setting::value))
+    }
+
+    /// The value of `flag` with its origin, if it is in the registry.
+    pub fn setting<T: FlagValue>(&self, flag: &Flag<T>) -> Option<&Setting> {
+        position_of(&self.settings, flag.info()).map(|index| &self.settings[index])
+    }
+
+    /// Every setting, in the order of the declarations.
+    pub fn settings(&self) -> &[Setting] {
+        &self.settings
+    }
+
+    /// The warnings and notes that came with it.
+    pub fn warnings(&self) -> &Diagnostics {
+        &self.warnings
+    }
+
+    /// The registry that it was resolved from.
+    pub fn registry(&self) -> &Registry {
+        &self.registry
+    }
+
+    /// A snapshot in which the keys that `conf_string` names have new values, and the others keep theirs.
+    ///
+    /// It is all or nothing, and only [live](crate::FlagSpec::live) flags may be named. The
+    /// new snapshot's warnings are those that the update has a part in.
+    pub fn updated(&self, group: &Group, conf_string: &str) -> Result<Self, Diagnostics> {
+        let Some(group) = self.registry.group(group.table()) else {
+            let message = format!("the group {} is not registered", quoted(group.table()));
+            return Err(Diagnostic::error(Code::InvalidDeclaration, message).into());
+        };
+        let update = SourceText::new("run-time update", conf_string).whole();
+        let mut collector = Collector::new(&self.registry);
+        collector.read_conf_string(group, &update, Layer::Update);
+
+        // The rules work the defaults of live flags out afresh.
+        let kept = self.settings.iter().map(|setting| match setting.origin {
+            None if setting.flag.is_live() => {
+                Setting::new(setting.flag, setting.flag.default().clone(), None)
+            }
+            _ => setting.clone(),
+        });
+        let mut updated = super::layer(&self.registry, kept.collect(), collector, true);
+        let is_news = |finding: &Diagnostic| {
+            finding.severity() == Severity::Error
+                || finding
+                    .location()
+                    .into_iter()
+                    .chain(finding.related())
+                    .any(|at| at.shares_source(&update))
+        };
+        updated.warnings = updated.warnings.into_iter().filter(is_news).collect();
+        updated.into_valid()
+    }
+
+    /// Makes [`Flag::get`] return these values, on every thread.
+    ///
+    /// It may be called again with a later snapshot. That fails, and changes nothing, if a flag
+    /// that is not [live](crate::FlagSpec::live) would get another value.
+    pub fn install(&self) -> Result<(), Diagnostics> {
+        static INSTALLING: Mutex<()> = Mutex::new(());
+        let _one_at_a_time = INSTALLING.lock().unwrap_or_else(PoisonError::into_inner);
+        let flags = || self.registry.members().zip(self.settings.iter());
+        let refusals = flags()
+            .filter(|(_, setting)| !setting.flag.is_live())
+            .filter_map(|(flag, setting)| {
+                let installed = flag
+                    .installed()
+                    .filter(|installed| *installed != setting.value)?;
+                let label = format!("it is already {}", quoted(&setting.flag.print(&installed)));
+                Some(setting.flag.fixed_error().at(setting.location(), label))
+            });
+        refusals.collect::<Diagnostics>().into_result(())?;
+        flags().for_each(|(flag, setting)| flag.install(&setting.value));
+        Ok(())
+    }
+
+    pub(crate) fn into_valid(self) -> Result<Self, Diagnostics> {
+        if self.warnings.has_errors() {
+            Err(self.warnings)
+        } else {
+            Ok(self)
+        }
+    }
+}

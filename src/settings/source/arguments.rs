@@ -1,0 +1,223 @@
+//! `--name=value` and `--name value`, picked out of a program's command line.
+
+use std::ffi::{OsStr, OsString};
+use std::iter::Peekable;
+use std::sync::Arc;
+
+use super::entry::{Collector, Entry};
+use super::keys::{Verdict, unknown_key};
+use crate::diagnostic::similar::misspelt;
+use crate::diagnostic::text::quoted;
+use crate::diagnostic::{Code, Diagnostic, Diagnostics, Fix, Location, SourceText};
+use crate::settings::flag::{FlagInfo, Group, Kind, Layer, Registry, Spelling};
+
+/// The arguments of a command line that set flags, for [`Sources::arguments`](crate::Sources::arguments).
+///
+/// They are not checked yet. Resolving reports their mistakes together with those of every other source.
+#[derive(Clone, Debug, Default)]
+#[must_use = "arguments count only once they are added to `Sources`"]
+pub struct Arguments {
+    given: Vec<Given>,
+    findings: Diagnostics,
+}
+
+#[derive(Clone, Debug)]
+struct Given {
+    flag: &'static FlagInfo,
+    word: Word,
+    /// `None` if the argument has no value that could be read, which `findings` then says.
+    value: Option<Location>,
+}
+
+/// One argument as a source of its own. The others may hold secrets, so no finding shows them.
+#[derive(Clone, Debug)]
+struct Word {
+    source: Arc<SourceText>,
+    name: Location,
+}
+
+impl Word {
+    fn new(name: &str, rest: &str) -> Self {
+        let source = SourceText::new(name, [name, rest].concat());
+        Self {
+            name: source.at(0..name.len()),
+            source,
+        }
+    }
+
+    /// What follows the name and the one character that ends it.
+    fn value(&self) -> Location {
+        let start = self.name.text().len() + 1;
+        self.source.at(start..self.source.text.len())
+    }
+
+    fn renamed(&self, finding: Diagnostic, name: &str) -> Diagnostic {
+        let help = format!("did you mean {}?", quoted(name));
+        finding.with_fix(help, Fix::replace(&self.name, name))
+    }
+}
+
+impl Registry {
+    /// Takes the arguments that set this registry's flags out of a command line, and hands the
+    /// others back in their order. A bare `--` and all that follows it are handed back unread.
+    ///
+    /// ```
+    /// use allocconf::{Config, Registry, Sources, flags::lazy};
+    ///
+    /// let command_line = ["--torch_lazy_reuse_ir=true", "model.bin", "--torch_lazy_metrics_samples", "64"];
+    /// let (arguments, others) = Registry::new(&[&lazy::GROUP])?.split_arguments(command_line);
+    /// let config = Config::load(&Sources::new().arguments(arguments))?;
+    /// assert!(config.get(&lazy::REUSE_IR));
+    /// assert_eq!(config.get(&lazy::METRICS_SAMPLES), 64);
+    /// assert_eq!(others, ["model.bin"]);
+    /// # Ok::<(), allocconf::Diagnostics>(())
+    /// ```
+    pub fn split_arguments(
+        &self,
+        command_line: impl IntoIterator<Item = impl Into<OsString>>,
+    ) -> (Arguments, Vec<OsString>) {
+        let known: Vec<_> = self.arguments().collect();
+        let (mut arguments, mut others) = (Arguments::default(), Vec::new());
+        let mut words = command_line.into_iter().map(Into::into).peekable();
+        while let Some(word) = words.next_if(|word| word != "--") {
+            let text = word.to_string_lossy();
+            let (name, rest) = text.split_at(text.find('=').unwrap_or(text.len()));
+            if let Some(&(_, flag)) = known.iter().find(|(known, _)| known == name) {
+                if rest.is_empty() {
+                    arguments.add_with_next(flag, name, &mut words);
+                } else {
+                    arguments.add(flag, name, rest, &word);
+                }
+            } else if let Some(group) = self.claimant(name) {
+                let error = self.unknown_argument(group, &Word::new(name, rest));
+                arguments.findings.push(error);
+            } else {
+                arguments.findings.extend(self.near_miss(name));
+                others.push(word);
+            }
+        }
+        others.extend(words);
+        (arguments, others)
+    }
+
+    /// The groups whose prefix tells their arguments from the program's own.
+    fn prefixed_groups(&self) -> impl Iterator<Item = &'static Group> {
+        let groups = self.groups().iter().copied();
+        groups.filter(|group| group.spec.argument_prefix != Some(""))
+    }
+
+    fn claimant(&self, name: &str) -> Option<&'static Group> {
+        self.prefixed_groups()
+            .filter(|group| name.starts_with(&group.argument_start()))
+            .max_by_key(|group| group.argument_start().len())
+    }
+
+    fn unknown_argument(&self, group: &Group, word: &Word) -> Diagnostic {
+        let name = word.name.text();
+        let typed = &name[group.argument_start().len()..];
+        let (mut error, verdict) = unknown_key(self, Some(group), &word.name, typed);
+        error.message = format!("unknown argument {}", quoted(name));
+        match verdict {
+            Verdict::Misspelt(flag) | Verdict::Elsewhere(flag) => {
+                word.renamed(error, &self.argument_name(flag))
+            }
+            Verdict::Unclear => error,
+            Verdict::Unknown => error.with_help("remove it"),
+        }
+    }
+
+    /// The warning for an argument that is the program's, but a slip away from one of ours.
+    fn near_miss(&self, name: &str) -> Option<Diagnostic> {
+        if !name.starts_with('-') {
+            return None;
+        }
+        let flags = || self.prefixed_groups().flat_map(Group::flags);
+        let names: Vec<String> = flags().map(|flag| self.argument_name(flag)).collect();
+        let nearest = |typed| misspelt(typed, names.iter().map(String::as_str));
+        let word = Word::new(name, "");
+        let message = format!("the argument {} sets no flag", quoted(name));
+        let warning = Diagnostic::warning(Code::UnknownKey, message)
+            .at(&word.name, "left for the program to read");
+
+        let negated = name.strip_prefix("--no").map(nearest).unwrap_or_default();
+        let is_negated = |(flag, name): &(&FlagInfo, &String)| {
+            *flag.kind().required() == Kind::Bool && negated == [name.as_str()]
+        };
+        if let Some((_, meant)) = flags().zip(&names).find(is_negated) {
+            return Some(word.renamed(warning, &format!("{meant}=false")));
+        }
+        let [meant] = nearest(name)[..] else {
+            return None;
+        };
+        Some(word.renamed(warning, meant))
+    }
+}
+
+impl Arguments {
+    /// Adds `name`, where `rest` is a separator and the value, and `raw` holds the value's own bytes.
+    pub(super) fn add(&mut self, flag: &'static FlagInfo, name: &str, rest: &str, raw: &OsStr) {
+        let word = Word::new(name, rest);
+        let value = word.value();
+        if raw.to_str().is_none() {
+            let message = format!("the value of {} is not valid UTF-8", quoted(name));
+            let bad = value.text().find(char::REPLACEMENT_CHARACTER).unwrap_or(0);
+            let error = Diagnostic::error(Code::InvalidEncoding, message)
+                .at(&value.part(bad..bad + 1), "this byte is no character")
+                .with_help("type the value again, or save the script that gives it as UTF-8");
+            self.findings.push(error);
+        }
+        let value = raw.to_str().map(|_| value);
+        self.given.push(Given { flag, word, value });
+    }
+
+    fn add_with_next(
+        &mut self,
+        flag: &'static FlagInfo,
+        name: &str,
+        words: &mut Peekable<impl Iterator<Item = OsString>>,
+    ) {
+        if let Some(next) = words.next_if(|next| may_be_value(flag, &next.to_string_lossy())) {
+            return self.add(flag, name, &format!(" {}", next.to_string_lossy()), &next);
+        }
+        let word = Word::new(name, "");
+        let example = match flag.kind().required() {
+            Kind::Bool => "true".to_owned(),
+            _ => Spelling::Assignment.value(flag, flag.default()),
+        };
+        let error = Diagnostic::error(Code::InvalidValue, format!("{} has no value", quoted(name)))
+            .at(&word.name, format!("takes {}", flag.expected()));
+        let corrected = format!("{name}={example}");
+        self.findings.push(error.with_fix(
+            format!("give it one, as in {}", quoted(&corrected)),
+            Fix::replace(&word.name, corrected),
+        ));
+        let value = None;
+        self.given.push(Given { flag, word, value });
+    }
+}
+
+/// Whether `next` was meant as the value. In `--switch model.bin` it is the value that is missing.
+fn may_be_value(flag: &FlagInfo, next: &str) -> bool {
+    let is_word = next.chars().all(char::is_alphanumeric);
+    let is_no_boolean = || (flag.read(next)).is_err_and(|fault| !is_word || fault.meant.is_none());
+    !(next.starts_with("--") || *flag.kind().required() == Kind::Bool && is_no_boolean())
+}
+
+impl Collector<'_> {
+    pub(super) fn read_arguments(&mut self, arguments: &Arguments) {
+        self.diagnostics.extend(arguments.findings.iter().cloned());
+        for Given { flag, word, value } in arguments.given.iter().cloned() {
+            let registered = self.registry.flag(flag.key());
+            if !registered.is_some_and(|registered| std::ptr::eq(registered, flag)) {
+                let message = format!("the group {} is not registered", quoted(flag.table()));
+                let error = Diagnostic::error(Code::InvalidDeclaration, message);
+                self.report(error.at(&word.name, "taken by another registry"));
+            } else if let Some(value) = value {
+                let entry = Entry::of_assignment(flag, word.name, value, Layer::Argument);
+                self.add(flag, entry);
+            } else {
+                self.refused.push(flag);
+            }
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! Former variables: they still work, and each warning shows the exact replacement.
+
+use std::sync::Arc;
+
+use super::Environment;
+use super::entry::{Collector, Entry};
+use crate::diagnostic::text::{is_space, listed, quoted, shell_word};
+use crate::diagnostic::{Code, Diagnostic, Fix, Location, SourceText};
+use crate::settings::flag::{Group, Layer, NumberSyntax, Setting, Spelling};
+
+impl Collector<'_> {
+    /// Reads the legacy variables of `group`. Its current variables must have been read already.
+    pub(super) fn read_legacy_variables(
+        &mut self,
+        group: &Group,
+        environment: &Environment,
+        conf_string: Option<Arc<SourceText>>,
+    ) {
+        let first = self.settings.len();
+        for flag in group.flags() {
+            for &(name, syntax) in &flag.legacy {
+                let Some(variable) = self.variable(environment, name) else {
+                    continue;
+                };
+                let mut entry = Entry::of_variable(flag, &variable, Layer::LegacyVariable);
+                if entry.text.is_empty() {
+                    self.report(empty_variable(&variable));
+                    continue;
+                }
+                if syntax == NumberSyntax::C {
+                    read_as_c_integer(&mut entry);
+                }
+                self.add(flag, entry);
+            }
+        }
+
+        let (earlier, legacy) = self.settings.split_at(first);
+        let uses: Vec<LegacyUse<'_>> = (0..legacy.len())
+            .filter_map(|index| LegacyUse::new(earlier, &legacy[index..]))
+            .collect();
+        for used in &uses {
+            let conf_string = conf_string
+                .clone()
+                .or_else(|| Some(SourceText::variable(group.conf_variable()?, None)));
+            let mut warning = used.warning(&uses, conf_string.as_ref());
+            if let (Some(help), Some(advice)) = (&mut warning.help, group.spec.legacy_advice) {
+                *help = format!("{help}. {advice}");
+            }
+            self.diagnostics.push(warning);
+        }
+    }
+}
+
+fn empty_variable(variable: &Arc<SourceText>) -> Diagnostic {
+    Diagnostic::warning(
+        Code::EmptyVariable,
+        format!("{} is empty, and counts as unset", quoted(&variable.name)),
+    )
+    .at(&variable.head(), "deprecated, and has no value")
+    .with_note("other programs that read this name may take an empty value for 0")
+    .with_fix("unset it", Fix::remove(&variable.whole()))
+}
+
+/// Rewrites hexadecimal and octal as decimal.
+fn read_as_c_integer(entry: &mut Entry) {
+    let unsigned = entry.text.strip_prefix(['+', '-']).unwrap_or(&entry.text);
+    let sign = &entry.text[..entry.text.len() - unsigned.len()];
+    let (digits, radix) = match unsigned.strip_prefix('0') {
+        Some(rest) if rest.starts_with(['x', 'X']) => (&rest[1..], 16),
+        Some(rest) if !rest.is_empty() => (rest, 8),
+        _ => return,
+    };
+    match u128::from_str_radix(digits, radix) {
+        Ok(number) if !digits.starts_with('+') => entry.text = format!("{sign}{number}"),
+        _ => entry.objection = Some("a leading 0 means octal here".to_owned()),
+    }
+}
+
+/// A legacy variable with a valid value.
+struct LegacyUse<'a> {
+    setting: &'a Setting,
+    variable: &'a Arc<SourceText>,
+    /// The other variable that sets the same flag, and wins.
+    hidden_by: Option<&'a Location>,
+}
+
+impl<'a> LegacyUse<'a> {
+    fn new(earlier: &'a [Setting], this_and_later: &'a [Setting]) -> Option<Self> {
+        let (setting, later) = this_and_later.split_first()?;
+        let current = earlier
+            .iter()
+            .filter(|other| other.layer() == Layer::Variable);
+        let winner = later
+            .iter()
+            .chain(current)
+            .rfind(|other| std::ptr::eq(other.flag, setting.flag));
+        Some(Self {
+            setting,
+            variable: &setting.location()?.source,
+            hidden_by: winner.and_then(Setting::location),
+        })
+    }
+
+    fn moves_to_conf_string(&self) -> bool {
+        self.hidden_by.is_none() && self.setting.flag.variable().is_none()
+    }
+
+    fn spelt(&self, spelling: Spelling) -> String {
+        spelling.value(self.setting.flag, &self.setting.value)
+    }
+
+    fn warning(&self, all: &[Self], conf_string: Option<&Arc<SourceText>>) -> Diagnostic {
+        let (flag, name) = (self.setting.flag, quoted(&self.variable.name));
+        let warning =
+            Diagnostic::warning(Code::DeprecatedVariable, format!("{name} is deprecated"));
+        if let Some(winner) = self.hidden_by {
+            let warning = warning
+                .at(&self.variable.head(), "has no effect")
+                .with_related(winner, "this value is used");
+            return warning.with_fix("unset it", Fix::remove(&self.variable.whole()));
+        }
+        let warning = warning.at(
+            &self.variable.head(),
+            format!("the former name of {}", quoted(flag.key())),
+        );
+        match (flag.variable(), conf_string) {
+            (Some(current), _) => {
+                let value = self.spelt(Spelling::Assignment);
+                let help = format!(
+                    "replace it with {}",
+                    quoted(&format!("{current}={}", shell_word(&value)))
+                );
+                warning.with_fix(
+                    help,
+                    Fix::replace(&self.variable.whole(), format!("{current}={value}")),
+                )
+            }
+            (None, Some(conf_string)) => {
+                let (help, fix) = move_to_conf_string(all, conf_string);
+                warning.with_fix(help, fix)
+            }
+            (None, None) => {
+                let line = format!("{} = {}", flag.name(), self.spelt(Spelling::Toml));
+                warning.with_help(format!(
+                    "replace it with {} under `[{}]` in the config file",
+                    quoted(&line),
+                    flag.table()
+                ))
+            }
+        }
+    }
+}
+
+/// All the legacy variables move together and join what is there, or one pasted line would undo another.
+fn move_to_conf_string(all: &[LegacyUse<'_>], conf_string: &Arc<SourceText>) -> (String, Fix) {
+    let movers = || all.iter().filter(|used| used.moves_to_conf_string());
+    let present = conf_string
+        .body()
+        .text()
+        .trim_matches(|c| is_space(c) || c == ',' || c == ';')
+        .to_owned();
+    let pairs = movers().map(|used| {
+        format!(
+            "{}:{}",
+            used.setting.flag.name(),
+            used.spelt(Spelling::ConfString)
+        )
+    });
+    let value = Some(present)
+        .filter(|present| !present.is_empty())
+        .into_iter()
+        .chain(pairs)
+        .collect::<Vec<_>>()
+        .join(",");
+
+    let fix = Fix::replace(
+        &conf_string.whole(),
+        format!("{}={value}", conf_string.name),
+    );
+    let fix = movers().fold(fix, |fix, used| fix.and(&used.variable.whole(), ""));
+    let replaced = if movers().count() == 1 {
+        "it".to_owned()
+    } else {
+        listed(movers().map(|used| &used.variable.name), "and")
+    };
+    (
+        format!(
+            "replace {replaced} with `{}={}`",
+            conf_string.name,
+            shell_word(&value)
+        ),
+        fix,
+    )
+}

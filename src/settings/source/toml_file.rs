@@ -1,0 +1,377 @@
+//! The tables of a TOML file as settings.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use once_cell::unsync::OnceCell;
+use toml::Spanned;
+use toml::de::{DeString, DeTable, DeValue};
+
+use super::DEEPEST_NESTING;
+use super::entry::{Collector, Entry};
+use super::keys::Verdict;
+use super::tables::{
+    SCHEMA_KEY, is_ours, past_nesting_limit, repeated_table, skipped_table, unknown_table,
+};
+use super::toml_syntax::{Damage, Header, headers};
+use crate::diagnostic::text::quoted;
+use crate::diagnostic::{Code, Diagnostic, Fix, Location, SourceText};
+use crate::settings::flag::{FlagInfo, Kind, Layer, Origin, Setting, Spelling, print_list};
+
+type Item<'a> = Spanned<DeValue<'a>>;
+
+impl Collector<'_> {
+    pub(super) fn read_toml(&mut self, file: &Arc<SourceText>) {
+        let (root, errors) = DeTable::parse_recoverable(&file.text);
+        if errors.is_empty() {
+            return self.read_tables(file, root.get_ref(), Damage::default());
+        }
+        let (mended, damage) = self.blank_broken_lines(file);
+        self.read_tables(
+            file,
+            DeTable::parse_recoverable(&mended).0.get_ref(),
+            damage,
+        );
+    }
+
+    fn read_tables(&mut self, file: &Arc<SourceText>, root: &DeTable<'_>, damage: Damage) {
+        if let Some(span) = root
+            .values()
+            .find_map(|item| deeper_than(item, DEEPEST_NESTING))
+        {
+            return self.report(past_nesting_limit().at(&file.at(span), "too deep"));
+        }
+        Walk {
+            collector: self,
+            file,
+            damage,
+            headers: OnceCell::new(),
+            root,
+        }
+        .table("", root);
+    }
+}
+
+fn deeper_than(item: &Item<'_>, depth: usize) -> Option<Range<usize>> {
+    match item.get_ref() {
+        DeValue::Table(_) | DeValue::Array(_) if depth == 0 => Some(item.span()),
+        DeValue::Table(table) => table
+            .values()
+            .find_map(|inner| deeper_than(inner, depth - 1)),
+        DeValue::Array(items) => items.iter().find_map(|inner| deeper_than(inner, depth - 1)),
+        _ => None,
+    }
+}
+
+struct Walk<'a, 'r> {
+    collector: &'a mut Collector<'r>,
+    file: &'a Arc<SourceText>,
+    root: &'a DeTable<'a>,
+    damage: Damage,
+    headers: OnceCell<Vec<Header>>,
+}
+
+impl Walk<'_, '_> {
+    fn table(&mut self, path: &str, table: &DeTable<'_>) {
+        for (name, item) in table {
+            // What the parser made of a broken value is a guess, and that value has its error already.
+            let end = if item.get_ref().is_table() {
+                name.span().end
+            } else {
+                item.span().end
+            };
+            if !self.damage.touches(name.span().start..end) {
+                self.member(path, table, name, item);
+            }
+        }
+    }
+
+    fn member(
+        &mut self,
+        path: &str,
+        siblings: &DeTable<'_>,
+        name: &Spanned<DeString<'_>>,
+        item: &Item<'_>,
+    ) {
+        let registry = self.collector.registry;
+        let full_key = if path.is_empty() {
+            name.get_ref().to_string()
+        } else {
+            format!("{path}.{}", name.get_ref())
+        };
+        if self.collector.skipped_tables.contains(&full_key.as_str()) {
+            return;
+        }
+        let (key, value) = (self.file.at(name.span()), self.file.at(item.span()));
+        match (registry.flag(&full_key), item.get_ref()) {
+            (Some(flag), DeValue::Table(_)) => {
+                let message = format!("{} is a setting, not a table", quoted(&full_key));
+                let help = format!("write `{} = VALUE` under `[{}]`", flag.name(), flag.table());
+                self.collector.report(
+                    Diagnostic::error(Code::InvalidValue, message)
+                        .at(&key, format!("takes {}", flag.expected()))
+                        .with_help(help),
+                );
+            }
+            (Some(flag), _) => self.setting(
+                flag,
+                Origin {
+                    layer: Layer::File,
+                    spelling: Spelling::Toml,
+                    key,
+                    value,
+                },
+                item,
+            ),
+            (None, DeValue::Table(inner)) if is_ours(registry, &full_key) => {
+                self.table(&full_key, inner)
+            }
+            (None, DeValue::Table(inner)) if *name.get_ref() == path => {
+                self.collector.report(repeated_table(&key));
+                self.table(path, inner);
+            }
+            (None, DeValue::Table(inner)) => match skipped_table(registry, &full_key, &key) {
+                Some(finding) => self.collector.report(finding),
+                None => {
+                    let (mut error, meant) = unknown_table(registry, &full_key, &key);
+                    if let Some(meant) = meant.filter(|meant| self.lookup(meant).is_some()) {
+                        error = error.with_help(format!(
+                            "move its settings under `[{meant}]`, which the file has already"
+                        ));
+                        error.fix = None;
+                    }
+                    self.collector.report(error);
+                    if let Some(meant) = meant.filter(|meant| is_ours(registry, meant)) {
+                        self.table(meant, inner);
+                    }
+                }
+            },
+            (None, other) if is_ours(registry, &full_key) => {
+                let message = format!(
+                    "{} must be a table, but is {}",
+                    quoted(&full_key),
+                    type_name(other)
+                );
+                let help = format!(
+                    "write `[{full_key}]` on a line of its own, with its settings below it"
+                );
+                self.collector.report(
+                    Diagnostic::error(Code::InvalidValue, message)
+                        .at(&key, "expected a table")
+                        .with_help(help),
+                );
+            }
+            (None, _) if full_key == SCHEMA_KEY => {}
+            (None, _) => {
+                let error = self.stray_key(path, siblings, name.get_ref(), &key, &value);
+                self.collector.report(error);
+            }
+        }
+    }
+
+    fn setting(&mut self, flag: &'static FlagInfo, origin: Origin, item: &Item<'_>) {
+        // To TOML, a quoted `"table.key"` is not the `key` under `[table]`.
+        let is_same = |other: &&Setting| {
+            std::ptr::eq(other.flag, flag)
+                && other
+                    .location()
+                    .is_some_and(|at| Arc::ptr_eq(&at.source, self.file))
+        };
+        if let Some(other) = self.collector.settings.iter().find(is_same) {
+            let message = format!("{} is set twice", quoted(flag.key()));
+            let error = Diagnostic::error(Code::Conflict, message)
+                .at(&origin.value, "here")
+                .with_related(other.location(), "and here");
+            self.collector
+                .report(match own_line(&origin.key.through(&origin.value)) {
+                    Some(line) => error.with_fix("remove one of the two", Fix::remove(&line)),
+                    None => error.with_help("remove one of the two"),
+                });
+        }
+        if let Some(bad) = origin
+            .value
+            .text()
+            .find(char::REPLACEMENT_CHARACTER)
+            .filter(|_| text_of(item).contains(char::REPLACEMENT_CHARACTER))
+        {
+            let message = format!("the value of {} is not valid UTF-8", quoted(flag.name()));
+            let error = Diagnostic::error(Code::InvalidEncoding, message).at(
+                &origin.value.part(bad..bad + 1),
+                "this byte is no character",
+            );
+            return self
+                .collector
+                .report(error.with_help("save the file as UTF-8"));
+        }
+        let items = item
+            .get_ref()
+            .as_array()
+            .map(|items| items.iter().map(|item| self.file.at(item.span())).collect());
+        let objection = match (flag.syntax, item.get_ref()) {
+            (Some(_), DeValue::Integer(_) | DeValue::Float(_)) => None,
+            (_, value) => mistyped(flag.kind(), value),
+        };
+        self.collector.add(
+            flag,
+            Entry {
+                origin,
+                text: text_of(item),
+                items: items.unwrap_or_default(),
+                objection,
+            },
+        );
+    }
+
+    fn stray_key(
+        &self,
+        path: &str,
+        siblings: &DeTable<'_>,
+        name: &str,
+        key: &Location,
+        value: &Location,
+    ) -> Diagnostic {
+        let registry = self.collector.registry;
+        let pair = key.through(value);
+        let removal = |error: Diagnostic, help: String| match own_line(&pair) {
+            Some(line) => error.with_fix(help, Fix::remove(&line)),
+            None => error.with_help(help),
+        };
+        match self.collector.unknown_key(registry.group(path), key, name) {
+            (error, Verdict::Misspelt(flag)) if siblings.contains_key(flag.name()) => removal(
+                error,
+                format!("remove it: {} is set as well", quoted(flag.name())),
+            ),
+            (error, Verdict::Misspelt(flag)) => {
+                let fix = Fix::replace(key, flag.name());
+                error.with_fix(
+                    format!("did you mean {}?", quoted(&fix.applied_to(&pair))),
+                    fix,
+                )
+            }
+            (error, Verdict::Elsewhere(flag)) => match self.lookup(flag.key()) {
+                Some(_) => removal(
+                    error,
+                    format!("remove it: {} is set as well", quoted(flag.key())),
+                ),
+                None => self.move_to_table(error, flag, path, key, value),
+            },
+            (error, Verdict::Unclear) => error,
+            (error, Verdict::Unknown) => removal(error, "remove it".to_owned()),
+        }
+    }
+
+    fn move_to_table(
+        &self,
+        error: Diagnostic,
+        flag: &FlagInfo,
+        path: &str,
+        key: &Location,
+        value: &Location,
+    ) -> Diagnostic {
+        let pair = key.through(value);
+        let moved = Fix::replace(key, flag.name()).applied_to(&pair);
+        let help = format!("write {} under `[{}]`", quoted(&moved), flag.table());
+        let header = self
+            .headers
+            .get_or_init(|| headers(&self.file.text))
+            .iter()
+            .find(|header| header.table == flag.table());
+        let end_of = |offset: usize| self.file.at(offset..offset);
+        match (own_line(&pair), header) {
+            (Some(line), Some(header)) => error.with_fix(
+                help,
+                Fix::remove(&line).and(&end_of(header.line.end), format!("\n{moved}")),
+            ),
+            (Some(_), None)
+                if path.is_empty()
+                    && !self
+                        .lookup(flag.table())
+                        .is_some_and(|table| self.file.text[table.span()].starts_with('{')) =>
+            {
+                error.with_fix(
+                    format!("{help}, or give its full key"),
+                    Fix::replace(key, flag.key()),
+                )
+            }
+            (Some(line), None) if self.lookup(flag.table()).is_none() => {
+                let section = format!("\n[{}]\n{moved}\n", flag.table());
+                error.with_fix(
+                    help,
+                    Fix::remove(&line).and(&end_of(self.file.text.len()), section),
+                )
+            }
+            _ => error.with_help(help),
+        }
+    }
+
+    fn lookup(&self, full_key: &str) -> Option<&Item<'_>> {
+        let mut names = full_key.split('.');
+        let first = self.root.get(names.next()?)?;
+        names.try_fold(first, |item, name| item.get_ref().as_table()?.get(name))
+    }
+}
+
+/// `pair` with any dotted prefix and its line ending, unless it stands inside an inline table.
+pub(crate) fn own_line(pair: &Location) -> Option<Location> {
+    let text = &pair.source.text;
+    let before = text[..pair.span.start]
+        .trim_end_matches(|c: char| c.is_alphanumeric() || "_-. \t\"'".contains(c));
+    let after = text[pair.span.end..].trim_start_matches([' ', '\t']);
+    let is_alone = (before.is_empty() || before.ends_with('\n')) && !after.starts_with([',', '}']);
+    is_alone.then(|| {
+        pair.source
+            .at(before.len()..text.len() - after.strip_prefix('\n').unwrap_or(after).len())
+    })
+}
+
+/// A TOML value as the text that a flag parses.
+fn text_of(item: &Item<'_>) -> String {
+    match item.get_ref() {
+        DeValue::String(text) => text.to_string(),
+        DeValue::Integer(number) => match i128::from_str_radix(number.as_str(), number.radix()) {
+            Ok(number) => number.to_string(),
+            Err(_) => number.to_string(),
+        },
+        DeValue::Float(number) => number.as_str().to_owned(),
+        DeValue::Boolean(value) => value.to_string(),
+        DeValue::Datetime(moment) => moment.to_string(),
+        DeValue::Array(items) => print_list(items.iter().map(text_of)),
+        DeValue::Table(_) => "{...}".to_owned(),
+    }
+}
+
+/// Why TOML's type of `value` does not suit `kind`. The schema draws the same line.
+fn mistyped(kind: &Kind, value: &DeValue<'_>) -> Option<String> {
+    match (kind, value) {
+        (Kind::Optional(_), DeValue::String(text)) if text == "none" => None,
+        (Kind::Optional(inner), _) => mistyped(inner, value),
+        (Kind::List(inner), DeValue::Array(items)) => items
+            .iter()
+            .find_map(|item| mistyped(inner, item.get_ref())),
+        (Kind::Bool, DeValue::Boolean(_))
+        | (Kind::Integer { .. } | Kind::Mask | Kind::Bytes | Kind::Float, DeValue::Integer(_))
+        | (Kind::Float, DeValue::Float(_))
+        | (Kind::Text | Kind::Bytes | Kind::Choice(_) | Kind::List(_), DeValue::String(_)) => None,
+        _ => {
+            let wanted = match kind {
+                Kind::Bool => "a boolean",
+                Kind::List(_) => "an array",
+                _ if kind.is_numeric() => "a number",
+                _ => "a string",
+            };
+            Some(format!("{}, where {wanted} belongs", type_name(value)))
+        }
+    }
+}
+
+fn type_name(value: &DeValue<'_>) -> String {
+    let name = value.type_str();
+    format!(
+        "{} {name}",
+        if name.starts_with(['a', 'i']) {
+            "an"
+        } else {
+            "a"
+        }
+    )
+}

@@ -1,0 +1,119 @@
+//! The variables of a registry, and the names that were meant to be among them.
+
+use std::sync::Arc;
+
+use super::Environment;
+use super::entry::{Collector, Entry};
+use super::environment::masked;
+use super::sources::CONFIG_VARIABLE;
+use crate::diagnostic::similar::{Letters, help_beyond_renaming, misspelt, similar};
+use crate::diagnostic::text::{listed, quoted};
+use crate::diagnostic::{Code, Diagnostic, Fix, SourceText};
+use crate::settings::flag::{Group, Layer};
+
+impl Collector<'_> {
+    pub(super) fn read_environment(&mut self, environment: &Environment) {
+        for &group in self.registry.groups() {
+            let conf_string = group
+                .conf_variable()
+                .and_then(|name| self.variable(environment, name));
+            if let Some(conf_string) = &conf_string {
+                self.read_conf_string(group, &conf_string.body(), Layer::Variable);
+            }
+            for flag in group.flags() {
+                let Some(variable) = flag
+                    .variable()
+                    .and_then(|name| self.variable(environment, name))
+                else {
+                    continue;
+                };
+                let entry = Entry::of_variable(flag, &variable, Layer::Variable);
+                if !entry.text.is_empty() {
+                    self.add(flag, entry);
+                }
+            }
+            self.read_legacy_variables(group, environment, conf_string);
+        }
+        self.report_unknown_variables(environment);
+    }
+
+    /// A variable that is set and readable. One that is not readable is reported.
+    pub(super) fn variable(
+        &mut self,
+        environment: &Environment,
+        name: &str,
+    ) -> Option<Arc<SourceText>> {
+        environment.source(name).unwrap_or_else(|errors| {
+            self.diagnostics.extend(errors);
+            None
+        })
+    }
+
+    fn report_unknown_variables(&mut self, environment: &Environment) {
+        let groups = self.registry.groups();
+        let known: Vec<&str> = self.registry.variables().chain([CONFIG_VARIABLE]).collect();
+        let known_letters: Vec<Letters> = known.iter().map(|name| Letters::of(name)).collect();
+        for name in environment.names() {
+            if known.contains(&name) {
+                continue;
+            }
+            let upper = name.to_ascii_uppercase();
+            let claimant = groups
+                .iter()
+                .copied()
+                .find(|group| group.spec.claims.is_some_and(|claims| claims(&upper)));
+            let letters = Letters::of(name);
+            let meant = match claimant {
+                Some(_) => similar(name, known.iter().copied()),
+                None if known_letters
+                    .iter()
+                    .any(|&known| letters.may_be_misspelling_of(known)) =>
+                {
+                    misspelt(name, known.iter().copied())
+                }
+                None => continue,
+            };
+            if claimant.is_some() || !meant.is_empty() {
+                self.report(unknown_variable(environment, name, &meant, claimant));
+            }
+        }
+    }
+}
+
+/// The warning for a variable that nothing reads. `meant` are the names that it is close to.
+pub(crate) fn unknown_variable(
+    environment: &Environment,
+    name: &str,
+    meant: &[&str],
+    claimant: Option<&Group>,
+) -> Diagnostic {
+    let message = format!("unknown variable {}, which has no effect", quoted(name));
+    let warning = |source: &Arc<SourceText>| {
+        Diagnostic::warning(Code::UnknownVariable, message).at(&source.head(), "nothing reads this")
+    };
+    // The value is shown only where it is surely a setting, and so no secret.
+    let hidden = masked(name);
+    match (meant, environment.source(name)) {
+        ([meant], _) if environment.get(meant).is_some() => warning(&hidden).with_fix(
+            format!("unset it: {} is set as well", quoted(meant)),
+            Fix::remove(&hidden.whole()),
+        ),
+        ([meant], Ok(Some(source))) => match help_beyond_renaming(name, meant) {
+            Some(help) => warning(&source).with_help(help),
+            None => warning(&source).with_fix(
+                format!("did you mean {}?", quoted(meant)),
+                Fix::replace(&source.head(), *meant),
+            ),
+        },
+        ([], _) => {
+            let home = claimant
+                .and_then(Group::conf_variable)
+                .map(|home| format!("; the settings are keys of {}", quoted(home)));
+            warning(&hidden).with_fix(
+                format!("unset it{}", home.unwrap_or_default()),
+                Fix::remove(&hidden.whole()),
+            )
+        }
+        _ => warning(&hidden).with_help(format!("did you mean {}?", listed(meant, "or"))),
+    }
+}

@@ -1,0 +1,104 @@
+//! What a command line shows of the Python that it will run.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use crate::settings::source::Environment;
+
+const LONGEST_SHEBANG: u64 = 1024;
+
+#[derive(Debug, Eq, PartialEq)]
+pub(crate) enum Interpreter {
+    /// The program is Python, or a script that names it.
+    Certain,
+    /// Another program comes first, which may or may not start Python with our variables.
+    Wrapped,
+    /// Python has this option, which keeps it from loading the recorder.
+    Isolated(char),
+}
+
+impl Interpreter {
+    pub(crate) fn of(program: &Path, arguments: &[OsString]) -> Self {
+        let mut words = match is_python(program.as_ref()) {
+            true => Vec::new(),
+            false => shebang(program),
+        };
+        // `#!/usr/bin/env python` only looks the name up.
+        let is_env = |word: &OsString| Path::new(word).ends_with("env");
+        if words.first().is_some_and(is_env) {
+            words.remove(0);
+        }
+        words.push(program.into());
+        words.extend_from_slice(arguments);
+
+        let Some(position) = words.iter().position(|word| is_python(word)) else {
+            return Self::Wrapped;
+        };
+        match isolating_option(&words[position + 1..]) {
+            Some(option) => Self::Isolated(option),
+            None if position == 0 => Self::Certain,
+            None => Self::Wrapped,
+        }
+    }
+}
+
+/// The file that `program` names, or `program` itself if the search path has none.
+pub(crate) fn locate_program(program: &OsStr, environment: &Environment) -> PathBuf {
+    let is_bare = Path::new(program).parent() == Some(Path::new(""));
+    let folders = environment.get("PATH").filter(|_| is_bare);
+    (folders.into_iter().flat_map(env::split_paths))
+        .map(|folder| folder.join(program))
+        .find(|path| path.is_file())
+        .unwrap_or_else(|| program.into())
+}
+
+/// Whether `word` is a name such as `python`, `.venv/bin/python3.13t` or `pythonw.exe`.
+pub(super) fn is_python(word: &OsStr) -> bool {
+    let name = Path::new(word).file_name().unwrap_or_default();
+    let name = name.to_string_lossy().to_lowercase();
+    let version = name.trim_end_matches(".exe").strip_prefix("python");
+    let is_version = |text: &str| text.chars().all(|c| c.is_ascii_digit() || c == '.');
+    version.is_some_and(|version| is_version(version.trim_end_matches(['d', 't', 'w'])))
+        && !word.to_string_lossy().contains('=')
+}
+
+fn shebang(program: &Path) -> Vec<OsString> {
+    let mut line = String::new();
+    let file = program.is_file().then(|| File::open(program).ok());
+    let read = (file.flatten()).and_then(|file| {
+        let mut start = BufReader::new(file.take(LONGEST_SHEBANG));
+        start.read_line(&mut line).ok()
+    });
+    let words = read.and(line.strip_prefix("#!")).unwrap_or_default();
+    words.split_whitespace().map(OsString::from).collect()
+}
+
+/// The first of `-I`, `-E` and `-S` among the interpreter's own options.
+fn isolating_option(arguments: &[OsString]) -> Option<char> {
+    let mut words = arguments.iter().map(|word| word.to_string_lossy());
+    while let Some(word) = words.next() {
+        if word == "--check-hash-based-pycs" {
+            words.next();
+            continue;
+        }
+        let is_cluster = |letters: &&str| !letters.is_empty() && !letters.starts_with('-');
+        let letters = word.strip_prefix('-').filter(is_cluster)?;
+        for (index, letter) in letters.char_indices() {
+            match letter {
+                'I' | 'E' | 'S' => return Some(letter),
+                'c' | 'm' => return None,
+                'W' | 'X' => {
+                    if index + 1 == letters.len() {
+                        words.next();
+                    }
+                    break;
+                }
+                _ => {}
+            }
+        }
+    }
+    None
+}

@@ -1,0 +1,62 @@
+//! The CPU allocators in a replay. They take nothing from the device.
+
+use super::{AllocatorKind, Replay, ReplayError, Report, Subject};
+use crate::allocators::config::Config;
+use crate::allocators::cpu::{CountedAllocator, CountedBlock, CpuAllocError, Strategy};
+use crate::allocators::stats::MemoryStats;
+use crate::diagnostic::{Code, Diagnostic, Diagnostics};
+use crate::tuning::trace::{Operation, TraceError};
+
+impl AllocatorKind {
+    /// The config's warnings that hold for a replay on this allocator. A replay names its CPU
+    /// allocator, so that one's settings have an effect whatever `cpu.use_bfc` says. Other
+    /// readers' tables are no concern of it.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
+    pub(crate) fn warnings_in(self, config: &Config) -> Diagnostics {
+        let own_keys = format!("cpu.{}_", self.name());
+        let is_untrue = |warning: &Diagnostic| {
+            let mut settings = config.snapshot().settings().iter();
+            warning.code() == Code::NoEffect
+                && settings.any(|setting| {
+                    setting.flag().key().starts_with(&own_keys)
+                        && setting.location() == warning.location()
+                })
+        };
+        let warnings = config.warnings().iter();
+        warnings
+            .filter(|warning| warning.code() != Code::SkippedTable && !is_untrue(warning))
+            .cloned()
+            .collect()
+    }
+}
+
+impl Replay<'_> {
+    pub(super) fn drive_cpu(
+        &mut self,
+        strategy: Strategy,
+        operations: &mut dyn Iterator<Item = Result<Operation, TraceError>>,
+    ) -> Result<Report, ReplayError> {
+        let allocator = CountedAllocator::new(self.config, strategy);
+        Ok(Report {
+            device: "simulated CPU memory".to_owned(),
+            ..self.drive(allocator, operations, None)?
+        })
+    }
+}
+
+impl Subject for CountedAllocator {
+    type Handle = CountedBlock;
+    type Error = CpuAllocError;
+
+    fn allocate(&self, bytes: u64) -> Result<CountedBlock, CpuAllocError> {
+        self.take(bytes)
+    }
+
+    fn free(&self, block: CountedBlock) {
+        self.give_back(block);
+    }
+
+    fn stats(&self) -> MemoryStats {
+        self.figures()
+    }
+}

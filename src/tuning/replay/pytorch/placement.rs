@@ -1,0 +1,392 @@
+//! PyTorch 2.16: placement heaps whose blocks merge only when a request needs them to.
+
+use std::collections::BTreeSet;
+use std::sync::Mutex;
+
+use rustc_hash::FxHashMap;
+use slab::Slab;
+
+use super::{
+    ALIGNMENT, LARGE_HEAP, LARGE_REQUEST, MIB, ModelAllocation, ModelRefusal, OWN_HEAP_UNIT,
+    SMALL_HEAP, SMALL_REQUEST, Tally, aligned_size, lock,
+};
+use crate::MemoryStats;
+use crate::allocators::device::DeviceInfo;
+use crate::tuning::replay::Subject;
+
+const XLARGE_HEAP: u64 = 1024 * MIB;
+
+/// The settings that stock PyTorch 2.16 reads for MPS.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct PytorchSettings {
+    /// `PYTORCH_MPS_HIGH_WATERMARK_RATIO`; 0 is no limit.
+    pub high_watermark_ratio: f64,
+    /// `PYTORCH_MPS_LOW_WATERMARK_RATIO`; 0 is off.
+    pub low_watermark_ratio: f64,
+    /// `mps_large_alloc_threshold_mb` in `PYTORCH_ALLOC_CONF`; 0 is off.
+    pub large_alloc_threshold_mb: u64,
+}
+
+impl Default for PytorchSettings {
+    fn default() -> Self {
+        Self {
+            high_watermark_ratio: 1.7,
+            low_watermark_ratio: 1.4,
+            large_alloc_threshold_mb: 0,
+        }
+    }
+}
+
+/// A model of the MPS allocator of PyTorch 2.16.
+#[derive(Debug)]
+pub struct Pytorch216 {
+    max_buffer_bytes: u64,
+    page_bytes: u64,
+    high: Option<u64>,
+    low: Option<u64>,
+    threshold: u64,
+    state: Mutex<State>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Tier {
+    Small,
+    Large,
+    ExtraLarge,
+    OwnHeap,
+}
+
+/// The pools: small, large, and the requests at or over the threshold, which are kept apart.
+const SMALL: usize = 0;
+const LARGE: usize = 1;
+const APART: usize = 2;
+
+#[derive(Debug, Default)]
+struct State {
+    pools: [Pool; 3],
+    /// The pool and block of each buffer that is handed out.
+    live: FxHashMap<u64, (usize, usize)>,
+    tally: Tally,
+}
+
+#[derive(Debug, Default)]
+struct Pool {
+    blocks: Slab<Block>,
+    heaps: Slab<Heap>,
+    oldest_first: Vec<usize>,
+    /// Free blocks. PyTorch indexes them for the pool, and again for the stream that used them.
+    free: BTreeSet<FreeKey>,
+    free_of_stream: BTreeSet<FreeKey>,
+    free_bytes: u64,
+}
+
+/// Size, heap number, offset and slot.
+type FreeKey = (u64, u32, u64, u32);
+
+#[derive(Clone, Copy, Debug)]
+struct Block {
+    heap: usize,
+    offset: u64,
+    size: u64,
+    next: Option<usize>,
+    is_free: bool,
+    buffer: Option<u64>,
+}
+
+#[derive(Debug)]
+struct Heap {
+    number: u32,
+    size: u64,
+    first: usize,
+    free_bytes: u64,
+    /// No run of free blocks is longer than this.
+    run_bound: u64,
+}
+
+impl Pytorch216 {
+    /// A model on a device of this description.
+    pub fn new(device: &DeviceInfo, settings: PytorchSettings) -> Self {
+        let working_set = device.recommended_working_set_bytes as f64;
+        let limit = |ratio: f64| (ratio > 0.0).then_some((ratio * working_set) as u64);
+        Self {
+            max_buffer_bytes: device.max_buffer_bytes,
+            page_bytes: device.page_bytes.max(1),
+            high: limit(settings.high_watermark_ratio),
+            low: limit(settings.low_watermark_ratio),
+            threshold: match settings.large_alloc_threshold_mb {
+                0 => u64::MAX,
+                mebibytes => mebibytes.saturating_mul(MIB),
+            },
+            state: Mutex::default(),
+        }
+    }
+
+    fn tier(&self, size: u64) -> Tier {
+        if size <= SMALL_REQUEST {
+            Tier::Small
+        } else if size >= self.threshold.min(XLARGE_HEAP / 2) {
+            Tier::OwnHeap
+        } else if size < LARGE_REQUEST {
+            Tier::Large
+        } else {
+            Tier::ExtraLarge
+        }
+    }
+
+    fn rounded(&self, size: u64) -> u64 {
+        if size <= SMALL_REQUEST {
+            return size;
+        }
+        let rounded = size.next_multiple_of(self.page_bytes.max((1 << size.ilog2()) / 32));
+        match self.tier(rounded) == self.tier(size) && rounded < self.max_buffer_bytes {
+            true => rounded,
+            false => size,
+        }
+    }
+
+    /// PyTorch adds the request and not its heap, so the total can pass the high watermark.
+    fn is_under_high(&self, tally: &Tally, size: u64) -> bool {
+        (self.high).is_none_or(|high| tally.reserved.saturating_add(size) <= high)
+    }
+
+    fn find_block(&self, state: &mut State, index: usize, size: u64) -> Option<usize> {
+        let min_split = if index == SMALL { ALIGNMENT } else { MIB };
+        let look_up = |pool: &mut Pool, tally: &Tally| {
+            (self.is_under_high(tally, size)).then(|| pool.look_up(size, min_split))?
+        };
+        let State { pools, tally, .. } = state;
+        let near_low = |low| tally.reserved.saturating_add(MIB) > low;
+        let pressure = index != SMALL && self.low.is_some_and(near_low);
+        if let Some(block) = look_up(&mut pools[index], tally) {
+            return Some(block);
+        }
+
+        let heap_size = match self.tier(size) {
+            Tier::Small => SMALL_HEAP,
+            Tier::Large => LARGE_HEAP,
+            Tier::ExtraLarge if !pressure => XLARGE_HEAP,
+            _ => size.next_multiple_of(OWN_HEAP_UNIT),
+        };
+        let grow = |pool: &mut Pool, tally: &mut Tally| {
+            (self.is_under_high(tally, size)).then(|| tally.create_heap(heap_size))??;
+            let block = pool.add_heap(tally.heaps_created as u32, heap_size);
+            Some(pool.cut(block, size, min_split))
+        };
+        // The two large pools are one to PyTorch, when it releases heaps.
+        let related = if index == SMALL { 0..1 } else { 1..3 };
+        let release = |pools: &mut [Pool], tally: &mut Tally, goal: u64| {
+            let target = tally.reserved.saturating_sub(goal);
+            (pools.iter_mut()).for_each(|pool| pool.release_heaps(tally, target));
+        };
+        let free_bytes: u64 = pools[related.clone()].iter().map(|p| p.free_bytes).sum();
+        if let Some(low) = self.low.filter(|_| pressure && free_bytes > size) {
+            let excess = tally.reserved.saturating_sub(low);
+            release(&mut pools[related.clone()], tally, excess);
+        }
+        if let Some(block) = grow(&mut pools[index], tally) {
+            return Some(block);
+        }
+        release(&mut pools[related], tally, size);
+        if let Some(block) = grow(&mut pools[index], tally) {
+            return Some(block);
+        }
+        release(pools, tally, u64::MAX);
+        look_up(&mut pools[index], tally).or_else(|| grow(&mut pools[index], tally))
+    }
+}
+
+impl Pool {
+    fn key(&self, slot: usize) -> FreeKey {
+        let block = &self.blocks[slot];
+        let heap = self.heaps[block.heap].number;
+        (block.size, heap, block.offset, slot as u32)
+    }
+
+    fn list(&mut self, slot: usize) {
+        let key = self.key(slot);
+        let block = &mut self.blocks[slot];
+        block.is_free = true;
+        self.free.insert(key);
+        if block.buffer.is_some() {
+            self.free_of_stream.insert(key);
+        }
+        self.free_bytes += block.size;
+        self.heaps[block.heap].free_bytes += block.size;
+    }
+
+    fn unlist(&mut self, slot: usize) {
+        let key = self.key(slot);
+        let block = &mut self.blocks[slot];
+        block.is_free = false;
+        self.free.remove(&key);
+        if block.buffer.is_some() {
+            self.free_of_stream.remove(&key);
+        }
+        self.free_bytes -= block.size;
+        self.heaps[block.heap].free_bytes -= block.size;
+    }
+
+    fn look_up(&mut self, size: u64, min_split: u64) -> Option<usize> {
+        let smallest = |set: &BTreeSet<FreeKey>| set.range((size, 0, 0, 0)..).next().copied();
+        let unchanged = smallest(&self.free_of_stream).filter(|key| key.0 - size < min_split);
+        let slot = match unchanged.or_else(|| smallest(&self.free)) {
+            Some((.., slot)) => {
+                self.unlist(slot as usize);
+                slot as usize
+            }
+            None => self.merge_run(size)?,
+        };
+        Some(self.cut(slot, size, min_split))
+    }
+
+    /// Merges the first run of free blocks that reaches `size`, in the oldest heap that has one.
+    fn merge_run(&mut self, size: u64) -> Option<usize> {
+        let (start, length) = self.oldest_first.iter().find_map(|&heap| {
+            let heap = &mut self.heaps[heap];
+            (heap.run_bound >= size).then(|| heap.find_run(&self.blocks, size))?
+        })?;
+        self.unlist(start);
+        self.blocks[start].buffer = None;
+        while let Some(next) =
+            (self.blocks[start].next).filter(|_| self.blocks[start].size < length)
+        {
+            self.unlist(next);
+            let absorbed = self.blocks.remove(next);
+            self.blocks[start].size += absorbed.size;
+            self.blocks[start].next = absorbed.next;
+        }
+        Some(start)
+    }
+
+    /// Leaves `size` bytes in a block that is not listed, unless too few would be cut off.
+    fn cut(&mut self, slot: usize, size: u64, min_split: u64) -> usize {
+        let block = self.blocks[slot];
+        if block.size - size >= min_split {
+            let rest = self.blocks.insert(Block {
+                offset: block.offset + size,
+                size: block.size - size,
+                buffer: None,
+                ..block
+            });
+            self.list(rest);
+            self.blocks[slot] = Block {
+                size,
+                next: Some(rest),
+                buffer: None,
+                ..block
+            };
+        }
+        slot
+    }
+
+    fn add_heap(&mut self, number: u32, size: u64) -> usize {
+        let first = self.blocks.insert(Block {
+            heap: self.heaps.vacant_key(),
+            offset: 0,
+            size,
+            next: None,
+            is_free: false,
+            buffer: None,
+        });
+        self.oldest_first.push(self.heaps.insert(Heap {
+            number,
+            size,
+            first,
+            free_bytes: 0,
+            run_bound: size,
+        }));
+        first
+    }
+
+    /// Releases wholly free heaps, oldest first, until `target` bytes are reserved.
+    fn release_heaps(&mut self, tally: &mut Tally, target: u64) {
+        let mut order = std::mem::take(&mut self.oldest_first);
+        order.retain(|&slot| {
+            let heap = &self.heaps[slot];
+            if tally.reserved <= target || heap.free_bytes < heap.size {
+                return true;
+            }
+            let mut next = Some(heap.first);
+            while let Some(block) = next {
+                self.unlist(block);
+                next = self.blocks.remove(block).next;
+            }
+            tally.reserved -= self.heaps.remove(slot).size;
+            false
+        });
+        self.oldest_first = order;
+    }
+}
+
+impl Heap {
+    /// The first block and the length of the first run that reaches `size`.
+    fn find_run(&mut self, blocks: &Slab<Block>, size: u64) -> Option<(usize, u64)> {
+        let (mut start, mut length, mut longest) = (self.first, 0, 0);
+        let mut next = Some(self.first);
+        while let Some(slot) = next {
+            let block = &blocks[slot];
+            if length == 0 {
+                start = slot;
+            }
+            length = if block.is_free {
+                length + block.size
+            } else {
+                0
+            };
+            if length >= size {
+                return Some((start, length));
+            }
+            longest = length.max(longest);
+            next = block.next;
+        }
+        self.run_bound = longest;
+        None
+    }
+}
+
+impl Subject for Pytorch216 {
+    type Handle = ModelAllocation;
+    type Error = ModelRefusal;
+
+    fn allocate(&self, bytes: u64) -> Result<ModelAllocation, ModelRefusal> {
+        if bytes == 0 {
+            return Ok(ModelAllocation { buffer: 0 });
+        }
+        let size = self.rounded(aligned_size(bytes, self.max_buffer_bytes)?);
+        let index = match size {
+            ..=SMALL_REQUEST => SMALL,
+            _ if size < self.threshold => LARGE,
+            _ => APART,
+        };
+        let state = &mut *lock(&self.state);
+        let slot = self.find_block(state, index, size);
+        let slot = slot.ok_or_else(|| state.tally.out_of_memory(bytes, self.high))?;
+        let block = &mut state.pools[index].blocks[slot];
+        let buffer = *block
+            .buffer
+            .get_or_insert_with(|| state.tally.create_buffer());
+        state.tally.allocate(block.size);
+        state.live.insert(buffer, (index, slot));
+        Ok(ModelAllocation { buffer })
+    }
+
+    fn free(&self, ModelAllocation { buffer }: ModelAllocation) {
+        let state = &mut *lock(&self.state);
+        if let Some((index, slot)) = state.live.remove(&buffer) {
+            let pool = &mut state.pools[index];
+            pool.list(slot);
+            let heap = &mut pool.heaps[pool.blocks[slot].heap];
+            heap.run_bound = heap.free_bytes;
+            state.tally.allocated -= pool.blocks[slot].size;
+        }
+    }
+
+    fn stats(&self) -> MemoryStats {
+        lock(&self.state).tally.stats(self.high)
+    }
+
+    fn low_watermark_limit_bytes(&self) -> Option<u64> {
+        self.low
+    }
+}

@@ -1,0 +1,168 @@
+//! From events that name addresses to operations that name ids, and the choice of a device.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::summary::Failures;
+use super::{Operation, TraceDevice, TraceError, TraceFormat, TraceSummary};
+use crate::diagnostic::text::listed;
+use crate::settings::flag::human_bytes;
+
+/// A number of blocks, and their bytes.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Tally {
+    pub(super) count: u64,
+    pub(super) bytes: u64,
+}
+
+impl Tally {
+    pub(super) fn add(&mut self, bytes: u64) {
+        self.count += 1;
+        self.bytes = self.bytes.saturating_add(bytes);
+    }
+
+    /// "WHAT: 2 (8.00 MiB)", unless there are none.
+    pub(super) fn note(self, what: &str) -> Option<String> {
+        (self.count > 0).then(|| format!("{what}: {} ({})", self.count, human_bytes(self.bytes)))
+    }
+}
+
+/// The history of one device.
+#[derive(Default)]
+pub(super) struct Ledger {
+    /// The allocations that were made before the history began.
+    opening: Vec<Operation>,
+    operations: Vec<Operation>,
+    /// The id and size of the block at each address.
+    live: HashMap<u64, (u64, u64)>,
+    next_id: u64,
+    /// Wide enough that no sum overflows.
+    live_bytes: u128,
+    peak_bytes: u128,
+    recovered: Tally,
+    /// Blocks whose address was allocated again with no free between.
+    pub(super) superseded: Tally,
+    /// Frees that are not replayed.
+    pub(super) unmatched: Tally,
+    failures: Failures,
+    pub(super) notes: Vec<String>,
+}
+
+impl Ledger {
+    /// Returns the size of the block that was still at `address`, which must have been freed.
+    pub(super) fn allocate(&mut self, address: u64, bytes: u64) -> Option<u64> {
+        let superseded = self.free(address);
+        let id = self.new_id();
+        self.live.insert(address, (id, bytes));
+        self.operations.push(Operation::Alloc { id, bytes });
+        self.live_bytes += u128::from(bytes);
+        self.peak_bytes = self.peak_bytes.max(self.live_bytes);
+        superseded
+    }
+
+    /// Returns the block's size, if one was live at `address`.
+    pub(super) fn free(&mut self, address: u64) -> Option<u64> {
+        let (id, bytes) = self.live.remove(&address)?;
+        self.operations.push(Operation::Free { id });
+        self.live_bytes -= u128::from(bytes);
+        Some(bytes)
+    }
+
+    /// Adds a block that has been live since before the first event.
+    pub(super) fn recover(&mut self, address: u64, bytes: u64) {
+        let id = self.new_id();
+        self.live.insert(address, (id, bytes));
+        self.opening.push(Operation::Alloc { id, bytes });
+        self.recovered.add(bytes);
+        self.live_bytes += u128::from(bytes);
+        self.peak_bytes += u128::from(bytes);
+    }
+
+    pub(super) fn live_size(&self, address: u64) -> Option<u64> {
+        self.live.get(&address).map(|&(_, bytes)| bytes)
+    }
+
+    pub(super) fn live_bytes(&self) -> u64 {
+        self.live_bytes.try_into().unwrap_or(u64::MAX)
+    }
+
+    /// Notes a request that the recorded allocator refused.
+    pub(super) fn out_of_memory(&mut self, bytes: u64) {
+        self.failures.add(bytes);
+    }
+
+    pub(super) fn has_allocations(&self) -> bool {
+        self.next_id > 0
+    }
+
+    fn new_id(&mut self) -> u64 {
+        self.next_id += 1;
+        self.next_id - 1
+    }
+
+    fn into_notes(self) -> Vec<String> {
+        let counts = [
+            (self.recovered).note("blocks recovered as live at the start"),
+            (self.unmatched).note("frees skipped because their allocation was not recorded"),
+            (self.superseded)
+                .note("blocks with no recorded free, freed when their address was used again"),
+        ];
+        counts.into_iter().flatten().chain(self.notes).collect()
+    }
+}
+
+pub(super) type Ledgers = BTreeMap<TraceDevice, Ledger>;
+
+/// One device of a profile or a snapshot.
+pub(super) struct Import {
+    pub(super) operations: Vec<Operation>,
+    pub(super) summary: TraceSummary,
+}
+
+impl Import {
+    /// Takes the device that holds the most among those `wanted`, and the CPU last.
+    pub(super) fn choose(
+        format: TraceFormat,
+        mut ledgers: Ledgers,
+        wanted: Option<TraceDevice>,
+    ) -> Result<Self, TraceError> {
+        ledgers.retain(|_, ledger| ledger.has_allocations());
+        let names = |ledgers: &Ledgers| ledgers.keys().map(ToString::to_string).collect::<Vec<_>>();
+        // The last of equals wins, and that should be the lowest index.
+        let chosen = (ledgers.iter().rev())
+            .filter(|(device, _)| wanted.is_none_or(|wanted| wanted.covers(**device)))
+            .max_by_key(|(device, ledger)| (**device != TraceDevice::CPU, ledger.peak_bytes))
+            .map(|(device, _)| *device);
+        let Some((device, mut ledger)) = chosen.and_then(|device| ledgers.remove_entry(&device))
+        else {
+            let problem = match wanted.filter(|_| !ledgers.is_empty()) {
+                Some(wanted) => {
+                    let found = listed(names(&ledgers), "and");
+                    format!("this {format} has no allocations on `{wanted}`, only on {found}")
+                }
+                None => {
+                    format!("this {format} has no allocations; record the steps that make them")
+                }
+            };
+            return Err(TraceError::new(None, problem));
+        };
+        if ledger.peak_bytes > u64::MAX.into() {
+            let problem =
+                format!("the live bytes of `{device}` add up to more than fits in 64 bits");
+            return Err(TraceError::new(None, problem));
+        }
+        let mut operations = std::mem::take(&mut ledger.operations);
+        operations.splice(..0, ledger.opening.drain(..));
+        let failures = ledger.failures;
+        let mut summary = TraceSummary {
+            device: Some(device.to_string()),
+            other_devices: names(&ledgers),
+            notes: ledger.into_notes(),
+            ..TraceSummary::new(format)
+        };
+        summary.report_failures(failures);
+        Ok(Self {
+            operations,
+            summary,
+        })
+    }
+}

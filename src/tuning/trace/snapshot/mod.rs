@@ -1,0 +1,289 @@
+//! The pickle that `torch.cuda.memory._dump_snapshot` writes.
+
+mod pickle;
+mod values;
+
+use std::collections::{BTreeMap, HashSet};
+
+use self::values::{Value, Values};
+use super::input::Content;
+use super::ledger::{Import, Ledger, Ledgers};
+use super::{TraceDevice, TraceError, TraceFormat};
+use crate::settings::flag::human_bytes;
+
+/// The keys, actions and states that are read.
+const VOCABULARY: &[&str] = &[
+    "device_traces",
+    "action",
+    "addr",
+    "size",
+    "alloc",
+    "free_requested",
+    "free_completed",
+    "free",
+    "oom",
+    "segments",
+    "device",
+    "address",
+    "blocks",
+    "requested_size",
+    "history",
+    "real_size",
+    "state",
+    "active_allocated",
+    "active_pending_free",
+    "active_awaiting_free",
+];
+
+const NO_HISTORY: &str = "this snapshot has no history of allocations, so it does not show the \
+    peak; call `torch.cuda.memory._record_memory_history()` before the work, and dump before \
+    turning it off";
+
+/// A block is not split for a remainder this small, and is otherwise at most twice its request.
+const LARGEST_ROUNDING: u64 = 20 << 20;
+
+/// A block that was in use at the dump.
+struct Block {
+    address: u64,
+    bytes: u64,
+    /// Its tensor is gone, but another stream may still use it.
+    awaits_free: bool,
+}
+
+impl Block {
+    /// Whether an event for `request` made it. Either size may be the rounded one.
+    fn is_of(&self, request: Option<u64>) -> bool {
+        request.is_some_and(|bytes| bytes.abs_diff(self.bytes) <= LARGEST_ROUNDING.max(bytes))
+    }
+}
+
+/// What a snapshot has for one device.
+#[derive(Default)]
+struct Recording<'a> {
+    events: &'a [Value],
+    blocks: Vec<Block>,
+}
+
+pub(super) fn read(
+    content: Content<'_>,
+    wanted: Option<TraceDevice>,
+) -> Result<Import, TraceError> {
+    let (values, root) = pickle::load(content, VOCABULARY)?;
+    let snapshot = Snapshot(&values);
+    let fail = |problem: String| TraceError::new(None, problem);
+    let (mut ledgers, mut without_history) = (Ledgers::new(), Ledgers::new());
+    for (device, recording) in snapshot.recordings(root).map_err(fail)? {
+        let ledger = snapshot.ledger(&recording);
+        match ledger.map_err(|problem| fail(format!("the history of `{device}`: {problem}")))? {
+            (ledger, true) => ledgers.insert(device, ledger),
+            (mut ledger, false) => {
+                let note = "there is no history, so only what was live at the dump is replayed, \
+                            and the true peak may be higher";
+                ledger.notes.push(note.into());
+                without_history.insert(device, ledger)
+            }
+        };
+    }
+    without_history.retain(|_, ledger| ledger.has_allocations());
+    match wanted {
+        None if ledgers.is_empty() => {
+            let error = fail(NO_HISTORY.into());
+            return Err(match without_history.keys().next() {
+                Some(&device) => error.unless_asked_for(device),
+                None => error,
+            });
+        }
+        None => {}
+        Some(_) => ledgers.append(&mut without_history),
+    }
+    let mut import = Import::choose(TraceFormat::CudaSnapshot, ledgers, wanted)?;
+    for (device, ledger) in without_history {
+        import.summary.other_devices.push(device.to_string());
+        import.summary.notes.push(format!(
+            "`{device}` held {} at the dump, but has no history",
+            human_bytes(ledger.live_bytes())
+        ));
+    }
+    Ok(import)
+}
+
+#[derive(Clone, Copy)]
+struct Snapshot<'a>(&'a Values);
+
+impl<'a> Snapshot<'a> {
+    fn recordings(self, root: Value) -> Result<BTreeMap<TraceDevice, Recording<'a>>, String> {
+        let (segments, traces) = match self.0.get(root, "segments") {
+            // `torch.cuda.memory_snapshot()` gives the segments alone.
+            None if root.is_list() => (Some(root), None),
+            segments => (segments, self.0.get(root, "device_traces")),
+        };
+        if segments.is_none() && traces.is_none() {
+            return Err("this pickle is no CUDA memory snapshot: it has neither `device_traces` nor `segments`".into());
+        }
+        let device = |index: u64| match u8::try_from(index) {
+            Ok(index) => Ok(TraceDevice::cuda(index)),
+            Err(_) => Err(format!(
+                "device {index} is beyond the 256 that a snapshot can have"
+            )),
+        };
+        let mut recordings = BTreeMap::<_, Recording<'a>>::new();
+        for (index, &events) in (0..).zip(self.list(traces, "device_traces")?) {
+            let events = self.0.items(events, &format!("device_traces[{index}]"))?;
+            recordings.entry(device(index)?).or_default().events = events;
+        }
+        for (index, &segment) in self.list(segments, "segments")?.iter().enumerate() {
+            let mut add = || {
+                let device = device(self.optional(segment, "device")?.unwrap_or(0))?;
+                self.add_blocks(segment, &mut recordings.entry(device).or_default().blocks)
+            };
+            add().map_err(|problem| format!("segment {index} of the snapshot: {problem}"))?;
+        }
+        Ok(recordings)
+    }
+
+    fn add_blocks(self, segment: Value, active: &mut Vec<Block>) -> Result<(), String> {
+        let blocks = self.0.get(segment, "blocks").ok_or("`blocks` is missing")?;
+        // Older blocks have no address, but they fill their segment in order.
+        let mut next_address = self.optional(segment, "address")?;
+        for &block in self.0.items(blocks, "blocks")? {
+            let size = self.required(block, "size")?;
+            let address = self.optional(block, "address")?.or(next_address);
+            let address = address.ok_or("a block has no `address` that fits in 64 bits")?;
+            next_address = address.checked_add(size);
+            let awaits_free = match self.word(block, "state")? {
+                Some("active_allocated") => false,
+                Some("active_pending_free" | "active_awaiting_free") => true,
+                _ => continue,
+            };
+            let history = self.list(self.0.get(block, "history"), "history")?;
+            let requested = match (self.optional(block, "requested_size")?, history.first()) {
+                (None, Some(&latest)) => self.optional(latest, "real_size")?,
+                (requested, _) => requested,
+            };
+            let bytes = requested.filter(|&bytes| bytes > 0).unwrap_or(size);
+            active.push(Block {
+                address,
+                bytes,
+                awaits_free,
+            });
+        }
+        Ok(())
+    }
+
+    /// The device's operations, and whether any of them comes from an event.
+    fn ledger(self, recording: &Recording<'_>) -> Result<(Ledger, bool), String> {
+        let mut history = History::default();
+        for (index, &event) in recording.events.iter().enumerate() {
+            self.add_event(event, &mut history)
+                .map_err(|problem| format!("event {index}: {problem}"))?;
+        }
+        let has_events = !history.seen.is_empty();
+        Ok((history.finish(&recording.blocks)?, has_events))
+    }
+
+    fn add_event(self, event: Value, history: &mut History) -> Result<(), String> {
+        let block =
+            || Ok::<_, String>((self.required(event, "addr")?, self.required(event, "size")?));
+        match self.word(event, "action")? {
+            Some("alloc") => history.allocate(block()?),
+            Some("free_requested") => history.request_free(block()?),
+            Some("free_completed" | "free") => history.complete_free(block()?),
+            Some("oom") => history
+                .ledger
+                .out_of_memory(self.optional(event, "size")?.unwrap_or(0)),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn list(self, list: Option<Value>, name: &str) -> Result<&'a [Value], String> {
+        list.map_or(Ok(&[]), |list| self.0.items(list, name))
+    }
+
+    /// `None` for a word outside the vocabulary.
+    fn word(self, dict: Value, key: &str) -> Result<Option<&'static str>, String> {
+        let value = self
+            .0
+            .get(dict, key)
+            .ok_or_else(|| format!("`{key}` is missing"))?;
+        Ok(self.0.word(value))
+    }
+
+    fn optional(self, dict: Value, key: &str) -> Result<Option<u64>, String> {
+        let problem = || format!("`{key}` is not a whole number of 0 or more that fits in 64 bits");
+        (self.0.get(dict, key))
+            .map(|value| self.0.number(value).ok_or_else(problem))
+            .transpose()
+    }
+
+    fn required(self, dict: Value, key: &str) -> Result<u64, String> {
+        self.optional(dict, key)?
+            .ok_or_else(|| format!("`{key}` is missing"))
+    }
+}
+
+/// Follows a device's events. A block is freed by the first of its two frees that is there.
+#[derive(Default)]
+struct History {
+    ledger: Ledger,
+    /// Every address that an event has named.
+    seen: HashSet<u64>,
+    /// The addresses whose free is requested and not yet completed.
+    completing: HashSet<u64>,
+    has_allocations: bool,
+    has_frees: bool,
+}
+
+impl History {
+    fn allocate(&mut self, (address, bytes): (u64, u64)) {
+        self.has_allocations = true;
+        self.seen.insert(address);
+        self.completing.remove(&address);
+        if let Some(lost) = self.ledger.allocate(address, bytes) {
+            self.ledger.superseded.add(lost);
+        }
+    }
+
+    fn request_free(&mut self, (address, bytes): (u64, u64)) {
+        self.completing.insert(address);
+        self.free(address, bytes);
+    }
+
+    fn complete_free(&mut self, (address, bytes): (u64, u64)) {
+        if !self.completing.remove(&address) {
+            self.free(address, bytes);
+        }
+    }
+
+    fn free(&mut self, address: u64, bytes: u64) {
+        self.has_frees = true;
+        if self.seen.insert(address) {
+            self.ledger.recover(address, bytes);
+        }
+        if self.ledger.free(address).is_none() {
+            self.ledger.unmatched.add(bytes);
+        }
+    }
+
+    /// Adds the blocks that were in use at the dump and that no event accounts for.
+    fn finish(mut self, blocks: &[Block]) -> Result<Ledger, String> {
+        if !self.has_frees && self.ledger.superseded.count > 0 {
+            return Err(
+                "it has no frees; keep `free_requested` or `free_completed` out of `skip_actions`"
+                    .into(),
+            );
+        }
+        if !self.has_allocations && self.ledger.unmatched.count > 0 {
+            return Err("it has no allocations; keep `alloc` out of `skip_actions`".into());
+        }
+        for block in blocks {
+            if self.seen.insert(block.address) {
+                self.ledger.recover(block.address, block.bytes);
+            } else if !block.awaits_free && !block.is_of(self.ledger.live_size(block.address)) {
+                // The history left no such block at its address, so it came after the last event.
+                self.allocate((block.address, block.bytes));
+            }
+        }
+        Ok(self.ledger)
+    }
+}

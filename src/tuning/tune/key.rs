@@ -1,0 +1,80 @@
+//! The settings that can be tuned, and their values as text.
+
+use std::collections::BTreeMap;
+
+use crate::allocators::config::mps;
+use crate::runtimes::LARGE_ALLOC_THRESHOLD;
+use crate::settings::flag::{FlagInfo, Value};
+
+/// The value of a size that has no limit.
+pub(super) const UNLIMITED: f64 = f64::INFINITY;
+
+pub(super) const NO_CAP: f64 = 0.0;
+pub(super) const HIGHEST_CAP_RATIO: f64 = 2.0;
+
+/// New values, as they are printed.
+pub(super) type Changes = BTreeMap<Key, String>;
+
+/// Values by their keys, as `--set` takes them.
+pub(super) type Settings = BTreeMap<&'static str, Value>;
+
+#[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub(super) enum Key {
+    High,
+    Low,
+    /// Stock PyTorch's alone.
+    Threshold,
+    Growth,
+    MaxSplit,
+    SmallDivisor,
+    LargeDivisor,
+    XlargeDivisor,
+    Pow2Roundup,
+}
+
+impl Key {
+    /// The flag that sets it in the config file and in `--set`.
+    pub(super) fn flag(self) -> &'static FlagInfo {
+        match self {
+            Self::High => mps::HIGH_WATERMARK_RATIO.info(),
+            Self::Low => mps::LOW_WATERMARK_RATIO.info(),
+            Self::Threshold => LARGE_ALLOC_THRESHOLD.info(),
+            Self::Growth => mps::GROWTH_HEAP_SIZE_MB.info(),
+            Self::MaxSplit => mps::MAX_SPLIT_SIZE_MB.info(),
+            Self::SmallDivisor => mps::SMALL_HEAP_DIVISOR.info(),
+            Self::LargeDivisor => mps::LARGE_HEAP_DIVISOR.info(),
+            Self::XlargeDivisor => mps::XLARGE_HEAP_DIVISOR.info(),
+            Self::Pow2Roundup => mps::MAX_POW2_ROUNDUP_SIZE_MB.info(),
+        }
+    }
+}
+
+/// `changes` by their full keys, with typed values.
+pub(super) fn typed(changes: &Changes) -> Settings {
+    let typed =
+        |(key, text): (&Key, &String)| Some((key.flag().key(), key.flag().parse(text).ok()?));
+    changes.iter().filter_map(typed).collect()
+}
+
+/// Whole numbers have no point, and no number has an exponent.
+pub(super) fn printed(value: f64) -> String {
+    match value == UNLIMITED {
+        true => "none".to_owned(),
+        false => value.to_string(),
+    }
+}
+
+/// `digits` times ten to the `power`, as the float that prints that shortly.
+pub(super) fn decimal(digits: f64, power: i32) -> f64 {
+    let scale = (0..power.abs()).fold(1.0, |scale, _| scale * 10.0);
+    match power < 0 {
+        true => digits / scale,
+        false => digits * scale,
+    }
+}
+
+/// A positive `value` cut to two significant digits by `round`.
+pub(super) fn two_digits(value: f64, round: fn(f64) -> f64) -> f64 {
+    let power = value.log10().floor() as i32 - 1;
+    decimal(round(decimal(value, -power)), power)
+}
