@@ -16,12 +16,19 @@ env:
   CARGO_TERM_COLOR: always
 
 jobs:
-  everything:
-    name: .ci/run
+  checks:
+    name: ${{ matrix.script }}
     runs-on: ubuntu-latest
     timeout-minutes: 90
+    strategy:
+      fail-fast: false
+      matrix:
+        script: ${{ fromJSON(github.event_name == 'pull_request' && '[".ci/run"]' || '[".ci/run", ".ci/release"]') }}
     steps:
       - uses: actions/checkout@v5
+        with:
+          # The API is compared with the released commit.
+          fetch-depth: 0
       - name: Make room for PyTorch
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
       - uses: actions/setup-python@v6
@@ -32,7 +39,7 @@ jobs:
           init-shell: none
       # A later clippy may have lints that the code was never held to.
       - run: rustup toolchain install 1.95 --profile default && rustup default 1.95
-      - run: .ci/run
+      - run: ${{ matrix.script }}
 
   test:
     name: Test on ${{ matrix.os }}
