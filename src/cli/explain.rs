@@ -16,7 +16,7 @@ use crate::explain::{Advice, Cause, Context, Explanation, explain};
 use crate::settings::flag::human_bytes;
 use crate::settings::source::{Environment, text_file};
 
-const LARGEST_INPUT: u64 = 64 << 20;
+const MAX_INPUT_BYTES: u64 = 64 << 20;
 const WIDTH: usize = 80;
 const BAR_WIDTH: f64 = 20.0;
 
@@ -110,7 +110,7 @@ fn read(path: Option<&Path>, console: &mut Console) -> io::Result<Vec<u8>> {
         None => Box::new(io::stdin()),
     };
     let mut bytes = Vec::new();
-    if input.take(LARGEST_INPUT + 1).read_to_end(&mut bytes)? as u64 > LARGEST_INPUT {
+    if input.take(MAX_INPUT_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_INPUT_BYTES {
         return Err(io::Error::other(
             "it is larger than the limit of 64 MiB; pass its end, with `tail`",
         ));

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::message::LARGEST_SIZE;
+use super::message::MAX_SIZE;
 use crate::settings::flag::human_bytes;
 
 pub(super) const MIB: u64 = 1 << 20;
@@ -107,11 +107,7 @@ impl Explanation {
     pub(super) fn request(&mut self, bytes: Option<u64>) {
         self.figure("requested_bytes", bytes);
         if let Some(bytes) = bytes {
-            let or_more = if bytes == LARGEST_SIZE {
-                " or more"
-            } else {
-                ""
-            };
+            let or_more = if bytes == MAX_SIZE { " or more" } else { "" };
             self.headline += &format!(", asking for {}{or_more}", human_bytes(bytes));
         }
     }

@@ -1,9 +1,9 @@
-//! The fields of the messages, as patterns over [squeezed](super::clean::squeezed) text.
+//! The fields of the messages, as patterns over [compacted](super::normalize::compacted) text.
 
 use once_cell::sync::Lazy;
 use regex::Regex;
 
-use super::clean::pattern;
+use super::normalize::pattern;
 
 /// The allocator that wrote a message.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]

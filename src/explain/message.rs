@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use super::clean::WRAP;
 use super::fields::{Family, Field, PATTERNS, Pattern};
+use super::normalize::WRAP;
 
 /// Fields further apart than this many characters belong to different messages.
-const WIDEST_GAP: usize = 400;
+const MAX_GAP: usize = 400;
 /// The figures of a message that settle its cause.
 const ENOUGH_FIGURES: usize = 4;
 /// Sizes are held to this, which no device comes near, so that sums of them cannot overflow.
-pub(super) const LARGEST_SIZE: u64 = 1 << 60;
+pub(super) const MAX_SIZE: u64 = 1 << 60;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Message {
@@ -72,7 +72,7 @@ impl Message {
             .is_none_or(|(ours, theirs)| ours == theirs);
         let may_repeat = matches!(pattern.field, Field::Process | Field::OldWording);
         // A list of chunks, of any length, stands between BFC's request and its totals.
-        let is_near = gap <= WIDEST_GAP || pattern.family == Some(Family::Bfc);
+        let is_near = gap <= MAX_GAP || pattern.family == Some(Family::Bfc);
         is_same_family && is_near && !pattern.is_start && (may_repeat || !self.has(pattern.field))
     }
 
@@ -88,17 +88,17 @@ impl Message {
     }
 }
 
-/// The messages in `squeezed`, in order.
-pub(super) fn find(squeezed: &str) -> Vec<Message> {
+/// The messages in `compacted`, in order.
+pub(super) fn find(compacted: &str) -> Vec<Message> {
     let mut found = Vec::new();
     for pattern in PATTERNS.iter() {
-        for captures in pattern.regex.captures_iter(squeezed) {
+        for captures in pattern.regex.captures_iter(compacted) {
             let figures: Vec<_> = captures.iter().skip(1).flatten().collect();
             // Text that starts inside a number has lost the first digits.
-            let is_beheaded = |figure: &regex::Match<'_>| {
-                matches!(&squeezed[..figure.start()], "" | ".") && !figure.as_str().contains('.')
+            let is_truncated = |figure: &regex::Match<'_>| {
+                matches!(&compacted[..figure.start()], "" | ".") && !figure.as_str().contains('.')
             };
-            if !figures.iter().any(is_beheaded) {
+            if !figures.iter().any(is_truncated) {
                 let figures: Vec<&str> = figures.iter().map(|figure| figure.as_str()).collect();
                 found.push((captures.get_match().range(), pattern, figures));
             }
@@ -133,12 +133,12 @@ pub(super) fn find(squeezed: &str) -> Vec<Message> {
             }
         }
     }
-    messages.retain(is_convincing);
+    messages.retain(is_recognized);
     messages
 }
 
 /// One stray field may be any program's words.
-fn is_convincing(message: &Message) -> bool {
+fn is_recognized(message: &Message) -> bool {
     use Field::*;
     let headings = [Heading, Hip, OtherBackend, Async, Driver, Host];
     let has_heading = headings.into_iter().any(|field| message.has(field));
@@ -170,5 +170,5 @@ fn amount(text: &str) -> Option<u64> {
         .next()
         .and_then(|letter| "bkmgtpe".find(letter))
         .unwrap_or(0);
-    Some(((number * 1024_f64.powi(power as i32)).round() as u64).min(LARGEST_SIZE))
+    Some(((number * 1024_f64.powi(power as i32)).round() as u64).min(MAX_SIZE))
 }

@@ -1,10 +1,9 @@
 //! Advice on an out-of-memory error or a dump of statistics.
 //!
-//! Pasted text is [cleaned](clean), its [fields] are matched one by one and gathered into messages,
-//! and the module of the allocator that wrote the message judges it.
+//! Pasted text is [normalized](normalize), its [fields] are matched one by one and gathered into messages,
+//! and the module for the allocator that wrote the message finds the cause.
 
 mod bfc;
-mod clean;
 mod cpu;
 mod cuda;
 mod explanation;
@@ -13,6 +12,7 @@ mod heap;
 mod mac;
 mod message;
 mod mps;
+mod normalize;
 mod prefix;
 mod statistics;
 
@@ -45,10 +45,10 @@ impl Context {
 
 /// Explains the error or the dump in `text`, if it holds one.
 pub(crate) fn explain(text: &str, context: Context) -> Result<Option<Explanation>, DumpError> {
-    let plain = clean::plain(text);
+    let plain = normalize::plain(text);
     let lines = prefix::strip(&plain);
-    let messages = message::find(&clean::squeezed(&lines));
-    // Of equals this gives the last, which is the one that ended the job.
+    let messages = message::find(&normalize::compacted(&lines));
+    // A tie goes to the last message, which is the one that ended the job.
     let best = messages.iter().max_by_key(|message| message.detail());
     if best.is_none_or(|message| message.detail() == 0) {
         // A terminal wraps a dump in the middle of keys and numbers.

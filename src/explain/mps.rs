@@ -13,7 +13,7 @@ const DEFAULT_LOW: f64 = 1.4;
 const SOURCE: &str = "pytorch-mps";
 const CHECK: &str = "`allocconf check --target pytorch-mps`";
 /// No real Mac is exhausted by less.
-const LEAST_EXHAUSTION: u64 = 4 * GIB;
+const MIN_EXHAUSTED_BYTES: u64 = 4 * GIB;
 
 #[derive(Clone, Copy)]
 struct Figures {
@@ -135,7 +135,7 @@ fn refused(explanation: &mut Explanation, figures: Figures, comparison: &str) {
 }
 
 fn without_limit(explanation: &mut Explanation, figures: Figures) {
-    if figures.needed() < LEAST_EXHAUSTION || figures.heaps + figures.other == 0 {
+    if figures.needed() < MIN_EXHAUSTED_BYTES || figures.heaps + figures.other == 0 {
         return refused(explanation, figures, "and the limit is off");
     }
     explanation.conclude(
@@ -239,11 +239,11 @@ fn at_the_limit(explanation: &mut Explanation, figures: Figures, limit: u64, con
         set > 0.0 && watermark.is_none_or(|watermark| (watermark.ratio - set).abs() < 0.02)
     };
     if let Some(set) = context.high_ratio.filter(|&set| !is_in_force(set)) {
-        never_arrived(explanation, set, limit);
+        ratio_not_applied(explanation, set, limit);
     }
 }
 
-fn never_arrived(explanation: &mut Explanation, set: f64, limit: u64) {
+fn ratio_not_applied(explanation: &mut Explanation, set: f64, limit: u64) {
     let reason = format!(
         "{HIGH} is set to {set}, yet the message shows a limit of {}. If it was set before this run, it never \
          reached PyTorch. {}",

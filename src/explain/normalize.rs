@@ -3,9 +3,9 @@
 use once_cell::sync::Lazy;
 use regex::{Captures, Regex};
 
-/// Stands between two digits that a line break parted: they may be one number.
+/// Stands between two digits that a line break separated: they may be one number.
 pub(super) const WRAP: char = '~';
-/// Stands between two digits that something else parted: they are two numbers.
+/// Stands between two digits that something else separated: they are two numbers.
 const GAP: char = '|';
 
 pub(super) fn pattern(source: &str) -> Regex {
@@ -46,13 +46,13 @@ fn unescaped(found: &Captures<'_>) -> char {
 
 /// The lines as one run of lower-case letters, numbers and `.;)`. With no spaces left, a message
 /// reads the same wherever it was wrapped.
-pub(super) fn squeezed(lines: &[&str]) -> String {
-    let mut squeezed = String::new();
-    let mut parting = None;
+pub(super) fn compacted(lines: &[&str]) -> String {
+    let mut compacted = String::new();
+    let mut separator = None;
     for line in lines {
         let line = line.trim().as_bytes();
         for (index, &byte) in line.iter().enumerate() {
-            let follows_digit = squeezed.ends_with(|c: char| c.is_ascii_digit());
+            let follows_digit = compacted.ends_with(|c: char| c.is_ascii_digit());
             let precedes_digit = line.get(index + 1).is_some_and(u8::is_ascii_digit);
             let is_kept = match byte {
                 b',' => follows_digit && precedes_digit,
@@ -60,17 +60,17 @@ pub(super) fn squeezed(lines: &[&str]) -> String {
                 _ => byte.is_ascii_alphanumeric() || b".;)".contains(&byte),
             };
             if !is_kept {
-                parting = Some(GAP);
+                separator = Some(GAP);
                 continue;
             }
-            squeezed.extend(
-                parting
+            compacted.extend(
+                separator
                     .take()
                     .filter(|_| follows_digit && byte.is_ascii_digit()),
             );
-            squeezed.push(byte.to_ascii_lowercase().into());
+            compacted.push(byte.to_ascii_lowercase().into());
         }
-        parting = parting.or(Some(WRAP));
+        separator = separator.or(Some(WRAP));
     }
-    squeezed
+    compacted
 }

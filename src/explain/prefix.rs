@@ -6,9 +6,9 @@
 use once_cell::sync::Lazy;
 use regex::Regex;
 
-use super::clean::pattern;
+use super::normalize::pattern;
 
-const MOST_PREFIX_WORDS: usize = 24;
+const MAX_PREFIX_WORDS: usize = 24;
 const UNITS: [&str; 8] = ["B", "bytes", "KB", "MB", "GB", "KiB", "MiB", "GiB"];
 
 /// The words of the messages, as far as their last field.
@@ -55,7 +55,7 @@ pub(super) fn strip(text: &str) -> Vec<&str> {
 fn shared_words(line: &str, next: &str) -> usize {
     let pairs = line.split_whitespace().zip(next.split_whitespace());
     let alike = pairs
-        .take(MOST_PREFIX_WORDS)
+        .take(MAX_PREFIX_WORDS)
         .take_while(|(ours, theirs)| shape(ours).eq(shape(theirs)));
     alike.count()
 }

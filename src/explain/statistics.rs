@@ -8,7 +8,7 @@ use crate::allocators::stats::keys::Platform;
 use crate::settings::flag::human_bytes;
 
 /// Less idle memory than this is not worth a word.
-const LEAST_WASTE: u64 = 256 * MIB;
+const MIN_WASTE: u64 = 256 * MIB;
 
 /// Explains the fullest of `dumps`.
 pub(super) fn explain(dumps: &[Dump]) -> Option<Explanation> {
@@ -84,11 +84,11 @@ fn explain_figures(platform: Platform, stats: &MemoryStats) -> Explanation {
         "peak of live tensors",
         stats.peak_allocated_bytes,
     );
-    judge(&mut explanation, platform, stats, unused.unwrap_or(0));
+    diagnose(&mut explanation, platform, stats, unused.unwrap_or(0));
     explanation
 }
 
-fn judge(explanation: &mut Explanation, platform: Platform, stats: &MemoryStats, unused: u64) {
+fn diagnose(explanation: &mut Explanation, platform: Platform, stats: &MemoryStats, unused: u64) {
     let is_near_limit = |bytes: Option<u64>| {
         bytes
             .zip(stats.usable_bytes())
@@ -96,7 +96,7 @@ fn judge(explanation: &mut Explanation, platform: Platform, stats: &MemoryStats,
     };
     let failures = stats.out_of_memory_errors.unwrap_or(0);
     let retries = stats.allocation_retries.unwrap_or(0);
-    let is_much = |bytes: u64| bytes >= LEAST_WASTE.max(stats.reserved_bytes.unwrap_or(0) / 5);
+    let is_much = |bytes: u64| bytes >= MIN_WASTE.max(stats.reserved_bytes.unwrap_or(0) / 5);
 
     if let Some((peak, limit)) = is_near_limit(peak(stats)) {
         let reason = format!(

@@ -132,7 +132,7 @@ fn a_cut_never_gives_a_wrong_figure() {
     for message in MESSAGES {
         let whole = read(message).unwrap().figures;
         // Text that starts within the digits before a decimal point cannot be told from a whole number.
-        let is_telling = |&start: &usize| {
+        let is_unambiguous = |&start: &usize| {
             let rest = message[start..].trim_start_matches(|c: char| c.is_ascii_digit());
             !message[..start].ends_with(|c: char| c.is_ascii_digit())
                 || !rest.starts_with('.')
@@ -140,7 +140,7 @@ fn a_cut_never_gives_a_wrong_figure() {
         };
         let heads = (0..message.len()).map(|end| &message[..end]);
         let tails = (0..message.len())
-            .filter(is_telling)
+            .filter(is_unambiguous)
             .map(|start| &message[start..]);
         for text in heads.chain(tails) {
             let Some(explanation) = read(text) else {
@@ -172,7 +172,7 @@ fn any_figures_get_an_answer() {
         "80.00 GiB",
         "99999999999999999999999.00 GiB",
     ];
-    let size = clean::pattern("[0-9.]+ [MG]i?B");
+    let size = normalize::pattern("[0-9.]+ [MG]i?B");
     let mut random = fastrand::Rng::with_seed(6);
     for _ in 0..3000 {
         let message = MESSAGES[random.usize(..8)];

@@ -1,11 +1,11 @@
 //! Advice that several causes share.
 
-use super::{CONF, Case};
+use super::{Analysis, CONF};
 use crate::explain::explanation::{Cause, GIB, MIB};
 use crate::explain::fields::Field;
 use crate::settings::flag::human_bytes;
 
-impl Case<'_> {
+impl Analysis<'_> {
     pub(super) fn advise_fraction(&mut self, fraction: f64) {
         self.out.advise(format!(
             "Raise the fraction to {fraction:?} where it is set: in a call of \
@@ -65,7 +65,7 @@ impl Case<'_> {
     }
 
     /// What is worth saying whatever the cause.
-    pub(super) fn add_asides(&mut self) {
+    pub(super) fn add_remarks(&mut self) {
         let pools = self.message.get(Field::PrivatePools);
         self.out.figure("private_pools_bytes", pools);
         let is_large =

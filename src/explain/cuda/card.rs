@@ -2,7 +2,7 @@
 
 use crate::explain::explanation::Explanation;
 use crate::explain::fields::Field;
-use crate::explain::message::{LARGEST_SIZE, Message};
+use crate::explain::message::{MAX_SIZE, Message};
 
 /// `None` is a figure that the message lacks.
 pub(super) struct Card {
@@ -52,7 +52,7 @@ impl Card {
         // The async backend prints the largest number there is for "no cap".
         let limit = message
             .get(Field::Limit)
-            .filter(|&limit| limit < capacity.unwrap_or(LARGEST_SIZE));
+            .filter(|&limit| limit < capacity.unwrap_or(MAX_SIZE));
         Self {
             requested: message.get(Field::Requested),
             capacity,
@@ -108,5 +108,5 @@ impl Card {
 fn total(processes: &[(u64, u64)]) -> u64 {
     processes
         .iter()
-        .fold(0, |sum, (_, bytes)| (sum + bytes).min(LARGEST_SIZE))
+        .fold(0, |sum, (_, bytes)| (sum + bytes).min(MAX_SIZE))
 }

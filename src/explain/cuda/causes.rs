@@ -1,12 +1,12 @@
 //! What to say for each cause.
 
-use super::{CONF, Case, Figures};
+use super::{Analysis, CONF, Figures};
 use crate::explain::explanation::{Cause, MIB, ratio_for};
 use crate::settings::flag::human_bytes;
 
-const MOST_PROCESSES_NAMED: usize = 3;
+const MAX_PROCESSES_NAMED: usize = 3;
 
-impl Case<'_> {
+impl Analysis<'_> {
     pub(super) fn capped(&mut self, figures: Figures, limit: u64) {
         let needed = figures.allocated + figures.unused + figures.requested;
         let reason = format!(
@@ -109,7 +109,7 @@ impl Case<'_> {
                 human_bytes(bytes)
             ),
         );
-        let largest = self.card.others.iter().take(MOST_PROCESSES_NAMED);
+        let largest = self.card.others.iter().take(MAX_PROCESSES_NAMED);
         let named: Vec<_> = largest
             .map(|&(id, bytes)| format!("process {id} ({})", human_bytes(bytes)))
             .collect();

@@ -2,7 +2,7 @@
 
 mod advice;
 mod card;
-mod verdicts;
+mod causes;
 
 use self::card::Card;
 use super::explanation::{Cause, Explanation, GIB, MIB};
@@ -13,16 +13,16 @@ use crate::settings::flag::human_bytes;
 /// Every release reads this name, also those whose hint gives `PYTORCH_ALLOC_CONF`.
 pub(super) const CONF: &str = "PYTORCH_CUDA_ALLOC_CONF";
 /// A driver's context and its libraries take up to this much in any process.
-const LARGEST_CONTEXT: u64 = 3 * GIB / 2;
+const MAX_CONTEXT_BYTES: u64 = 3 * GIB / 2;
 
 /// A message, and the explanation that is being written for it.
-struct Case<'a> {
+struct Analysis<'a> {
     message: &'a Message,
     card: Card,
     out: Explanation,
 }
 
-/// The figures without which there is no verdict.
+/// The figures that are needed to find a cause.
 #[derive(Clone, Copy)]
 struct Figures {
     requested: u64,
@@ -44,7 +44,7 @@ impl Figures {
 
     /// Whether `bytes` is too much to be a driver's context, and would have made room.
     fn is_to_blame(self, bytes: u64) -> bool {
-        bytes > LARGEST_CONTEXT && bytes >= self.capacity / 5 && bytes >= self.missing()
+        bytes > MAX_CONTEXT_BYTES && bytes >= self.capacity / 5 && bytes >= self.missing()
     }
 }
 
@@ -56,19 +56,19 @@ pub(super) fn explain(message: &Message) -> Explanation {
         "pytorch-cuda",
         format!("PyTorch ran out of memory on {gpu}"),
     );
-    let mut case = Case {
+    let mut case = Analysis {
         message,
         card: Card::new(message),
         out,
     };
     case.card.describe(&mut case.out);
-    case.judge();
-    case.add_asides();
+    case.diagnose();
+    case.add_remarks();
     case.out
 }
 
-impl Case<'_> {
-    fn judge(&mut self) {
+impl Analysis<'_> {
+    fn diagnose(&mut self) {
         let Card {
             requested,
             capacity,
@@ -116,7 +116,7 @@ impl Case<'_> {
         let (Some(requested), Some(capacity), Some(free), Some(allocated)) =
             (requested, capacity, free, allocated)
         else {
-            return self.judge_in_part();
+            return self.diagnose_partial();
         };
         let figures = Figures {
             requested,
@@ -126,16 +126,16 @@ impl Case<'_> {
             unused: unused.unwrap_or(0),
         };
         if self.message.has(Field::Async) {
-            self.judge_async(figures);
+            self.diagnose_async(figures);
         } else if unused.is_some() || allocated + requested > capacity {
-            self.judge_native(figures);
+            self.diagnose_native(figures);
         } else {
-            self.judge_in_part();
+            self.diagnose_partial();
         }
     }
 
     /// Of a message that was cut short, only a cap or the list of processes can settle anything.
-    fn judge_in_part(&mut self) {
+    fn diagnose_partial(&mut self) {
         let missing = self
             .card
             .requested
@@ -164,7 +164,7 @@ impl Case<'_> {
         }
     }
 
-    fn judge_native(&mut self, figures: Figures) {
+    fn diagnose_native(&mut self, figures: Figures) {
         let Figures {
             requested,
             capacity,
@@ -226,7 +226,7 @@ impl Case<'_> {
     }
 
     /// This backend does not say how much of the GPU is in its own cache.
-    fn judge_async(&mut self, figures: Figures) {
+    fn diagnose_async(&mut self, figures: Figures) {
         let needed = figures.allocated + figures.requested;
         // The context and the gaps in the backend's pool take the last part of a GPU.
         if needed > figures.capacity - figures.capacity / 7 && self.card.limit.is_none()
