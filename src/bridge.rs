@@ -101,7 +101,7 @@ pub fn list_value(items: Vec<String>) -> String {
 
 /// Checks the arguments of a recording, and gives the device's name as PyTorch prints it.
 pub fn recorded_device(trace: PathBuf, device: Option<&str>) -> Result<Option<String>, String> {
-    if let Some(reason) = record::unfit_destination(&trace) {
+    if let Some(reason) = record::unusable_output(&trace) {
         let trace = quoted(&trace.to_string_lossy());
         return Err(format!("cannot record to {trace}: {reason}"));
     }

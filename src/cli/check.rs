@@ -70,7 +70,7 @@ impl Check {
             });
             return Ok(status);
         }
-        console.findings(diagnostics);
+        console.diagnostics(diagnostics);
         // Beside an error, the values would only push it off the screen. `show` has them.
         if !diagnostics.has_errors() {
             print_survey(console, &survey, target, device.info());

@@ -29,7 +29,7 @@ pub(super) fn run(check: &Check, console: &mut Console) -> Outcome {
     let status = if report.failures.is_empty() {
         check.status(&all)
     } else {
-        console.aside(report.failures.render(true));
+        console.stderr_line(report.failures.render(true));
         Status::Unusable
     };
     if console.format == Format::Json {
@@ -39,7 +39,7 @@ pub(super) fn run(check: &Check, console: &mut Console) -> Outcome {
         });
         return Ok(status);
     }
-    console.findings(if console.annotates {
+    console.diagnostics(if console.annotates {
         &all
     } else {
         &report.diagnostics

@@ -33,7 +33,7 @@ impl Completions {
     }
 }
 
-/// Lists the usual values of an option that also takes others, and so has no list of its own.
+/// Adds completions for an option that takes free-form values, and so has no list in clap.
 fn with_hints(option: clap::Arg) -> clap::Arg {
     let values: Vec<String> = match option.get_long() {
         Some("target") => Target::names().map(str::to_owned).collect(),

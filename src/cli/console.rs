@@ -22,7 +22,7 @@ pub(super) enum FormatChoice {
     #[default]
     Text,
     Json,
-    // Text, with annotations for findings.
+    // Text, with diagnostics as annotations.
     Github,
 }
 
@@ -32,14 +32,14 @@ pub(super) enum Format {
     Json,
 }
 
-/// Commands always write colours, and the streams take them out where they are not wanted.
+/// The output streams. Commands always write colours, and the streams strip them where unwanted.
 pub(super) struct Console {
     pub(super) format: Format,
-    /// Findings are printed for GitHub Actions.
+    /// Whether diagnostics are printed as GitHub Actions annotations.
     pub(super) annotates: bool,
     out: BufWriter<AutoStream<io::Stdout>>,
     err: AutoStream<io::Stderr>,
-    /// The first failure to write. A command goes on, so that its exit status is still the right one.
+    /// The first write error. The command continues, so that its exit status is still correct.
     write_error: Option<io::Error>,
 }
 
@@ -62,34 +62,34 @@ impl Console {
         }
     }
 
-    /// A line of results.
+    /// Prints a line of results to standard output.
     pub(super) fn line(&mut self, text: impl Display) {
         if self.write_error.is_none() {
             self.write_error = writeln!(self.out, "{text}").err();
         }
     }
 
-    /// A line of progress, or of anything else that is no result.
-    pub(super) fn aside(&mut self, text: impl Display) {
-        // There is no other place to report that standard error is gone.
+    /// Prints a note or a progress message to standard error.
+    pub(super) fn stderr_line(&mut self, text: impl Display) {
+        // A failure to write to standard error cannot be reported anywhere.
         let _ = writeln!(self.err, "{text}");
     }
 
-    /// Findings as results, each with an empty line after it.
-    pub(super) fn findings(&mut self, diagnostics: &Diagnostics) {
+    /// Prints diagnostics to standard output, each followed by an empty line.
+    pub(super) fn diagnostics(&mut self, diagnostics: &Diagnostics) {
         for diagnostic in diagnostics {
-            self.line(self.shown(diagnostic));
+            self.line(self.render(diagnostic));
         }
     }
 
-    /// Findings on standard error, for a command whose standard output is not for people.
-    pub(super) fn findings_aside(&mut self, diagnostics: &Diagnostics) {
+    /// Prints diagnostics to standard error, for a command whose output is read by a program.
+    pub(super) fn diagnostics_to_stderr(&mut self, diagnostics: &Diagnostics) {
         for diagnostic in diagnostics {
-            self.aside(self.shown(diagnostic));
+            self.stderr_line(self.render(diagnostic));
         }
     }
 
-    fn shown(&self, diagnostic: &Diagnostic) -> String {
+    fn render(&self, diagnostic: &Diagnostic) -> String {
         if self.annotates {
             annotation(diagnostic)
         } else {
@@ -99,7 +99,7 @@ impl Console {
 
     pub(super) fn json(&mut self, report: &impl Serialize) {
         match serde_json::to_string_pretty(report) {
-            // JSON may hold these controls raw, but a terminal would act on them.
+            // JSON allows these control characters unescaped, but a terminal would act on them.
             Ok(text) => self.line(
                 text.split_inclusive(is_high_control)
                     .map(escape_last)
@@ -119,9 +119,9 @@ impl Console {
         let status = outcome.unwrap_or_else(|failure| self.fail(failure));
         self.flush();
         match self.write_error.take() {
-            // The reader has seen enough, as `head` does.
+            // A closed pipe is not an error: the reader, such as `head`, has all that it wants.
             Some(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-                self.complain(&format!("cannot write the results: {error}"));
+                self.print_error(&format!("cannot write the results: {error}"));
                 Status::Unusable
             }
             _ => status,
@@ -134,22 +134,22 @@ impl Console {
             Failure::Unreadable(message) => (Status::Unusable, Code::UnreadableFile, message),
             Failure::NotStarted(status, message) => (status, Code::CommandFailed, message),
             Failure::Input(diagnostics) => {
-                self.aside(diagnostics.render(true));
+                self.stderr_line(diagnostics.render(true));
                 self.failure_as_json(&diagnostics);
                 return Status::Unusable;
             }
         };
-        self.complain(&message);
+        self.print_error(&message);
         self.failure_as_json(&[Diagnostic::error(code, message)]);
         status
     }
 
-    fn complain(&mut self, message: &str) {
+    fn print_error(&mut self, message: &str) {
         let message = printable(message);
-        self.aside(format_args!("{BAD}error{BAD:#}{BOLD}: {message}{BOLD:#}"));
+        self.stderr_line(format_args!("{BAD}error{BAD:#}{BOLD}: {message}{BOLD:#}"));
     }
 
-    /// Whoever asked for JSON gets an object from a command that has no results, too.
+    /// With `--format json`, a command that fails still prints a JSON object.
     pub(super) fn failure_as_json(&mut self, diagnostics: &impl Serialize) {
         if self.format == Format::Json {
             self.json(&serde_json::json!({ "diagnostics": diagnostics }));

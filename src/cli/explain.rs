@@ -101,7 +101,7 @@ fn read(path: Option<&Path>, console: &mut Console) -> io::Result<Vec<u8>> {
         } else {
             "Ctrl-D"
         };
-        console.aside(format_args!(
+        console.stderr_line(format_args!(
             "Paste the error or the statistics, then press {keys} on an empty line."
         ));
     }

@@ -53,9 +53,9 @@ impl Export {
             });
         } else {
             let lines = export.lines(self.shell);
-            console.findings_aside(&export.diagnostics);
+            console.diagnostics_to_stderr(&export.diagnostics);
             if lines.is_empty() && export.diagnostics.is_empty() {
-                console.aside(match export.has_settings {
+                console.stderr_line(match export.has_settings {
                     true => {
                         format!("No variable is needed: what is set is the default of `{target}`.")
                     }

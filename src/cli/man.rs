@@ -54,7 +54,7 @@ fn write_all(program: &clap::Command, folder: &Path, console: &mut Console) -> O
 /// The file name and the roff source of a command's page.
 fn page(command: &clap::Command) -> Result<(String, String), Failure> {
     let source = concat!("allocconf ", env!("CARGO_PKG_VERSION"));
-    // With no date at all, the fields after it would move up.
+    // An empty date would shift the later fields of the title line.
     let page = (clap_mangen::Man::new(command.clone()).date(" ")).source(source);
     let mut text = Vec::new();
     page.render(&mut text).map_err(Failure::message)?;

@@ -4,10 +4,10 @@ mod check;
 mod check_files;
 mod completions;
 mod console;
+mod exec;
 mod explain;
 mod export;
 mod flags;
-mod handover;
 mod man;
 mod options;
 mod outcome;
@@ -29,7 +29,7 @@ use std::ffi::OsString;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::console::{Console, FormatChoice};
-pub use self::handover::assume_default_sigpipe;
+pub use self::exec::assume_default_sigpipe;
 use self::outcome::{Failure, Outcome, Status};
 use crate::settings::source::Environment;
 
@@ -101,26 +101,25 @@ enum Command {
 /// Runs the command line, whose first argument is the program's name, and returns its exit status.
 pub fn run(arguments: impl IntoIterator<Item = OsString>, environment: Environment) -> u8 {
     let arguments: Vec<_> = arguments.into_iter().collect();
-    let status = parse_and_run(&arguments, environment);
-    match hands_over(&arguments) {
-        true => status.apart_from_a_command() as u8,
+    let status = match Arguments::try_parse_from(&arguments) {
+        Ok(parsed) => run_command(parsed, environment),
+        Err(error) => usage::print(error, &arguments, is_wrapper(&arguments)),
+    };
+    match is_wrapper(&arguments) {
+        true => status.for_wrapper() as u8,
         false => status as u8,
     }
 }
 
-/// Whether the subcommand is one that becomes another command. The arguments need not be valid.
-fn hands_over(arguments: &[OsString]) -> bool {
+/// Whether the subcommand executes another command. The arguments need not be valid.
+fn is_wrapper(arguments: &[OsString]) -> bool {
     let definition = Arguments::command();
     (arguments.iter().skip(1))
         .find_map(|word| definition.find_subcommand(word))
-        .is_some_and(|subcommand| handover::SUBCOMMANDS.contains(&subcommand.get_name()))
+        .is_some_and(|subcommand| exec::SUBCOMMANDS.contains(&subcommand.get_name()))
 }
 
-fn parse_and_run(arguments: &[OsString], environment: Environment) -> Status {
-    let arguments = match Arguments::try_parse_from(arguments) {
-        Ok(arguments) => arguments,
-        Err(usage) => return usage::print(usage, arguments),
-    };
+fn run_command(arguments: Arguments, environment: Environment) -> Status {
     let mut console = Console::new(arguments.format, arguments.color);
     let outcome: Outcome = match arguments.command {
         Command::Run(_) | Command::Record(_) | Command::Completions(_) | Command::Man(_)

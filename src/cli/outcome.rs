@@ -1,4 +1,4 @@
-//! How a command ends.
+//! Exit statuses and failures.
 
 use crate::diagnostic::{Diagnostics, Severity};
 
@@ -8,38 +8,39 @@ pub(super) type Outcome = Result<Status, Failure>;
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(super) enum Status {
     Fine = 0,
-    Findings = 1,
+    /// The command ran and found a problem, such as an error in the settings.
+    Problems = 1,
     /// Wrong usage, or input that cannot be read.
     Unusable = 2,
-    /// `run` or `record` failed before it came to the command.
+    /// `run` or `record` failed before starting the child command.
     OwnFailure = 125,
     CommandCannotRun = 126,
     CommandNotFound = 127,
 }
 
 impl Status {
-    /// The status of `run` or `record`, where 1 and 2 would pass for the command's.
-    pub(super) fn apart_from_a_command(self) -> Self {
+    /// The status for `run` and `record`, where 1 and 2 would be mistaken for the child's.
+    pub(super) fn for_wrapper(self) -> Self {
         match self {
-            Self::Findings | Self::Unusable => Self::OwnFailure,
+            Self::Problems | Self::Unusable => Self::OwnFailure,
             other => other,
         }
     }
 
-    /// `Findings` if any of `diagnostics` is as severe as `threshold`.
+    /// `Problems` if any of `diagnostics` is as severe as `threshold`.
     pub(super) fn of(diagnostics: &Diagnostics, threshold: Severity) -> Self {
         if diagnostics
             .iter()
             .any(|diagnostic| diagnostic.severity() >= threshold)
         {
-            Self::Findings
+            Self::Problems
         } else {
             Self::Fine
         }
     }
 }
 
-/// Why a command has no results. It ends with [`Status::Unusable`], unless it names a status.
+/// Why a command has no results. The status is [`Status::Unusable`] unless one is given.
 pub(super) enum Failure {
     Input(Diagnostics),
     Message(String),

@@ -1,20 +1,20 @@
-//! Files that are written whole or not at all, and never over an input.
+//! Output files that are written atomically, and never over an input.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Seek, Write};
 use std::path::{Path, PathBuf};
 
-use tempfile::NamedTempFile;
+use atomic_write_file::AtomicWriteFile;
 
 use super::outcome::Failure;
 
-/// A file in the making. Dropped without [`commit`](Self::commit), it leaves its path as it was.
+/// A file being written. If it is dropped without [`commit`](Self::commit), its path is unchanged.
 ///
-/// Until then the contents are in a file with no name, so that Ctrl-C leaves nothing behind either.
+/// Until the commit the contents are in an unnamed temporary file, so Ctrl-C leaves nothing behind.
 pub(super) struct OutputFile {
     pub(super) writer: BufWriter<File>,
     path: PathBuf,
-    /// For a pipe, a terminal or a standard stream.
+    /// Whether the path is a pipe, a terminal or a standard stream, which cannot be replaced.
     is_written_directly: bool,
 }
 
@@ -30,8 +30,7 @@ impl OutputFile {
     }
 
     fn open(path: &Path) -> io::Result<Self> {
-        let existing = fs::metadata(path).ok();
-        let is_special = existing.as_ref().is_some_and(|file| !file.is_file());
+        let is_special = path.exists() && !path.is_file();
         if let Some(file) = standard_stream(path).or_else(|| is_special.then(|| File::create(path)))
         {
             return Ok(Self {
@@ -40,10 +39,12 @@ impl OutputFile {
                 is_written_directly: true,
             });
         }
-        // A link keeps pointing where it did, at the new contents.
+        // Write to the target of a symbolic link, so that the link survives.
         let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+        // Fail now, before the work, if the file cannot be created.
+        AtomicWriteFile::open(&path)?.discard()?;
         Ok(Self {
-            writer: BufWriter::new(draft_beside(&path)?.into_file()),
+            writer: BufWriter::new(tempfile::tempfile_in(path.parent().unwrap_or(&path))?),
             path,
             is_written_directly: false,
         })
@@ -56,7 +57,7 @@ impl OutputFile {
         }
     }
 
-    /// Whether both would end up as one file, so that the later would replace the earlier.
+    /// Whether both have the same path, so that one would overwrite the other.
     pub(super) fn replaces(&self, other: &Self) -> bool {
         !self.is_written_directly && self.path == other.path
     }
@@ -70,22 +71,11 @@ impl OutputFile {
         if self.is_written_directly {
             return Ok(());
         }
-        let (contents, mut draft) = (self.writer.get_mut(), draft_beside(&self.path)?);
-        if let Ok(existing) = fs::metadata(&self.path) {
-            draft.as_file().set_permissions(existing.permissions())?;
-        }
-        contents.rewind()?;
-        io::copy(contents, draft.as_file_mut())?;
-        draft.as_file().sync_all()?;
-        Ok(draft.into_temp_path().persist(&self.path)?)
+        let mut file = AtomicWriteFile::open(&self.path)?;
+        self.writer.rewind()?;
+        io::copy(self.writer.get_mut(), file.as_file_mut())?;
+        file.commit()
     }
-}
-
-fn draft_beside(path: &Path) -> io::Result<NamedTempFile> {
-    (tempfile::Builder::new().prefix(".allocconf-"))
-        .make_in(path.parent().unwrap_or(path), |draft| {
-            File::create_new(draft)
-        })
 }
 
 fn cannot_write(path: &Path, error: &io::Error) -> Failure {
@@ -111,18 +101,7 @@ fn standard_stream(_path: &Path) -> Option<io::Result<File>> {
     None
 }
 
-/// Where the system can tell, this sees through hard links and through `/dev/stdin`.
-#[cfg(unix)]
+/// Compares regular files only, since the comparison opens them and opening a pipe can block.
 fn is_same_file(one: &Path, other: &Path) -> bool {
-    use std::os::unix::fs::MetadataExt;
-    let identity = |path| {
-        let file = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
-        Some((file.dev(), file.ino()))
-    };
-    identity(one).is_some_and(|found| Some(found) == identity(other))
-}
-
-#[cfg(not(unix))]
-fn is_same_file(one: &Path, other: &Path) -> bool {
-    fs::canonicalize(one).is_ok_and(|found| fs::canonicalize(other).is_ok_and(|o| o == found))
+    one.is_file() && other.is_file() && same_file::is_same_file(one, other).unwrap_or(false)
 }

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::console::Console;
-use super::handover::hand_over;
+use super::exec::exec;
 use super::outcome::{Failure, Outcome};
 use super::output_file::OutputFile;
 use crate::diagnostic::text::quoted;
@@ -47,7 +47,7 @@ impl Record {
                      run the script with Python, without that option"
                 )));
             }
-            Interpreter::Wrapped if program_file.is_file() => {
+            Interpreter::Wrapper if program_file.is_file() => {
                 let old_trace = match self.output.exists() {
                     true => format!(
                         "; until then {} is from an earlier run",
@@ -55,7 +55,7 @@ impl Record {
                     ),
                     false => String::new(),
                 };
-                console.aside(format_args!(
+                console.stderr_line(format_args!(
                     "allocconf: {name} is not Python; nothing is recorded unless it starts Python \
                      and passes PYTHONPATH on{old_trace}"
                 ));
@@ -67,12 +67,12 @@ impl Record {
             Recording::prepare(program, arguments, &self.output, device, environment).map_err(
                 |error| Failure::Message(format!("cannot set up the recorder: {error}")),
             )?;
-        Err(hand_over(&mut recording.command, console))
+        Err(exec(&mut recording.command, console))
     }
 
-    /// Fails now if the trace could not be written later. It leaves the path as it is.
+    /// Fails early if the trace cannot be written. It does not change the file.
     fn check_output(&self, program: &Path, arguments: &[OsString]) -> Result<(), Failure> {
-        if let Some(reason) = record::unfit_destination(&self.output) {
+        if let Some(reason) = record::unusable_output(&self.output) {
             let path = self.output.display();
             return Err(Failure::Message(format!(
                 "cannot record to {path}: {reason}"

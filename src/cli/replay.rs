@@ -152,7 +152,7 @@ fn print(
             diagnostics,
         });
     } else {
-        console.findings(diagnostics);
+        console.diagnostics(diagnostics);
         report.inspect(|report| print_report(console, report));
         if let Some(bytes) = trace.and_then(|trace| trace.failed_request_bytes) {
             console.line(unfinished_recording(bytes));
@@ -160,7 +160,7 @@ fn print(
     }
     match report.is_some_and(|report| report.completed) {
         true => Status::Fine,
-        false => Status::Findings,
+        false => Status::Problems,
     }
 }
 

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::process::Command;
 
 use super::console::Console;
-use super::handover::hand_over;
+use super::exec::exec;
 use super::options::{SettingsOptions, TargetOption};
 use super::outcome::{Failure, Outcome};
 use crate::diagnostic::text::quoted;
@@ -37,7 +37,7 @@ impl Run {
             device.info(),
             Destination::Process,
         );
-        console.findings_aside(&export.diagnostics);
+        console.diagnostics_to_stderr(&export.diagnostics);
         let program = &self.command[0];
         if export.diagnostics.has_errors() {
             let program = quoted(&program.to_string_lossy());
@@ -50,6 +50,6 @@ impl Run {
         for name in export.variables.unset {
             command.env_remove(name);
         }
-        Err(hand_over(&mut command, console))
+        Err(exec(&mut command, console))
     }
 }

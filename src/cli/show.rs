@@ -83,7 +83,7 @@ impl Show {
             if console.format == Format::Json {
                 console.json(&ShowReport::of_forecast(target, &forecast, device.info()));
             } else {
-                console.findings(&forecast.diagnostics);
+                console.diagnostics(&forecast.diagnostics);
                 print_forecast(console, &forecast, true, device.info());
             }
             return Ok(Status::of(&forecast.diagnostics, Severity::Error));
@@ -95,7 +95,7 @@ impl Show {
         if console.format == Format::Json {
             console.json(&ShowReport::new(&assessment, device.info()));
         } else {
-            console.findings(&assessment.diagnostics);
+            console.diagnostics(&assessment.diagnostics);
             console.table("Settings", assessment.settings().map(setting_row));
             console.line("");
             let others: Vec<_> = assessment.settings_for_others().map(setting_row).collect();

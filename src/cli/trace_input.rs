@@ -29,7 +29,7 @@ impl TraceInput {
         .map_err(|error| self.unreadable(&error))
     }
 
-    /// The file that no output may replace.
+    /// The trace's path, which no output may overwrite.
     pub(super) fn path(&self) -> &Path {
         match self.is_standard_input() {
             true => Path::new("/dev/stdin"),
@@ -37,7 +37,7 @@ impl TraceInput {
         }
     }
 
-    /// What to call the trace in a title.
+    /// The trace's name for a plot's title.
     pub(super) fn name(&self) -> String {
         match self.trace.file_name().filter(|_| !self.is_standard_input()) {
             Some(name) => name.display().to_string(),
@@ -46,10 +46,10 @@ impl TraceInput {
     }
 
     pub(super) fn unreadable(&self, error: &TraceError) -> Failure {
-        let way_out = (error.readable_device)
+        let hint = (error.readable_device)
             .map(|device| format!(". To read what it does hold, pass `--trace-device {device}`"));
-        let (path, way_out) = (self.trace.display(), way_out.unwrap_or_default());
-        Failure::Unreadable(format!("cannot read {path}: {error}{way_out}"))
+        let (path, hint) = (self.trace.display(), hint.unwrap_or_default());
+        Failure::Unreadable(format!("cannot read {path}: {error}{hint}"))
     }
 
     /// Prints the reader's notes beside a text report, and returns them for a JSON one. Call it
@@ -64,7 +64,7 @@ impl TraceInput {
             let read = (summary.device.iter())
                 .map(|device| format!("read `{device}` from a {}{others}", summary.format));
             for note in read.chain(summary.notes.iter().cloned()) {
-                console.aside(format_args!("{BOLD}note{BOLD:#}: {note}"));
+                console.stderr_line(format_args!("{BOLD}note{BOLD:#}: {note}"));
             }
         }
         summary

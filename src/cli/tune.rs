@@ -79,7 +79,7 @@ impl Tune {
         };
         let Some(present) = present else {
             print_findings_or_json(console, &report);
-            return Ok(Status::Findings);
+            return Ok(Status::Problems);
         };
 
         let mut trace = self.trace.open()?;
@@ -126,7 +126,7 @@ impl Tune {
         }
         Ok(match tuning.outcome {
             Verdict::Tuned | Verdict::AlreadyBest => Status::Fine,
-            Verdict::OverLimit | Verdict::OverCap | Verdict::OverDevice => Status::Findings,
+            Verdict::OverLimit | Verdict::OverCap | Verdict::OverDevice => Status::Problems,
         })
     }
 
@@ -155,7 +155,7 @@ impl Tune {
 fn print_findings_or_json(console: &mut Console, report: &TuneReport<'_>) {
     match console.format {
         Format::Json => console.json(report),
-        Format::Text => console.findings(report.diagnostics),
+        Format::Text => console.diagnostics(report.diagnostics),
     }
 }
 

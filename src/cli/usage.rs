@@ -1,16 +1,15 @@
-//! What clap says of wrong usage.
+//! Prints clap's help and usage errors.
 
 use std::ffi::OsString;
 
 use clap::error::{ContextKind, ContextValue};
 
 use super::console::{Console, FormatChoice};
-use super::hands_over;
 use super::outcome::Status;
 use crate::diagnostic::text::printable;
 use crate::diagnostic::{Code, Diagnostic};
 
-/// `error` with the arguments that it quotes made printable, which clap leaves as they were typed.
+/// Escapes control characters in the arguments that `error` quotes. Clap prints them as typed.
 fn with_escapes(mut error: clap::Error) -> clap::Error {
     let escaped: Vec<_> = (error.context())
         .filter_map(|(kind, value)| match value {
@@ -28,10 +27,10 @@ fn with_escapes(mut error: clap::Error) -> clap::Error {
     error
 }
 
-/// Prints the help or the version that was asked for, or what is wrong with `arguments`.
-pub(super) fn print(usage: clap::Error, arguments: &[OsString]) -> Status {
+/// Prints the help, the version or the usage error. A wrapper such as `run` never prints JSON.
+pub(super) fn print(usage: clap::Error, arguments: &[OsString], is_wrapper: bool) -> Status {
     let usage = with_escapes(usage);
-    // With both streams closed there is nobody left to tell.
+    // If the stream is closed, the failure cannot be reported.
     let _ = usage.print();
     if !usage.use_stderr() {
         return Status::Fine;
@@ -39,7 +38,7 @@ pub(super) fn print(usage: clap::Error, arguments: &[OsString]) -> Status {
     let options = (arguments.split(|word| word == "--").next()).unwrap_or_default();
     let wants_json = options.iter().any(|word| word == "--format=json")
         || options.windows(2).any(|pair| pair == ["--format", "json"]);
-    if !wants_json || hands_over(arguments) {
+    if !wants_json || is_wrapper {
         return Status::Unusable;
     }
     let text = usage.to_string();

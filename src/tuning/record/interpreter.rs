@@ -1,6 +1,5 @@
-//! What a command line shows of the Python that it will run.
+//! Finds the Python interpreter in a command line.
 
-use std::env;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
@@ -8,15 +7,15 @@ use std::path::{Path, PathBuf};
 
 use crate::settings::source::Environment;
 
-const LONGEST_SHEBANG: u64 = 1024;
+const MAX_SHEBANG_BYTES: u64 = 1024;
 
 #[derive(Debug, Eq, PartialEq)]
 pub(crate) enum Interpreter {
-    /// The program is Python, or a script that names it.
-    Certain,
-    /// Another program comes first, which may or may not start Python with our variables.
-    Wrapped,
-    /// Python has this option, which keeps it from loading the recorder.
+    /// The program is Python, or a script with a Python shebang.
+    Python,
+    /// Another program runs first. It may or may not start Python with our variables.
+    Wrapper,
+    /// Python has this option, which stops it from loading the recorder.
     Isolated(char),
 }
 
@@ -35,24 +34,19 @@ impl Interpreter {
         words.extend_from_slice(arguments);
 
         let Some(position) = words.iter().position(|word| is_python(word)) else {
-            return Self::Wrapped;
+            return Self::Wrapper;
         };
         match isolating_option(&words[position + 1..]) {
             Some(option) => Self::Isolated(option),
-            None if position == 0 => Self::Certain,
-            None => Self::Wrapped,
+            None if position == 0 => Self::Python,
+            None => Self::Wrapper,
         }
     }
 }
 
 /// The file that `program` names, or `program` itself if the search path has none.
 pub(crate) fn locate_program(program: &OsStr, environment: &Environment) -> PathBuf {
-    let is_bare = Path::new(program).parent() == Some(Path::new(""));
-    let folders = environment.get("PATH").filter(|_| is_bare);
-    (folders.into_iter().flat_map(env::split_paths))
-        .map(|folder| folder.join(program))
-        .find(|path| path.is_file())
-        .unwrap_or_else(|| program.into())
+    which::which_in(program, environment.get("PATH"), ".").unwrap_or_else(|_| program.into())
 }
 
 /// Whether `word` is a name such as `python`, `.venv/bin/python3.13t` or `pythonw.exe`.
@@ -69,7 +63,7 @@ fn shebang(program: &Path) -> Vec<OsString> {
     let mut line = String::new();
     let file = program.is_file().then(|| File::open(program).ok());
     let read = (file.flatten()).and_then(|file| {
-        let mut start = BufReader::new(file.take(LONGEST_SHEBANG));
+        let mut start = BufReader::new(file.take(MAX_SHEBANG_BYTES));
         start.read_line(&mut line).ok()
     });
     let words = read.and(line.strip_prefix("#!")).unwrap_or_default();

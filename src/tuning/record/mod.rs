@@ -1,7 +1,7 @@
 //! Records the allocations of a PyTorch program.
 //!
-//! The recorder is Python. It reaches the program as a `sitecustomize` module on `PYTHONPATH`, so
-//! Python runs the script itself, exactly as it would without us, and under any wrapper.
+//! The recorder is Python. It is injected as a `sitecustomize` module on `PYTHONPATH`, so Python
+//! runs the script exactly as it normally would, under any wrapper.
 
 mod interpreter;
 
@@ -36,7 +36,7 @@ const PACKAGE: &str = "_allocconf_record";
 /// A command that is set up to be recorded.
 pub(crate) struct Recording {
     pub(crate) command: Command,
-    /// Once the command has started, its Python side removes this.
+    /// The recorder's modules. Once the command has started, the recorder removes this folder.
     _folder: TempDir,
 }
 
@@ -53,7 +53,7 @@ impl Recording {
         let mut is_wrapper = !interpreter::is_python(program);
         for argument in arguments {
             is_wrapper &= !interpreter::is_python(argument);
-            // `env PYTHONPATH=src python` would take the recorder away again.
+            // `env PYTHONPATH=src python` would remove the recorder from the path.
             match (argument.to_str()).and_then(|word| word.strip_prefix("PYTHONPATH=")) {
                 Some(own) if is_wrapper => {
                     let mut assignment = OsString::from("PYTHONPATH=");
@@ -115,8 +115,8 @@ pub(crate) fn named_paths(arguments: &[OsString]) -> impl Iterator<Item = PathBu
     (arguments.iter().map(PathBuf::from)).chain(values.map(PathBuf::from))
 }
 
-/// Why a recording cannot go to `trace`, if it cannot.
-pub(crate) fn unfit_destination(trace: &Path) -> Option<&'static str> {
+/// The reason why a recording cannot be written to `trace`, if there is one.
+pub(crate) fn unusable_output(trace: &Path) -> Option<&'static str> {
     let ends_in = |wanted| (trace.extension()).is_some_and(|end| end.eq_ignore_ascii_case(wanted));
     let is_special = fs::metadata(trace).is_ok_and(|file| !file.is_file());
     if trace == Path::new("-") || is_special || trace.to_string_lossy().ends_with('/') {
@@ -130,7 +130,7 @@ pub(crate) fn unfit_destination(trace: &Path) -> Option<&'static str> {
     }
 }
 
-/// The name of a PyTorch device, as PyTorch prints it.
+/// Validates the name of a PyTorch device, and spells it as PyTorch does.
 pub(crate) fn parse_device(text: &str) -> Result<String, String> {
     const KINDS: [&str; 7] = ["cpu", "mps", "cuda", "xpu", "mtia", "hpu", "npu"];
     let text = text.to_ascii_lowercase();

@@ -1,4 +1,4 @@
-//! Becoming another command, as `env` does.
+//! Replaces this process with another command, as `env` does.
 
 use std::io;
 use std::process::Command;
@@ -7,23 +7,24 @@ use super::console::Console;
 use super::outcome::{Failure, Status};
 use crate::diagnostic::text::quoted;
 
-/// The subcommands that pass on another command's status, and so keep their own apart from it.
+/// The subcommands that exit with a child's status, and so use 125 for their own failures.
 pub(super) const SUBCOMMANDS: [&str; 2] = ["record", "run"];
 
-/// Ends this process as `command` ends. It returns only if the command cannot start.
-pub(super) fn hand_over(command: &mut Command, console: &mut Console) -> Failure {
+/// Replaces this process with `command`. It returns only if the command cannot start.
+pub(super) fn exec(command: &mut Command, console: &mut Console) -> Failure {
     console.flush();
     let error = system::replace_process(command);
     cannot_start(command, &error)
 }
 
-/// For a host, such as Python, that ignored SIGPIPE itself before it loaded this code.
+/// Gives child commands the default SIGPIPE action. It is for a host, such as Python, that ignored
+/// the signal itself before it loaded this code.
 pub fn assume_default_sigpipe() {
     #[cfg(unix)]
     system::CALLER_IGNORED_SIGPIPE.store(false, std::sync::atomic::Ordering::Relaxed);
 }
 
-pub(super) fn cannot_start(command: &Command, error: &io::Error) -> Failure {
+fn cannot_start(command: &Command, error: &io::Error) -> Failure {
     let program = quoted(&command.get_program().to_string_lossy());
     match error.kind() {
         io::ErrorKind::NotFound => Failure::NotStarted(
@@ -47,16 +48,16 @@ mod system {
 
     pub(super) static CALLER_IGNORED_SIGPIPE: AtomicBool = AtomicBool::new(false);
 
-    /// Rust's runtime ignores SIGPIPE before `main`, so the caller's choice is read earlier still.
+    /// Rust's runtime ignores SIGPIPE before `main`, so the caller's choice is read at load time.
     #[used]
     #[cfg_attr(
         target_vendor = "apple",
         unsafe(link_section = "__DATA,__mod_init_func")
     )]
     #[cfg_attr(not(target_vendor = "apple"), unsafe(link_section = ".init_array"))]
-    static AT_LOAD: extern "C" fn() = note_sigpipe;
+    static AT_LOAD: extern "C" fn() = save_sigpipe;
 
-    extern "C" fn note_sigpipe() {
+    extern "C" fn save_sigpipe() {
         // SAFETY: all zeros is a valid `sigaction`, and with no new action the call only reads.
         let handler = unsafe {
             let mut action: libc::sigaction = mem::zeroed();
@@ -92,15 +93,15 @@ mod system {
 
     use crate::cli::outcome::Status;
 
-    /// The console sends Ctrl-C to the child too, which decides what comes of it.
+    /// The console sends Ctrl-C to the child too, which decides how to handle it.
     #[cfg(windows)]
-    fn leave_ctrl_c_to_the_child() {
+    fn ignore_ctrl_c_in_parent() {
         type Handler = extern "system" fn(u32) -> i32;
         #[link(name = "kernel32")]
         unsafe extern "system" {
             fn SetConsoleCtrlHandler(handler: Option<Handler>, add: i32) -> i32;
         }
-        // A handler, because the child would inherit an order to ignore the event.
+        // A handler is used because the child would inherit the flag that ignores the event.
         extern "system" fn handled(_event: u32) -> i32 {
             1
         }
@@ -110,7 +111,7 @@ mod system {
 
     pub(super) fn replace_process(command: &mut Command) -> io::Error {
         #[cfg(windows)]
-        leave_ctrl_c_to_the_child();
+        ignore_ctrl_c_in_parent();
         match command.status() {
             // These statuses have 32 bits, more than `main` can return.
             Ok(status) => process::exit(status.code().unwrap_or(Status::OwnFailure as i32)),
