@@ -2,27 +2,14 @@
 
 use super::Context;
 use super::explanation::{Explanation, GIB, ratio_for};
+use crate::allocators::device::MACS;
 use crate::settings::flag::human_bytes;
 
 pub(super) const DEFAULT_RATIO: f64 = 1.7;
 pub(super) const HIGHEST_RATIO: f64 = 2.0;
 
-/// RAM in GB, and the recommended working set in GiB that such a Mac usually has.
-const USUAL_MACS: [(u64, f64); 10] = [
-    (8, 16.0 / 3.0),
-    (16, 32.0 / 3.0),
-    (18, 12.0),
-    (24, 16.0),
-    (32, 64.0 / 3.0),
-    (36, 27.0),
-    (48, 36.0),
-    (64, 48.0),
-    (96, 72.0),
-    (128, 96.0),
-];
-
-/// Other working sets in GiB: of Intel Macs' GPUs, virtual machines, and newer or larger Macs.
-const OTHER_WORKING_SETS: [f64; 16] = [
+/// Working sets in GiB that `MACS` lacks: of Intel Macs' GPUs, virtual machines, and newer or larger Macs.
+const OTHER_WORKING_SETS: [f64; 12] = [
     1.0,
     1.5,
     2.0,
@@ -32,14 +19,15 @@ const OTHER_WORKING_SETS: [f64; 16] = [
     7.984,
     8.0,
     11.84,
-    17.76,
     24.96,
-    37.44,
     51.84,
-    107.52,
     144.0,
-    208.0,
 ];
+
+/// Each Mac's RAM in GB, and its usual working set in GiB.
+fn usual_macs() -> impl Iterator<Item = (u64, f64)> {
+    (MACS.iter()).filter_map(|mac| Some((mac.ram_gb, mac.usual_gib?)))
+}
 
 /// The two factors of a cap.
 #[derive(Clone, Copy, Debug)]
@@ -57,11 +45,10 @@ fn is_product(limit: u64, ratio: f64, working_set_gib: f64) -> bool {
 
 /// The known working set that gives `limit` at `ratio`.
 fn known_working_set(limit: u64, ratio: f64) -> Option<u64> {
-    let mut known = USUAL_MACS
-        .iter()
-        .map(|&(_, gib)| gib)
-        .chain(OTHER_WORKING_SETS);
-    known
+    let presets = (MACS.iter()).filter_map(|mac| Some(mac.preset_bytes? as f64 / GIB as f64));
+    (usual_macs().map(|(_, gib)| gib))
+        .chain(OTHER_WORKING_SETS)
+        .chain(presets)
         .find(|&gib| is_product(limit, ratio, gib))
         .map(|gib| (gib * GIB as f64) as u64)
 }
@@ -94,7 +81,7 @@ impl Watermark {
 
     /// A usual Mac at a lowered ratio with one decimal. Users mostly choose one near 0.8.
     fn guess(limit: u64) -> Option<Self> {
-        let pairs = (3..17).flat_map(|tenths: i32| USUAL_MACS.map(|mac| (tenths, mac)));
+        let pairs = (3..17).flat_map(|tenths: i32| usual_macs().map(move |mac| (tenths, mac)));
         let (tenths, (ram_gb, gib)) = pairs
             .filter(|&(tenths, (_, gib))| is_product(limit, f64::from(tenths) / 10.0, gib))
             .min_by_key(|(tenths, _)| tenths.abs_diff(8))?;

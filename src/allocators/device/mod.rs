@@ -29,6 +29,8 @@ pub(crate) use metal::MetalBuffer;
 pub use metal::{MetalDevice, MetalTimeline};
 pub use simulated::{DeviceCounters, SimulatedDevice};
 pub use simulated_queue::SimulatedQueue;
+#[cfg(feature = "cli")]
+pub(crate) use spec::MACS;
 pub use spec::{DeviceSpec, ParseDeviceError};
 #[cfg(feature = "replay")]
 pub(crate) use watched::{DeviceEvent, WatchedDevice};

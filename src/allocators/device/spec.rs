@@ -7,16 +7,38 @@ use std::sync::Arc;
 use super::{Device, DeviceError, DeviceInfo, HostDevice, SimulatedDevice};
 use crate::settings::flag::ByteSize;
 
-/// RAM in GiB, and a recommended working set that a Mac with that much has been reported to give.
-const MACS: [(u64, u64); 8] = [
-    (16, 11_453_251_584),
-    (24, 19_069_665_280),
-    (32, 22_906_503_168),
-    (48, 40_200_896_512),
-    (64, 48 << 30),
-    (96, 72 << 30),
-    (128, 115_448_725_504),
-    (256, 208 << 30),
+/// A size of Apple silicon Mac. Its recommended working set also depends on the macOS release, so
+/// there are two figures.
+pub(crate) struct Mac {
+    pub(crate) ram_gb: u64,
+    /// The working set that most such Macs report, in GiB.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "`explain` reads it"))]
+    pub(crate) usual_gib: Option<f64>,
+    /// The working set of the preset `mac-NNgb`, if there is one. A real Mac has reported it.
+    pub(crate) preset_bytes: Option<u64>,
+}
+
+const fn mac(ram_gb: u64, usual_gib: Option<f64>, preset_bytes: Option<u64>) -> Mac {
+    Mac {
+        ram_gb,
+        usual_gib,
+        preset_bytes,
+    }
+}
+
+/// The known Macs, smallest first.
+pub(crate) const MACS: &[Mac] = &[
+    mac(8, Some(16.0 / 3.0), None),
+    mac(16, Some(32.0 / 3.0), Some(11_453_251_584)),
+    mac(18, Some(12.0), None),
+    mac(24, Some(16.0), Some(19_069_665_280)),
+    mac(32, Some(64.0 / 3.0), Some(22_906_503_168)),
+    mac(36, Some(27.0), None),
+    mac(48, Some(36.0), Some(40_200_896_512)),
+    mac(64, Some(48.0), Some(48 << 30)),
+    mac(96, Some(72.0), Some(72 << 30)),
+    mac(128, Some(96.0), Some(115_448_725_504)),
+    mac(256, None, Some(208 << 30)),
 ];
 
 /// The Mac that `auto` simulates where there is no Metal.
@@ -54,7 +76,8 @@ pub enum DeviceSpec {
 impl DeviceSpec {
     /// The Mac presets, smallest first.
     pub fn macs() -> impl Iterator<Item = Self> {
-        MACS.iter().map(|&(ram_gb, _)| Self::Mac { ram_gb })
+        let presets = MACS.iter().filter(|mac| mac.preset_bytes.is_some());
+        presets.map(|mac| Self::Mac { ram_gb: mac.ram_gb })
     }
 
     /// Opens the device. A simulated or host device is a fresh one each time.
@@ -85,8 +108,8 @@ fn open_metal() -> Result<Arc<dyn Device>, DeviceError> {
 }
 
 fn mac_working_set(ram_gb: u64) -> Result<u64, String> {
-    let preset = MACS.iter().find(|&&(ram, _)| ram == ram_gb);
-    preset.map(|&(_, bytes)| bytes).ok_or_else(|| {
+    let mac = MACS.iter().find(|mac| mac.ram_gb == ram_gb);
+    mac.and_then(|mac| mac.preset_bytes).ok_or_else(|| {
         let names: Vec<_> = DeviceSpec::macs().map(|mac| mac.to_string()).collect();
         format!(
             "there is no preset for a Mac with {ram_gb} GB; choose from {}, \
