@@ -5,8 +5,9 @@ use super::explanation::{Explanation, GIB, ratio_for};
 use crate::allocators::device::MACS;
 use crate::settings::flag::human_bytes;
 
-pub(super) const DEFAULT_RATIO: f64 = 1.7;
-pub(super) const HIGHEST_RATIO: f64 = 2.0;
+pub(super) use crate::runtimes::pytorch::mps::{
+    DEFAULT_HIGH_RATIO as DEFAULT_RATIO, HIGHEST_RATIO,
+};
 
 /// Working sets in GiB that `MACS` lacks: of Intel Macs' GPUs, virtual machines, and newer or larger Macs.
 const OTHER_WORKING_SETS: [f64; 12] = [

@@ -1,7 +1,7 @@
 //! JAX on a GPU: the options that jaxlib hands to its plugin, and the variables that the plugin reads itself.
 
-use super::Framework;
 use super::forecast::Forecast;
+use super::framework::{Framework, Startup};
 use super::reader::Reader::{
     AnyCase, Exact, OnUnless, PythonFloat, PythonInteger, PythonSwitch, TslBool, TslInteger,
 };
@@ -101,7 +101,24 @@ static ROWS: &[Row] = &[
 pub(super) static RUNTIME: Runtime = Runtime {
     name: "jax",
     title: "JAX",
-    framework: Framework::Jax,
+    framework: &Framework {
+        name: "JAX",
+        module: "jax",
+        prefixes: &["XLA", "JAX"],
+        markers: &["XLA_", "JAX_"],
+        unrelated_variables: &["JAX_ENABLE_MEMORIES", "JAX_MEMORY_FITTING_*"],
+    },
+    startup: Startup {
+        event: "JAX starts its backend",
+        probe: Some(("jax._src.xla_bridge", "_backends")),
+    },
+    permissive_values: &[
+        ("XLA_FLAGS", ""),
+        ("XLA_PJRT_GPU_HOST_MEMORY_PREALLOCATE", "1"),
+        ("XLA_PYTHON_CLIENT_ALLOCATOR", "cuda_async"),
+        ("XLA_PYTHON_CLIENT_PREALLOCATE", "false"),
+    ],
+    name_words: &[],
     newest: Release(0, 12),
     group: &GROUP,
     shared: None,

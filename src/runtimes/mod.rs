@@ -6,7 +6,10 @@
 mod assessment;
 pub(crate) mod check;
 pub(crate) mod export;
+#[cfg(feature = "scan")]
+mod facts;
 mod forecast;
+mod framework;
 mod jax;
 mod merge;
 mod names;
@@ -29,7 +32,14 @@ use std::str::FromStr;
 use once_cell::sync::Lazy;
 
 pub(crate) use assessment::Assessment;
+#[cfg(feature = "scan")]
+#[allow(unused_imports)]
+pub(crate) use facts::{
+    ReadTime, check_config_file, embedding_variables, framework_of, keys_read_at_import,
+    permissive_values, read_times,
+};
 pub(crate) use forecast::{Forecast, Slot};
+pub(crate) use framework::Framework;
 pub(crate) use merge::{Merged, cannot_express, overridden};
 #[cfg(feature = "scan")]
 pub(crate) use names::{is_known, known as known_names};
@@ -81,34 +91,10 @@ pub(crate) fn is_read_by_another(name: &str) -> bool {
     RUNTIMES.into_iter().any(|runtime| runtime.reads(name))
 }
 
-/// Every name that [`is_of_interest`] holds one of these, in some letter case.
-pub(crate) const NAME_MARKERS: &[&str] = &[
-    "TORCH_",
-    "TF_",
-    "XLA_",
-    "JAX_",
-    "LTC_",
-    "ALLOC_CONF",
-    "ALLOCCONF",
-    "WATERMARK",
-];
-
-/// A framework that reads variables when it starts.
-#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
-pub(crate) enum Framework {
-    PyTorch,
-    TensorFlow,
-    Jax,
-}
-
-impl fmt::Display for Framework {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::PyTorch => "PyTorch",
-            Self::TensorFlow => "TensorFlow",
-            Self::Jax => "JAX",
-        })
-    }
+/// Every name that [`is_of_interest`] contains one of these, in some letter case.
+pub(crate) fn name_markers() -> impl Iterator<Item = &'static str> + Clone {
+    let markers = RUNTIMES.iter().flat_map(|it| it.framework.markers);
+    markers.copied().chain(["LTC_", "ALLOCCONF"])
 }
 
 /// A runtime that reads the environment, written `NAME` or `NAME@VERSION`.
@@ -282,13 +268,6 @@ pub(crate) fn resembles_key(word: &str) -> bool {
     similar(word, rows.flat_map(table::Row::names).chain(own))
         .iter()
         .any(|key| word.len() <= key.len() + 3 && word.contains('_') || word.len() == key.len())
-}
-
-/// The framework that reads this variable, once, when it starts. One that JAX shares is TensorFlow's.
-#[cfg(feature = "scan")]
-pub(crate) fn framework_of(name: &str) -> Option<Framework> {
-    let runtime = RUNTIMES.into_iter().find(|runtime| runtime.reads(name))?;
-    Some(runtime.framework)
 }
 
 /// The target that a finding about how `variable` is set is for. `None` if `named` has no use for it.

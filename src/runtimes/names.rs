@@ -1,29 +1,10 @@
 //! Variables that nothing reads, but that were meant to be read.
 
 use super::table::Runtime;
-use super::{Framework, NAME_MARKERS, RUNTIMES, own_variables, pytorch};
+use super::{Framework, RUNTIMES, name_markers, own_variables, pytorch};
 use crate::diagnostic::similar::{misspelt, similar};
 use crate::diagnostic::{Diagnostic, OWN_TARGET};
 use crate::settings::source::{Environment, unknown_variable};
-
-/// Real variables that look like ours. One that ends in `*` stands for all that start so.
-const NEIGHBOURS: &[&str] = &[
-    // Tests, collectives and shared memory.
-    "PYTORCH_CUDA_MEMCHECK",
-    "PYTORCH_TEST_*",
-    "TORCH_MEMORY_SAVER*",
-    "TORCH_NCCL_*",
-    "TORCH_SYMM_MEM*",
-    "JAX_ENABLE_MEMORIES",
-    "JAX_MEMORY_FITTING_*",
-    "TF_MKL_OPTIMIZE_PRIMITIVE_MEMUSE",
-    "TF_PROFILER_*",
-    "TF_TRT_*",
-    // Terraform shares TensorFlow's prefix.
-    "TF_CLI_*",
-    "TF_TOKEN_*",
-    "TF_VAR_*",
-];
 
 /// Other vendors' backends and libraries have variables of their own, named after the CUDA and MPS ones.
 const OTHER_VENDORS: &[&str] = &[
@@ -50,21 +31,19 @@ pub(crate) fn is_known(name: &str) -> bool {
 
 fn is_neighbour(name: &str) -> bool {
     name.split('_').any(|word| OTHER_VENDORS.contains(&word))
-        || NEIGHBOURS
+        || (RUNTIMES
             .iter()
-            .any(|neighbour| match neighbour.strip_suffix('*') {
-                Some(prefix) => name.starts_with(prefix),
-                None => name == *neighbour,
-            })
+            .flat_map(|runtime| runtime.framework.unrelated_variables))
+        .any(|neighbour| match neighbour.strip_suffix('*') {
+            Some(prefix) => name.starts_with(prefix),
+            None => name == *neighbour,
+        })
 }
 
-fn framework_by_prefix(name: &str) -> Option<Framework> {
-    match name.split_once('_')?.0 {
-        "PYTORCH" | "TORCH" => Some(Framework::PyTorch),
-        "TF" => Some(Framework::TensorFlow),
-        "XLA" | "JAX" => Some(Framework::Jax),
-        _ => None,
-    }
+fn framework_by_prefix(name: &str) -> Option<&'static Framework> {
+    let (prefix, _) = name.split_once('_')?;
+    let mut frameworks = RUNTIMES.iter().map(|runtime| runtime.framework);
+    frameworks.find(|framework| framework.prefixes.contains(&prefix))
 }
 
 fn speaks_of_memory(name: &str) -> bool {
@@ -83,7 +62,7 @@ fn speaks_of_memory(name: &str) -> bool {
 /// Whether `name` is no real variable, but is close to one or has a framework's prefix and speaks of memory.
 pub(super) fn is_suspect(name: &str) -> bool {
     let upper = name.to_ascii_uppercase();
-    NAME_MARKERS.iter().any(|marker| upper.contains(marker))
+    name_markers().any(|marker| upper.contains(marker))
         && !is_known(name)
         && !is_neighbour(&upper)
         && (framework_by_prefix(name).is_some() && speaks_of_memory(name)
@@ -109,7 +88,7 @@ pub(super) fn unknown_variables(
             }
             None => match meant.first() {
                 Some(meant) => reader_of(meant),
-                None => framework.map(|framework| guess_runtime(framework, name)),
+                None => framework.and_then(|framework| guess_runtime(framework, name)),
             },
         };
         let mut warning = unknown_variable(environment, name, &meant, None);
@@ -130,20 +109,14 @@ pub(super) fn unknown_variables(
         .collect()
 }
 
+/// The runtime that `variable` belongs to. One that several read goes by its prefix.
 pub(super) fn reader_of(variable: &str) -> Option<&'static Runtime> {
-    RUNTIMES.into_iter().rev().find(|runtime| {
-        runtime.reads(variable)
-            && (runtime.framework != Framework::Jax || variable.starts_with("XLA_"))
-    })
+    let framework = framework_by_prefix(variable);
+    let readers = RUNTIMES.into_iter().filter(|it| it.reads(variable));
+    readers.max_by_key(|runtime| Some(runtime.framework) == framework)
 }
 
-fn guess_runtime(framework: Framework, name: &str) -> &'static Runtime {
-    match framework {
-        Framework::PyTorch if name.contains("MPS") || name.contains("WATERMARK") => {
-            &pytorch::mps::RUNTIME
-        }
-        Framework::PyTorch => &pytorch::cuda::RUNTIME,
-        Framework::TensorFlow => &super::tensorflow::RUNTIME,
-        Framework::Jax => &super::jax::RUNTIME,
-    }
+fn guess_runtime(framework: &Framework, name: &str) -> Option<&'static Runtime> {
+    let runtimes = RUNTIMES.into_iter().filter(|it| it.framework == framework);
+    runtimes.max_by_key(|runtime| runtime.name_words.iter().any(|word| name.contains(word)))
 }

@@ -1,9 +1,10 @@
 //! A runtime as a table: one row for each setting.
 
-use super::Framework;
 use super::forecast::Forecast;
+use super::framework::{Framework, LateChange, Startup};
 use super::reader::{Parsed, Reader};
 use super::release::{Lifetime, Release};
+use crate::diagnostic::Severity;
 use crate::diagnostic::text::{listed, quoted};
 use crate::settings::flag::{AnyFlag, FlagInfo, Group, Kind, Value};
 
@@ -14,7 +15,13 @@ pub(crate) struct Runtime {
     pub(super) name: &'static str,
     /// What a sentence calls it.
     pub(super) title: &'static str,
-    pub(super) framework: Framework,
+    pub(super) framework: &'static Framework,
+    #[allow(dead_code)]
+    pub(super) startup: Startup,
+    /// The variables that its other settings depend on, each with the value that draws the fewest diagnostics.
+    pub(super) permissive_values: &'static [(&'static str, &'static str)],
+    /// An unknown variable of its framework is meant for it if the name contains one of these.
+    pub(super) name_words: &'static [&'static str],
     /// The release that was examined. It is the default.
     pub(super) newest: Release,
     /// The types, bounds, defaults and documentation of its settings: its table in the config file.
@@ -139,6 +146,8 @@ pub(crate) struct Row {
     pub(super) need: Option<Need>,
     /// Whether a value that is misread does no harm to the job.
     pub(super) is_harmless: bool,
+    /// Set if the framework reads it at import, before the runtime starts.
+    pub(super) read_at_import: Option<LateChange>,
 }
 
 /// What a runtime does with a setting's text.
@@ -177,6 +186,7 @@ impl Row {
             misreading_means: None,
             need: None,
             is_harmless: false,
+            read_at_import: None,
         }
     }
 
@@ -270,6 +280,15 @@ impl Row {
 
     pub(super) const fn needs(mut self, need: Need) -> Self {
         self.need = Some(need);
+        self
+    }
+
+    pub(super) const fn read_at_import(
+        mut self,
+        severity: Severity,
+        outcome: &'static str,
+    ) -> Self {
+        self.read_at_import = Some(LateChange { severity, outcome });
         self
     }
 

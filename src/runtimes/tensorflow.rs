@@ -1,7 +1,7 @@
 //! TensorFlow.
 
-use super::Framework;
 use super::forecast::Forecast;
+use super::framework::{Framework, Startup};
 use super::reader::Reader::{Exact, TslBool, TslInteger, Unsigned, Words};
 use super::reader::{MOST_MIB, Reader};
 use super::release::Release;
@@ -106,7 +106,31 @@ const FRACTION: &str = "`TF_PER_DEVICE_MEMORY_LIMIT_MB` limits TensorFlow's GPU 
 pub(super) static RUNTIME: Runtime = Runtime {
     name: "tensorflow",
     title: "TensorFlow",
-    framework: Framework::TensorFlow,
+    framework: &Framework {
+        name: "TensorFlow",
+        module: "tensorflow",
+        prefixes: &["TF"],
+        markers: &["TF_"],
+        // The last three are Terraform's, which has the same prefix.
+        unrelated_variables: &[
+            "TF_MKL_OPTIMIZE_PRIMITIVE_MEMUSE",
+            "TF_PROFILER_*",
+            "TF_TRT_*",
+            "TF_CLI_*",
+            "TF_TOKEN_*",
+            "TF_VAR_*",
+        ],
+    },
+    startup: Startup {
+        event: "TensorFlow creates its devices",
+        probe: Some(("tensorflow.python.eager.context", "_context._initialized")),
+    },
+    permissive_values: &[
+        ("TF_CPU_ALLOCATOR_USE_BFC", "1"),
+        ("TF_FORCE_UNIFIED_MEMORY", "1"),
+        ("TF_GPU_ALLOCATOR", "cuda_malloc_async"),
+    ],
+    name_words: &[],
     newest: Release(2, 22),
     group: &GROUP,
     shared: Some(&SHARED),

@@ -259,17 +259,17 @@ fn every_name_of_interest_holds_a_marker() {
     ]) {
         let upper = name.to_ascii_uppercase();
         assert!(
-            is_of_interest(name) && NAME_MARKERS.iter().any(|marker| upper.contains(marker)),
+            is_of_interest(name) && name_markers().any(|marker| upper.contains(marker)),
             "{name}"
         );
     }
     assert_eq!(
         framework_of("PYTORCH_HIP_ALLOC_CONF"),
-        Some(Framework::PyTorch)
+        Some(&pytorch::FRAMEWORK)
     );
     assert_eq!(
         framework_of("XLA_PYTHON_CLIENT_MEM_FRACTION"),
-        Some(Framework::Jax)
+        Some(jax::RUNTIME.framework)
     );
     assert_eq!(framework_of("PYTORCH_MPS_ALLOC_CONF"), None);
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use regex::bytes::{Regex, RegexBuilder};
 use rustc_hash::FxHashMap;
 
-use crate::runtimes::{NAME_MARKERS, is_of_interest, known_names};
+use crate::runtimes::{is_of_interest, known_names, name_markers};
 
 /// No name of ours, however misspelt, is longer.
 const LONGEST_NAME: usize = 128;
@@ -38,7 +38,7 @@ pub(super) struct Prefilter {
 
 impl Prefilter {
     pub(super) fn new() -> Self {
-        let markers = || NAME_MARKERS.iter().map(|&marker| marker.to_owned());
+        let markers = || name_markers().map(str::to_owned);
         let starts =
             known_names().map(|name| name[..name.len().min(LOWER_CASE_START)].to_ascii_lowercase());
         Self {

@@ -5,10 +5,7 @@ use std::ops::Range;
 use super::script::{Destination, Stage};
 use super::syntax::Syntax;
 use super::verdict::{Mistake, Setting};
-use crate::runtimes::{Framework, framework_of};
-
-/// Unlike the allocators' variables, PyTorch reads this one when its library is loaded.
-const READ_AT_IMPORT: &str = "PYTORCH_ENABLE_MPS_FALLBACK";
+use crate::runtimes::{ReadTime, read_times};
 
 /// The mistake in changing a variable from `old` to `new` once `stages` have been reached.
 pub(super) fn too_late<'a>(
@@ -42,16 +39,16 @@ pub(super) fn too_late<'a>(
 }
 
 /// The stages at which the variable is read.
-fn deadlines(name: &str) -> &'static [Stage] {
-    match framework_of(name) {
-        _ if name == READ_AT_IMPORT => &[Stage::TorchImport],
-        Some(Framework::PyTorch) if name.contains("MPS") => &[Stage::Mps],
-        Some(Framework::PyTorch) if name.contains("CUDA") || name.contains("HIP") => &[Stage::Cuda],
-        Some(Framework::PyTorch) => &[Stage::Cuda, Stage::Mps],
-        Some(Framework::Jax) => &[Stage::Jax],
-        Some(Framework::TensorFlow) => &[Stage::TensorFlow],
-        None => &[],
-    }
+fn deadlines(name: &str) -> Vec<Stage> {
+    let stage = |time| match time {
+        ReadTime::Import("torch") => Some(Stage::TorchImport),
+        ReadTime::Start("pytorch-cuda") => Some(Stage::Cuda),
+        ReadTime::Start("pytorch-mps") => Some(Stage::Mps),
+        ReadTime::Start("jax") => Some(Stage::Jax),
+        ReadTime::Start("tensorflow") => Some(Stage::TensorFlow),
+        _ => None,
+    };
+    read_times(name).into_iter().filter_map(stage).collect()
 }
 
 /// Where a conf string chooses a backend, and which.

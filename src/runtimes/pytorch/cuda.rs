@@ -3,9 +3,9 @@
 use super::lists::{Reserve, Reserves, Roundup};
 use super::{CUDA_CONF, FORK_CONF, GENERIC_CONF, HIP_CONF, NEWEST, list_repair, variables};
 use crate::diagnostic::text::is_quote;
-use crate::diagnostic::{Code, Diagnostic};
-use crate::runtimes::Framework;
+use crate::diagnostic::{Code, Diagnostic, Severity};
 use crate::runtimes::forecast::Forecast;
+use crate::runtimes::framework::Startup;
 use crate::runtimes::reader::MOST_MIB;
 use crate::runtimes::reader::Reader::{self, ClampedMib, Exact, Stod, Stoull, Words};
 use crate::runtimes::table::Parser::{Cuda, Shared};
@@ -96,7 +96,8 @@ static ROWS: &[Row] = &[
     Row::key(Shared, &BACKGROUND_THREADS, BOOL).since(2, 6),
     Row::key(Shared, &PINNED_ROUNDING, ClampedMib).since(2, 13),
     Row::key(Shared, &PINNED_CACHE, ClampedMib).since(2, 13),
-    Row::key(Cuda, &BACKEND, Exact).by(2, 2).mix_ups(&[("cudaMalloc", "native"), ("default", "native"), ("hipMallocAsync", ASYNC)]),
+    Row::key(Cuda, &BACKEND, Exact).by(2, 2).mix_ups(&[("cudaMalloc", "native"), ("default", "native"), ("hipMallocAsync", ASYNC)])
+        .read_at_import(Severity::Error, "which has already chosen one; the first CUDA allocation would fail an internal assertion"),
     Row::key(Cuda, &RELEASE_LOCK, BOOL).alias("release_lock_on_hipmalloc").by(2, 2).needs(NATIVE),
     Row::key(Cuda, &HOST_REGISTER, BOOL).alias("pinned_use_hip_host_register").by(2, 2),
     Row::key(Cuda, &REGISTER_THREADS, Stoull).by(2, 2)
@@ -119,7 +120,13 @@ const CAP: &str =
 pub(in crate::runtimes) static RUNTIME: Runtime = Runtime {
     name: "pytorch-cuda",
     title: "PyTorch on CUDA",
-    framework: Framework::PyTorch,
+    framework: &super::FRAMEWORK,
+    startup: Startup {
+        event: "PyTorch starts CUDA",
+        probe: Some(("torch.cuda", "is_initialized")),
+    },
+    permissive_values: &[],
+    name_words: &[],
     newest: NEWEST,
     group: &GROUP,
     shared: None,

@@ -11,11 +11,27 @@ mod punctuation;
 mod variables;
 
 use super::forecast::Forecast;
+use super::framework::Framework;
 use super::release::Release;
 use super::table::Runtime;
 use crate::diagnostic::SourceText;
 use crate::diagnostic::text::is_space;
 use crate::settings::source::conf_syntax::split;
+
+pub(super) static FRAMEWORK: Framework = Framework {
+    name: "PyTorch",
+    module: "torch",
+    prefixes: &["PYTORCH", "TORCH"],
+    markers: &["TORCH_", "ALLOC_CONF", "WATERMARK"],
+    // These are for tests, collectives and shared memory.
+    unrelated_variables: &[
+        "PYTORCH_CUDA_MEMCHECK",
+        "PYTORCH_TEST_*",
+        "TORCH_MEMORY_SAVER*",
+        "TORCH_NCCL_*",
+        "TORCH_SYMM_MEM*",
+    ],
+};
 
 const NEWEST: Release = Release(2, 16);
 

@@ -5,13 +5,16 @@ use super::{CUDA_CONF, FORK_CONF, GENERIC_CONF, HIP_CONF, NEWEST, is_addressed};
 use crate::allocators::config::mps as own;
 use crate::diagnostic::text::{listed, quoted};
 use crate::diagnostic::{Code, Diagnostic, Fix, Severity, SourceText};
-use crate::runtimes::Framework;
 use crate::runtimes::forecast::{Forecast, Slot, Watermarks};
+use crate::runtimes::framework::Startup;
 use crate::runtimes::reader::Reader::{self, Exact, OnUnless, Stoull, Strtod, Strtol};
 use crate::runtimes::release::Release;
 use crate::runtimes::table::{Parser, Row, Runtime};
 use crate::settings::flag::{AnyFlag, FlagValue, Mask, Value};
 use crate::settings::source::conf_syntax::split;
+
+pub(crate) const DEFAULT_HIGH_RATIO: f64 = 1.7;
+pub(crate) const HIGHEST_RATIO: f64 = 2.0;
 
 crate::define_choice! {
     /// The versions of Metal's shading language that can be asked for.
@@ -27,9 +30,9 @@ crate::define_flags! {
     static SHARED = group("pytorch_mps");
 
     /// The cap on the process's GPU memory, as a multiple of the recommended working set. 0 removes it.
-    pub(crate) static HIGH_WATERMARK_RATIO: f64 = flag("high_watermark_ratio", 1.7).min(0).max(2);
+    pub(crate) static HIGH_WATERMARK_RATIO: f64 = flag("high_watermark_ratio", DEFAULT_HIGH_RATIO).min(0).max(HIGHEST_RATIO);
     /// Where the allocator starts to free its cache, as a multiple of the recommended working set. 0 is never.
-    pub(crate) static LOW_WATERMARK_RATIO: f64 = flag("low_watermark_ratio", 1.4).min(0).max(2);
+    pub(crate) static LOW_WATERMARK_RATIO: f64 = flag("low_watermark_ratio", 1.4).min(0).max(HIGHEST_RATIO);
     /// What the allocator logs.
     static DEBUG_VERBOSITY: Mask = flag("debug_verbosity", Mask(0))
         .bits(&["totals", "allocations", "reuse", "releases", "large only"]);
@@ -69,7 +72,8 @@ static ROWS: &[Row] = &[
     Row::variable("PYTORCH_MPS_LOW_WATERMARK_RATIO", &LOW_WATERMARK_RATIO, Strtod).home(&own::LOW_WATERMARK_RATIO).by(1, 13).checked().fails(FAILS).zero("stops the cache from being freed early"),
     Row::variable("PYTORCH_DEBUG_MPS_ALLOCATOR", &DEBUG_VERBOSITY, Strtol).home(&own::DEBUG_VERBOSITY).by(1, 13).harmless().zero("logs nothing"),
     Row::key(Parser::Mps, &LARGE_ALLOC_THRESHOLD, Stoull).since(2, 16),
-    Row::variable("PYTORCH_ENABLE_MPS_FALLBACK", &FALLBACK, NOT_ZERO).by(1, 13).on("lets operations fall back to the CPU"),
+    Row::variable("PYTORCH_ENABLE_MPS_FALLBACK", &FALLBACK, NOT_ZERO).by(1, 13).on("lets operations fall back to the CPU")
+        .read_at_import(Severity::Warning, "which has already read it"),
     Row::variable("PYTORCH_MPS_FAST_MATH", &FAST_MATH, NOT_ZERO).since(2, 5),
     Row::variable("PYTORCH_MPS_PREFER_METAL", &PREFER_METAL, OnUnless(&[])).since(2, 3),
     Row::variable("PYTORCH_MPS_LOG_PROFILE_INFO", &PROFILE_INFO, Strtol).since(2, 1).checked().fails(PROFILER_FAILS).harmless(),
@@ -84,7 +88,17 @@ const HINT: &str = "`PYTORCH_MPS_HIGH_WATERMARK_RATIO` and `PYTORCH_MPS_LOW_WATE
 pub(in crate::runtimes) static RUNTIME: Runtime = Runtime {
     name: "pytorch-mps",
     title: "stock PyTorch on a Mac",
-    framework: Framework::PyTorch,
+    framework: &super::FRAMEWORK,
+    startup: Startup {
+        event: "PyTorch first uses MPS",
+        // Every function that could tell would start the allocator itself.
+        probe: None,
+    },
+    permissive_values: &[
+        ("PYTORCH_MPS_HIGH_WATERMARK_RATIO", "0"),
+        ("PYTORCH_MPS_LOW_WATERMARK_RATIO", "0"),
+    ],
+    name_words: &["MPS", "WATERMARK"],
     newest: NEWEST,
     group: &GROUP,
     shared: Some(&SHARED),

@@ -2,7 +2,7 @@
 
 use regex::{Regex, RegexBuilder};
 
-use crate::runtimes::NAME_MARKERS;
+use crate::runtimes::name_markers;
 use crate::scan::script::is_name_character;
 use crate::scan::text::Text;
 
@@ -18,10 +18,13 @@ pub(super) fn thinned(text: &Text) -> Text {
     if text.len() <= LARGEST_WHOLE {
         return text.clone();
     }
-    let significant = RegexBuilder::new(&format!("{}|(?-u:{SIGNIFICANT})", NAME_MARKERS.join("|")))
-        .unicode(false)
-        .build()
-        .expect("the pattern is valid");
+    let significant = RegexBuilder::new(&format!(
+        "{}|(?-u:{SIGNIFICANT})",
+        name_markers().collect::<Vec<_>>().join("|")
+    ))
+    .unicode(false)
+    .build()
+    .expect("the pattern is valid");
     let mut thin = Text::default();
     let (mut run, mut indent) = (0, 0);
     for range in text.line_ranges() {

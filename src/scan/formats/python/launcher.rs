@@ -18,7 +18,7 @@ pub(super) fn complete_environment(steps: &mut Vec<Step>) {
         Step::Reach(stage, _) => uses_device |= *stage != Stage::TorchImport,
         _ => {}
     });
-    let frameworks: HashSet<Framework> = own.iter().filter_map(|key| framework_of(key)).collect();
+    let frameworks: HashSet<&Framework> = own.iter().filter_map(|key| framework_of(key)).collect();
     if !uses_device && !frameworks.is_empty() {
         add_stand_ins(steps, &|assignment| {
             is_for_child(assignment)
