@@ -9,6 +9,7 @@ mod list;
 mod location;
 mod render;
 pub(crate) mod similar;
+pub(crate) mod suggestion;
 pub(crate) mod text;
 
 use std::fmt;
@@ -63,6 +64,7 @@ pub struct Diagnostic {
     pub(crate) notes: Vec<String>,
     pub(crate) help: Option<String>,
     pub(crate) fix: Option<Fix>,
+    pub(crate) suggestions: Vec<suggestion::Suggestion>,
 }
 
 /// The target that stands for a program that embeds this library.
@@ -81,6 +83,7 @@ impl Diagnostic {
             notes: Vec::new(),
             help: None,
             fix: None,
+            suggestions: Vec::new(),
         }
     }
 

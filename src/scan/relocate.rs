@@ -5,12 +5,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::in_place;
-use super::script::{looks_like_setting, name_length};
+use super::script::looks_like_setting;
 use super::syntax::Syntax;
 use super::text::Text;
 use super::verdict::Setting;
 use crate::diagnostic::{Diagnostic, Edit, Fix, Label, Location, SourceText};
-use crate::runtimes::{is_known, is_of_interest};
+use crate::runtimes::is_known;
 
 /// A finding in a file.
 pub(super) struct Finding {
@@ -75,7 +75,10 @@ pub(super) fn relocate(
     let mut diagnostic = Diagnostic {
         primary: Some(primary),
         related,
-        help: found.help().map(|help| respell(help, main, group)),
+        help: found.help_in_file(|name, value| {
+            let model = group.iter().find(|setting| setting.name() == name);
+            model.unwrap_or(main).assignment.syntax.spell(name, value)
+        }),
         fix: edits.map(|edits| Fix {
             edits: edits.concat(),
         }),
@@ -178,29 +181,6 @@ pub(super) fn line_start_near(text: &str, at: usize) -> Option<usize> {
         .rfind('\n')
         .map(|found| from + found + 1)
         .or((from == 0).then_some(0))
-}
-
-/// `help`, with each quoted `NAME=value` as this file would write it.
-fn respell(help: &str, main: &Setting<'_>, group: &[Setting<'_>]) -> String {
-    let pieces = help.split('`').enumerate().map(|(index, piece)| {
-        let assignment = piece.strip_prefix("export ").unwrap_or(piece);
-        let (name, rest) = assignment.split_at(name_length(assignment));
-        match rest.strip_prefix('=') {
-            _ if index % 2 == 0 => piece.replace("unset it", "remove it"),
-            Some(value) if is_of_interest(name) && !value.contains(['\\', ' ']) => {
-                let bare = value
-                    .strip_prefix('\'')
-                    .and_then(|value| value.strip_suffix('\''));
-                let model = group
-                    .iter()
-                    .find(|setting| setting.name() == name)
-                    .unwrap_or(main);
-                model.assignment.syntax.spell(name, bare.unwrap_or(value))
-            }
-            _ => piece.to_owned(),
-        }
-    });
-    pieces.collect::<Vec<_>>().join("`")
 }
 
 /// Why quotes that look like syntax are in the value.

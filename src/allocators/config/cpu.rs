@@ -75,7 +75,8 @@ fn check_limit_is_used(rules: &mut Rules<'_>) {
     };
     let warning = Diagnostic::warning(Code::NoEffect, "the BFC limit has no effect, as BFC is off")
         .at(at, "the pool allocator has no limit")
-        .with_related(switch.location(), "BFC is turned off here");
+        .with_related(switch.location(), "BFC is turned off here")
+        .with_suggestion("TF_CPU_ALLOCATOR_USE_BFC", "true");
     let lead = "remove the limit, or turn BFC on with";
     rules.report(if switch.location().is_some() {
         switch.suggest(warning, lead, true)
