@@ -15,11 +15,11 @@ use crate::rig::{Gpu, MIB, Rig, assert_filled, cause, read};
 const LARGE: u64 = 128 * MIB;
 const ROOM_FOR_ONE: u64 = 192 * MIB;
 
-fn on(allocator: &HeapAllocator, gpu: &dyn Gpu, bytes: u64) -> Buffer {
+fn allocate(allocator: &HeapAllocator, gpu: &dyn Gpu, bytes: u64) -> Buffer {
     (allocator.allocate(Request::for_queue(bytes, gpu.queue()))).unwrap()
 }
 
-fn at(buffer: &Buffer) -> Placement {
+fn placement(buffer: &Buffer) -> Placement {
     buffer.placement().unwrap()
 }
 
@@ -43,9 +43,9 @@ pub(crate) fn shared_memory_works_or_is_refused(rig: &Rig) {
 pub(crate) fn a_freed_buffer_comes_back_with_its_object(rig: &Rig) {
     let (allocator, gpu) = (rig.allocator(""), rig.gpu());
     for bytes in [1, 5000, 3 * MIB + 1] {
-        let place = at(&on(&allocator, &*gpu, bytes));
+        let place = placement(&allocate(&allocator, &*gpu, bytes));
         let created = allocator.stats().buffers_created;
-        assert_eq!(at(&on(&allocator, &*gpu, bytes)), place);
+        assert_eq!(placement(&allocate(&allocator, &*gpu, bytes)), place);
         assert_eq!(allocator.stats().buffers_created, created);
     }
     allocator.empty_cache();
@@ -55,7 +55,7 @@ pub(crate) fn a_freed_buffer_comes_back_with_its_object(rig: &Rig) {
 pub(crate) fn the_cap_counts_the_whole_device(rig: &Rig) {
     let gpu = rig.gpu();
     let allocator = rig.capped_allocator(ROOM_FOR_ONE, "");
-    let elsewhere = on(&rig.allocator(""), &*gpu, LARGE);
+    let elsewhere = allocate(&rig.allocator(""), &*gpu, LARGE);
     let request = Request::for_queue(LARGE, gpu.queue());
     let refused = cause(allocator.allocate(request));
     assert_eq!(refused, OutOfMemoryCause::HighWatermark);
@@ -75,15 +75,15 @@ pub(crate) fn only_its_own_queue_gets_a_busy_range(rig: &Rig) {
     for tracking in [true, false] {
         let allocator = rig.allocator(&format!("hazard_tracking:{tracking}"));
         let (mut gpu, other_gpu) = (rig.gpu(), rig.gpu());
-        let first = on(&allocator, &*gpu, MIB);
-        let busy = at(&first);
+        let first = allocate(&allocator, &*gpu, MIB);
+        let busy = placement(&first);
         gpu.fill(&first, 1);
         drop(first);
 
-        let foreign = on(&allocator, &*other_gpu, MIB);
-        assert!(!overlap(at(&foreign), busy));
-        let second = on(&allocator, &*gpu, MIB);
-        assert_eq!(overlap(at(&second), busy), tracking);
+        let foreign = allocate(&allocator, &*other_gpu, MIB);
+        assert!(!overlap(placement(&foreign), busy));
+        let second = allocate(&allocator, &*gpu, MIB);
+        assert_eq!(overlap(placement(&second), busy), tracking);
         gpu.fill(&second, 2);
         if let Some(bytes) = gpu.read_back(&second) {
             assert_filled(&bytes, 2);
@@ -93,7 +93,7 @@ pub(crate) fn only_its_own_queue_gets_a_busy_range(rig: &Rig) {
 
 pub(crate) fn the_cpu_is_refused_until_the_gpu_is_done(rig: &Rig) {
     let (allocator, mut gpu) = (rig.allocator(""), rig.gpu());
-    let private = on(&allocator, &*gpu, 4096);
+    let private = allocate(&allocator, &*gpu, 4096);
     assert_eq!(private.write(0, &[1]), Err(AccessError::Private));
     if !rig.has_cpu_access() {
         return;
@@ -108,7 +108,7 @@ pub(crate) fn the_cpu_is_refused_until_the_gpu_is_done(rig: &Rig) {
 
 pub(crate) fn busy_memory_is_never_released(rig: &Rig) {
     let (allocator, mut gpu) = (rig.allocator(""), rig.gpu());
-    gpu.fill(&on(&allocator, &*gpu, LARGE), 1);
+    gpu.fill(&allocate(&allocator, &*gpu, LARGE), 1);
     allocator.empty_cache();
     assert!(rig.holds_at_least(LARGE));
     drop(allocator);
@@ -121,7 +121,7 @@ pub(crate) fn busy_memory_is_never_released(rig: &Rig) {
 pub(crate) fn running_out_waits_for_the_gpu(rig: &Rig) {
     let (mut gpu, other_gpu) = (rig.gpu(), rig.gpu());
     let allocator = rig.capped_allocator(ROOM_FOR_ONE, "");
-    let fence = gpu.fill(&on(&allocator, &*gpu, LARGE), 1);
+    let fence = gpu.fill(&allocate(&allocator, &*gpu, LARGE), 1);
     let announced = Arc::new(Mutex::new(Vec::new()));
     let log = Arc::clone(&announced);
     allocator.set_pressure_callback(move |pressure| {
@@ -144,7 +144,7 @@ pub(crate) fn running_out_waits_for_the_gpu(rig: &Rig) {
 pub(crate) fn a_stalled_gpu_times_out(rig: &Rig) {
     let (mut gpu, other_gpu) = (rig.gpu(), rig.gpu());
     let allocator = rig.capped_allocator(ROOM_FOR_ONE, "fence_timeout_ms:20");
-    gpu.fill(&on(&allocator, &*gpu, LARGE), 1);
+    gpu.fill(&allocate(&allocator, &*gpu, LARGE), 1);
     let request = Request::for_queue(LARGE, other_gpu.queue());
     let timeout = OutOfMemoryCause::FenceTimeout(Duration::from_millis(20));
     assert_eq!(cause(allocator.allocate(request)), timeout);
@@ -153,7 +153,7 @@ pub(crate) fn a_stalled_gpu_times_out(rig: &Rig) {
 }
 
 /// Two queues and the CPU fill buffers and drop them while the work is pending. Where the GPU is
-/// real, a range that was lent too early shows as a wrong byte.
+/// real, a range that was reused too early shows as a wrong byte.
 pub(crate) fn no_work_disturbs_another_owner(rig: &Rig) {
     for (seed, tracking) in [(1, true), (2, false)] {
         let allocator = rig.allocator(&format!("hazard_tracking:{tracking},max_cached_buffers:16"));
@@ -175,9 +175,12 @@ pub(crate) fn no_work_disturbs_another_owner(rig: &Rig) {
                     None => allocator.pin(&vec![byte; bytes as usize]),
                 };
                 let buffer = buffer.unwrap();
-                let place = at(&buffer);
+                let place = placement(&buffer);
                 let queue = gpu.as_ref().map(|gpu| gpu.queue().id());
-                assert!(live.iter().all(|(other, _)| !overlap(at(other), place)));
+                assert!(
+                    live.iter()
+                        .all(|(other, _)| !overlap(placement(other), place))
+                );
                 let mut users = busy.iter().filter(|(other, _)| overlap(*other, place));
                 assert!(users.all(|&(_, user)| tracking && Some(user) == queue));
 
@@ -210,10 +213,10 @@ pub(crate) fn threads_share_an_allocator(rig: &Rig) {
             let mut gpu = rig.gpu();
             scope.spawn(move || {
                 let mut random = fastrand::Rng::with_seed(byte.into());
-                let kept = on(allocator, &*gpu, 4096);
+                let kept = allocate(allocator, &*gpu, 4096);
                 gpu.fill(&kept, byte);
                 for step in 0..100 {
-                    let buffer = on(allocator, &*gpu, 4 * random.u64(1..100_000));
+                    let buffer = allocate(allocator, &*gpu, 4 * random.u64(1..100_000));
                     gpu.fill(&buffer, 0);
                     if step % 10 == 0 {
                         gpu.finish();

@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 use allocconf::Request;
 use allocconf::device::{DeviceBuffer, DeviceHeap, HeapDescriptor, MemoryOptions, Storage};
 
-use crate::rig::{MIB, PATIENCE, Rig};
+use crate::rig::{MIB, Rig, TIMEOUT};
 
 fn heap(rig: &Rig, size: u64, options: MemoryOptions) -> Box<dyn DeviceHeap> {
     let descriptor = HeapDescriptor::new(0, size, options);
     rig.device.create_heap(&descriptor).unwrap()
 }
 
-pub(crate) fn the_description_is_sane(rig: &Rig) {
+pub(crate) fn the_device_info_is_plausible(rig: &Rig) {
     let info = rig.info();
     assert!(!info.name.is_empty());
     assert!(info.recommended_working_set_bytes >= 256 * MIB);
@@ -118,7 +118,7 @@ pub(crate) fn a_fence_is_signalled_only_after_its_work(rig: &Rig) {
     let second = gpu.fill(&buffer, 2);
     assert!(first.is_signaled() && !second.is_signaled());
     std::thread::scope(|scope| {
-        let waiters = [PATIENCE, Duration::MAX].map(|timeout| {
+        let waiters = [TIMEOUT, Duration::MAX].map(|timeout| {
             let second = &second;
             scope.spawn(move || second.wait(timeout))
         });

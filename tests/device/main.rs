@@ -17,7 +17,7 @@ macro_rules! suite {
             use crate::rig::Rig;
 
             $crate::cases! { $rig;
-                contract::the_description_is_sane,
+                contract::the_device_info_is_plausible,
                 contract::a_layout_holds_its_length_and_never_changes,
                 contract::a_heap_counts_until_its_last_buffer_goes,
                 contract::bad_placements_are_refused,
@@ -72,7 +72,7 @@ macro_rules! metal_suite {
                 metal::a_runtime_brings_its_own_device_and_event,
                 metal::work_that_is_never_committed_guards_its_range_until_the_event_is_set,
                 metal::memory_goes_back_inside_a_pool_that_has_not_drained,
-                metal::running_out_waits_for_a_command_buffer_to_let_go,
+                metal::running_out_waits_for_a_command_buffer_to_release_its_buffers,
                 metal::sizes_that_metal_would_abort_on_are_errors,
                 metal::a_dropped_input_keeps_its_bytes_until_the_gpu_has_read_them,
             }

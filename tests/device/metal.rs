@@ -17,40 +17,40 @@ use objc2_metal::{
     MTLResource, MTLResourceOptions, MTLSharedEvent, MTLStorageMode,
 };
 
-use crate::rig::{Gpu, MIB, PATIENCE, Rig, assert_filled, read};
+use crate::rig::{Gpu, MIB, Rig, TIMEOUT, assert_filled, read};
 
 type Blit = ProtocolObject<dyn MTLBlitCommandEncoder>;
 
 /// A real device has one count of memory for the whole process, so tests take turns on it.
-type Turn = MutexGuard<'static, ()>;
+type DeviceLock = MutexGuard<'static, ()>;
 
-pub(crate) struct OnMetal {
+pub(crate) struct MetalRig {
     device: MetalDevice,
-    _turn: Option<Turn>,
+    _lock: Option<DeviceLock>,
 }
 
 impl Rig {
     /// The system's GPU. Some virtual Macs have none.
     pub(crate) fn system(change: fn(MetalDevice) -> MetalDevice) -> Option<Self> {
-        static TURNS: Mutex<()> = Mutex::new(());
+        static DEVICE: Mutex<()> = Mutex::new(());
         let is_real = cfg!(not(metal_stand_in));
-        let turn = is_real.then(|| TURNS.lock().unwrap_or_else(PoisonError::into_inner));
+        let lock = is_real.then(|| DEVICE.lock().unwrap_or_else(PoisonError::into_inner));
         let has_no_gpu =
             || MTLCreateSystemDefaultDevice().is_none() && MTLCopyAllDevices().count() == 0;
         if is_real && autoreleasepool(|_| has_no_gpu()) {
             eprintln!("skipped: this Mac has no GPU");
             return None;
         }
-        Some(Self::on_metal(change(MetalDevice::system().unwrap()), turn))
+        Some(Self::on_metal(change(MetalDevice::system().unwrap()), lock))
     }
 
-    pub(crate) fn on_metal(device: MetalDevice, turn: Option<Turn>) -> Self {
+    pub(crate) fn on_metal(device: MetalDevice, lock: Option<DeviceLock>) -> Self {
         let mut rig = Self::new(Arc::new(device.clone()));
-        rig.slack = if turn.is_some() { 32 * MIB } else { 0 };
+        rig.slack = if lock.is_some() { 32 * MIB } else { 0 };
         rig.new_gpu = |rig| Box::new(MetalGpu::new(rig.metal()));
-        rig.on_metal = Some(OnMetal {
+        rig.on_metal = Some(MetalRig {
             device,
-            _turn: turn,
+            _lock: lock,
         });
         rig
     }
@@ -129,7 +129,7 @@ impl Gpu for MetalGpu {
     fn finish(&mut self) {
         let last = self.timeline.next_fence().value() - 1;
         self.gate.event().setSignaledValue(last);
-        assert!(self.queue().fence(last).wait(PATIENCE));
+        assert!(self.queue().fence(last).wait(TIMEOUT));
         // The command buffers outlive their signals, and must not outlive the events.
         autoreleasepool(|_| {
             let commands = self.queue.commandBuffer().unwrap();
@@ -250,7 +250,7 @@ pub(crate) fn memory_goes_back_inside_a_pool_that_has_not_drained(rig: &Rig) {
 }
 
 /// An ordinary command buffer retains its buffers until it completes, which is after its signal.
-pub(crate) fn running_out_waits_for_a_command_buffer_to_let_go(rig: &Rig) {
+pub(crate) fn running_out_waits_for_a_command_buffer_to_release_its_buffers(rig: &Rig) {
     let mut gpu = MetalGpu::new(rig.metal());
     let completion = MetalTimeline::new(rig.metal()).unwrap();
     let allocator = rig.capped_allocator(240 * MIB, "");
@@ -267,7 +267,7 @@ pub(crate) fn running_out_waits_for_a_command_buffer_to_let_go(rig: &Rig) {
         commands.commit();
         fence
     });
-    assert!(fence.wait(PATIENCE));
+    assert!(fence.wait(TIMEOUT));
 
     let larger = Request::for_queue(160 * MIB, gpu.queue());
     std::thread::scope(|scope| {

@@ -11,7 +11,7 @@ use allocconf::{AllocError, Buffer, Config, Environment, HeapAllocator, OutOfMem
 
 pub(crate) const MIB: u64 = 1 << 20;
 /// How long a test waits for something that must happen.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) struct Rig {
     pub(crate) device: Arc<dyn Device>,
@@ -21,7 +21,7 @@ pub(crate) struct Rig {
     pub(crate) slack: u64,
     pub(crate) new_gpu: fn(&Self) -> Box<dyn Gpu>,
     #[cfg(any(target_os = "macos", metal_stand_in))]
-    pub(crate) on_metal: Option<crate::metal::OnMetal>,
+    pub(crate) on_metal: Option<crate::metal::MetalRig>,
 }
 
 impl Rig {
@@ -30,7 +30,7 @@ impl Rig {
             baseline: device.allocated_bytes(),
             device,
             slack: 0,
-            new_gpu: |_| Box::new(Idle::new()),
+            new_gpu: |_| Box::new(SimulatedGpu::new()),
             #[cfg(any(target_os = "macos", metal_stand_in))]
             on_metal: None,
         }
@@ -93,7 +93,7 @@ impl Rig {
             if held <= self.slack {
                 return;
             }
-            assert!(start.elapsed() < PATIENCE, "{held} bytes never came back");
+            assert!(start.elapsed() < TIMEOUT, "{held} bytes never came back");
             std::thread::sleep(Duration::from_millis(1));
         }
     }
@@ -114,9 +114,9 @@ pub(crate) trait Gpu: Send {
 }
 
 /// A GPU that only signals fences.
-struct Idle(SimulatedQueue);
+struct SimulatedGpu(SimulatedQueue);
 
-impl Idle {
+impl SimulatedGpu {
     fn new() -> Self {
         let queue = SimulatedQueue::new();
         queue.set_stalled(true);
@@ -124,7 +124,7 @@ impl Idle {
     }
 }
 
-impl Gpu for Idle {
+impl Gpu for SimulatedGpu {
     fn queue(&self) -> &Queue {
         self.0.queue()
     }
@@ -145,7 +145,7 @@ impl Gpu for Idle {
     }
 }
 
-impl Drop for Idle {
+impl Drop for SimulatedGpu {
     fn drop(&mut self) {
         self.finish();
     }
@@ -160,7 +160,7 @@ pub(crate) fn read(buffer: &Buffer) -> Vec<u8> {
 #[track_caller]
 pub(crate) fn assert_filled(bytes: &[u8], byte: u8) {
     let intact = bytes == vec![byte; bytes.len()];
-    assert!(intact, "a buffer lost its filling of {byte}");
+    assert!(intact, "a buffer no longer holds the byte {byte}");
 }
 
 #[track_caller]

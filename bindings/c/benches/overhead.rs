@@ -51,7 +51,8 @@ fn library() -> Library {
 /// Nanoseconds for each pair, over 16 small sizes.
 fn time(pair: impl Fn(u64)) -> f64 {
     let start = Instant::now();
-    (0..PAIRS).for_each(|turn| pair(black_box(256 << (turn % 8) | (turn & 8) << 4)));
+    (0..PAIRS)
+        .for_each(|next_shard| pair(black_box(256 << (next_shard % 8) | (next_shard & 8) << 4)));
     start.elapsed().as_nanos() as f64 / PAIRS as f64
 }
 

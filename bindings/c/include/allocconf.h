@@ -7,11 +7,11 @@
 //           so one that is zero, stale or of another kind is an error and harms nothing.
 //           The exception is destroying or freeing a zero handle, which does nothing and works.
 // Structs   Those that you allocate, handles included, are frozen: they never gain a field. Those that
-//           are lent to you may grow at the end, so never allocate one or depend on its size.
+//           you borrow may grow at the end, so never allocate one or depend on its size.
 // Pointers  NULL is an error unless the comment allows it or an array's length is 0. Any other
 //           pointer must be what its type says. Strings are UTF-8, and are copied if they are kept.
-// Lending   A const pointer that you are given is the library's. Do not free it, and do not use it
-//           after the handle that lent it is destroyed.
+// Ownership A const pointer that you are given is the library's. Do not free it, and do not use it
+//           after the handle that owns it is destroyed.
 // Threads   Any thread may call any function on any handle, at the same time as others.
 // Callbacks They must return: no exception and no longjmp may leave one.
 //
@@ -136,7 +136,7 @@ typedef uint32_t allocconf_type;
 #endif // __STDC_VERSION__ >= 202311L
 #endif // __cplusplus
 
-// How much a finding matters.
+// How much a diagnostic matters.
 enum allocconf_severity
 #if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
   : uint32_t
@@ -233,12 +233,12 @@ typedef struct allocconf_config {
   uint64_t id;
 } allocconf_config;
 
-// A list of findings about settings, which may be empty. It never changes.
+// A list of diagnostics about settings, which may be empty. It never changes.
 typedef struct allocconf_diagnostics {
   uint64_t id;
 } allocconf_diagnostics;
 
-// A place in the input, lent with what points to it. Later releases may add fields at the end.
+// A place in the input, owned by the diagnostic or setting that points to it. Later releases may add fields at the end.
 typedef struct allocconf_location {
   // A path, a variable's name, the name of some TOML, "--set" for an override, or "run-time update".
   const char *source;
@@ -248,7 +248,7 @@ typedef struct allocconf_location {
   size_t column;
 } allocconf_location;
 
-// One setting, lent by its config. Later releases may add fields at the end.
+// One setting, owned by its config. Later releases may add fields at the end.
 typedef struct allocconf_setting {
   // The full key, such as "mps.high_watermark_ratio".
   const char *key;
@@ -260,7 +260,7 @@ typedef struct allocconf_setting {
   allocconf_type value_type;
 } allocconf_setting;
 
-// One finding, lent by its list. Later releases may add fields at the end.
+// One diagnostic, owned by its list. Later releases may add fields at the end.
 typedef struct allocconf_diagnostic {
   // Its kind, such as "unknown-key", which stays the same from release to release.
   const char *code;
@@ -280,9 +280,9 @@ typedef struct allocconf_allocator {
   uint64_t id;
 } allocconf_allocator;
 
-// What a device says about itself, lent by its allocator. Later releases may add fields at the end.
+// A device's fixed properties, owned by its allocator. Later releases may add fields at the end.
 typedef struct allocconf_device_info {
-  // A name for people.
+  // A display name.
   const char *name;
   // The watermarks are ratios of this.
   uint64_t recommended_working_set_bytes;
@@ -314,7 +314,7 @@ typedef struct allocconf_buffer {
   uint64_t id;
 } allocconf_buffer;
 
-// The two names of a new buffer. Keep either, and free it once. This struct is frozen.
+// A new buffer's handle and pointer. Keep either, and free it once. This struct is frozen.
 typedef struct allocconf_allocation {
   allocconf_buffer buffer;
   // On Metal, the id<MTLBuffer>: see allocconf_buffer_metal. On other devices, an address that
@@ -334,7 +334,7 @@ typedef struct allocconf_placement {
   uint64_t size;
 } allocconf_placement;
 
-// A request that cannot be served as things stand. It lasts for the callback. Later releases may
+// A request that cannot be served from the available memory. It lasts for the callback. Later releases may
 // add fields at the end.
 typedef struct allocconf_pressure {
   allocconf_allocator allocator;
@@ -410,7 +410,7 @@ allocconf_status allocconf_sources_add_override(allocconf_sources sources, const
 // Works out every setting from `sources`.
 //
 // `diagnostics` may be NULL. It gets the warnings and notes of a load that works, and every
-// finding of one that ends in ALLOCCONF_STATUS_INVALID_SETTINGS. Destroy it in both cases.
+// diagnostic of one that ends in ALLOCCONF_STATUS_INVALID_SETTINGS. Destroy it in both cases.
 allocconf_status allocconf_config_load(allocconf_sources sources,
                                        allocconf_config *config,
                                        allocconf_diagnostics *diagnostics);
@@ -419,7 +419,7 @@ allocconf_status allocconf_config_load(allocconf_sources sources,
 allocconf_status allocconf_config_load_from_process(allocconf_config *config,
                                                     allocconf_diagnostics *diagnostics);
 
-// Destroys a config and the settings that it lent. Allocators that were built from it stay valid.
+// Destroys a config and the settings that it owns. Allocators that were built from it stay valid.
 allocconf_status allocconf_config_destroy(allocconf_config config);
 
 // Finds a setting by its full key: its value as text, its type and its origin. `*setting` lasts
@@ -457,21 +457,21 @@ allocconf_status allocconf_config_get_doubles(allocconf_config config,
                                               size_t capacity,
                                               size_t *count);
 
-// The number of findings.
+// The number of diagnostics.
 allocconf_status allocconf_diagnostics_count(allocconf_diagnostics diagnostics, size_t *count);
 
-// One finding, by an index from 0. `*diagnostic` lasts until the list is destroyed.
+// One diagnostic, by an index from 0. `*diagnostic` lasts until the list is destroyed.
 allocconf_status allocconf_diagnostics_at(allocconf_diagnostics diagnostics,
                                           size_t index,
                                           const allocconf_diagnostic **diagnostic);
 
-// All the findings as `allocconf check` prints them, with ANSI colours if `color` is true.
+// All the diagnostics as `allocconf check` prints them, with ANSI colours if `color` is true.
 // `*text` is "" if there is none, and lasts until the list is destroyed.
 allocconf_status allocconf_diagnostics_render(allocconf_diagnostics diagnostics,
                                               bool color,
                                               const char **text);
 
-// Destroys a list, and all that it lent.
+// Destroys a list, and the diagnostics and text that it owns.
 allocconf_status allocconf_diagnostics_destroy(allocconf_diagnostics diagnostics);
 
 // Builds an allocator on the device with this name:

@@ -106,7 +106,7 @@ pub extern "C" fn allocconf_buffer_metal(
 ) -> Status {
     query(buffer, mtl_buffer, "mtl_buffer", |found| {
         let object = metal::buffer(&found.buffer).map(|object| object.as_ptr());
-        object.ok_or_else(|| Status::Unsupported.because("the buffer is not on a Metal device"))
+        object.ok_or_else(|| Status::Unsupported.error("the buffer is not on a Metal device"))
     })
 }
 
@@ -125,7 +125,7 @@ pub unsafe extern "C" fn allocconf_buffer_pending_fences(
         // SAFETY: the caller gives an array of this capacity.
         let places = unsafe { output_array(fences, capacity, "fences") }?;
         let pending = found.buffer.pending_fences();
-        fill(places, pending.iter().map(Fence::of));
+        fill(places, pending.iter().map(Fence::from_rust));
         Ok(pending.len())
     })
 }

@@ -9,11 +9,12 @@ use allocconf::{Diagnostics, HeapAllocator};
 
 use crate::argument::output;
 use crate::config::ConfigHandle;
-use crate::diagnostics::{DiagnosticsHandle, Report};
+use crate::diagnostics::{DiagnosticsHandle, DiagnosticsOutput};
 use crate::metal;
 use crate::status::{Result, Status, boundary};
+use crate::strings::{OutStr, StringPool};
 use crate::table::{Kind, Table};
-use crate::text::{Lent, Strings, Text};
+use crate::text::InStr;
 
 /// A caching allocator of GPU buffers.
 #[derive(Clone, Copy, Default)]
@@ -22,11 +23,11 @@ pub struct AllocatorHandle {
     pub id: u64,
 }
 
-/// What a device says about itself, lent by its allocator. Later releases may add fields at the end.
+/// A device's fixed properties, owned by its allocator. Later releases may add fields at the end.
 #[repr(C)]
 pub struct DeviceInfo {
-    /// A name for people.
-    pub name: Lent,
+    /// A display name.
+    pub name: OutStr,
     /// The watermarks are ratios of this.
     pub recommended_working_set_bytes: u64,
     /// The length of the largest buffer.
@@ -42,7 +43,7 @@ pub struct DeviceInfo {
 pub(crate) struct Allocator {
     pub(crate) heap: HeapAllocator,
     device: DeviceInfo,
-    _strings: Strings,
+    _strings: StringPool,
 }
 
 static ALLOCATORS: Table<Allocator> = Table::new(Kind::Allocator);
@@ -61,18 +62,18 @@ pub(crate) fn create(
     diagnostics: Option<&mut MaybeUninit<DiagnosticsHandle>>,
 ) -> Status {
     boundary(|| {
-        let report = Report::to(diagnostics);
+        let report = DiagnosticsOutput::new(diagnostics);
         let allocator = output(allocator, "allocator")?;
         let (config, device) = (&config.get()?.config, open()?);
         let info = device.info();
-        let heap = report.of(HeapAllocator::new(config, Arc::clone(&device)), |_| {
+        let heap = report.fill(HeapAllocator::new(config, Arc::clone(&device)), |_| {
             config.findings_on(info.recommended_working_set_bytes)
         })?;
-        let mut strings = Strings::default();
+        let mut strings = StringPool::default();
         allocator.id = ALLOCATORS.insert(Allocator {
             heap,
             device: DeviceInfo {
-                name: strings.keep(&info.name),
+                name: strings.add(&info.name),
                 recommended_working_set_bytes: info.recommended_working_set_bytes,
                 max_buffer_bytes: info.max_buffer_bytes,
                 unified_memory: info.unified_memory,
@@ -98,15 +99,15 @@ pub(crate) fn create(
 #[unsafe(no_mangle)]
 pub extern "C" fn allocconf_allocator_create(
     config: ConfigHandle,
-    device: Text,
+    device: InStr,
     allocator: Option<&mut MaybeUninit<AllocatorHandle>>,
     diagnostics: Option<&mut MaybeUninit<DiagnosticsHandle>>,
 ) -> Status {
     let open = || {
         let spec = device.read("device")?.parse::<DeviceSpec>();
-        let spec = spec.map_err(|error| Status::InvalidArgument.because(error))?;
+        let spec = spec.map_err(|error| Status::InvalidArgument.error(error))?;
         spec.open()
-            .map_err(|error| Status::DeviceError.because(error))
+            .map_err(|error| Status::DeviceError.error(error))
     };
     create(config, open, allocator, diagnostics)
 }
@@ -168,13 +169,13 @@ pub extern "C" fn allocconf_allocator_copy_config(
 #[unsafe(no_mangle)]
 pub extern "C" fn allocconf_allocator_set_settings(
     allocator: AllocatorHandle,
-    settings: Text,
+    settings: InStr,
     diagnostics: Option<&mut MaybeUninit<DiagnosticsHandle>>,
 ) -> Status {
     boundary(|| {
-        let report = Report::to(diagnostics);
+        let report = DiagnosticsOutput::new(diagnostics);
         let outcome = (allocator.get()?.heap).set_allocator_settings(settings.read("settings")?);
-        report.of(outcome, Diagnostics::clone).map(drop)
+        report.fill(outcome, Diagnostics::clone).map(drop)
     })
 }
 
@@ -187,9 +188,9 @@ pub extern "C" fn allocconf_allocator_set_memory_fraction(
     diagnostics: Option<&mut MaybeUninit<DiagnosticsHandle>>,
 ) -> Status {
     boundary(|| {
-        let report = Report::to(diagnostics);
+        let report = DiagnosticsOutput::new(diagnostics);
         let outcome = (allocator.get()?.heap).set_per_process_memory_fraction(fraction);
-        report.of(outcome, Diagnostics::clone).map(drop)
+        report.fill(outcome, Diagnostics::clone).map(drop)
     })
 }
 

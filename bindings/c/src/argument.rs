@@ -7,19 +7,19 @@ use crate::status::{Failure, Result, Status};
 
 #[cold]
 pub(crate) fn null(name: &str) -> Failure {
-    Status::NullArgument.because(format!("`{name}` is NULL"))
+    Status::NullArgument.error(format!("`{name}` is NULL"))
 }
 
-/// Fills an output with `blank`, so that the caller finds that after any failure.
+/// Fills an output with `initial`, so that the caller finds that after any failure.
 ///
 /// Call it for every output before the first `?`.
 #[inline]
 pub(crate) fn output_or<'a, T>(
     place: Option<&'a mut MaybeUninit<T>>,
     name: &str,
-    blank: T,
+    initial: T,
 ) -> Result<&'a mut T> {
-    Ok(place.ok_or_else(|| null(name))?.write(blank))
+    Ok(place.ok_or_else(|| null(name))?.write(initial))
 }
 
 /// Fills an output with zeros.
@@ -36,7 +36,7 @@ pub(crate) fn check_array<T>(start: *const T, length: usize, name: &str) -> Resu
     if start.is_null() && length > 0 {
         Err(null(name))
     } else if length > isize::MAX as usize / size_of::<T>() {
-        Err(Status::InvalidArgument.because(format!("`{name}` cannot be {length} long")))
+        Err(Status::InvalidArgument.error(format!("`{name}` cannot be {length} long")))
     } else {
         Ok(())
     }
@@ -71,6 +71,6 @@ pub(crate) fn fill<T>(places: &mut [MaybeUninit<T>], items: impl IntoIterator<It
 pub(crate) fn item_at<T>(items: &[T], index: usize) -> Result<&T> {
     items.get(index).ok_or_else(|| {
         let count = items.len();
-        Status::OutOfBounds.because(format!("there is no index {index} in a list of {count}"))
+        Status::OutOfBounds.error(format!("there is no index {index} in a list of {count}"))
     })
 }

@@ -22,7 +22,7 @@ pub struct BufferHandle {
     pub id: u64,
 }
 
-/// The two names of a new buffer. Keep either, and free it once. This struct is frozen.
+/// A new buffer's handle and pointer. Keep either, and free it once. This struct is frozen.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct Allocation {
@@ -49,7 +49,7 @@ pub type StorageNumber = u32;
 
 pub(crate) struct Buffer {
     pub(crate) buffer: allocconf::Buffer,
-    /// What was asked for. Zero bytes take one, so that a deleter has a pointer to be called with.
+    /// The requested size. Zero bytes take one, so that a deleter has a pointer to be called with.
     pub(crate) size: u64,
 }
 
@@ -84,7 +84,7 @@ fn allocate(
         if flags != 0 {
             let message =
                 format!("`flags` has the bits {flags:#x}, which this release does not know");
-            return Err(Status::InvalidArgument.because(message));
+            return Err(Status::InvalidArgument.error(message));
         }
         let buffer = allocator.get()?.heap.allocate(request(size.max(1))?)?;
         let buffer = Buffer { buffer, size };
@@ -114,11 +114,11 @@ pub extern "C" fn allocconf_allocate_for_queue(
     const PRIVATE: u32 = Storage::Private as u32;
     const SHARED: u32 = Storage::Shared as u32;
     allocate(allocator, bytes, flags, allocation, |bytes| {
-        let request = queue.peek(|queue| Request::for_queue(bytes, &queue.queue))?;
+        let request = queue.with(|queue| Request::for_queue(bytes, &queue.queue))?;
         match storage {
             PRIVATE => Ok(request),
             SHARED => Ok(request.shared()),
-            _ => Err(Status::InvalidArgument.because(format!("{storage} is no allocconf_storage"))),
+            _ => Err(Status::InvalidArgument.error(format!("{storage} is no allocconf_storage"))),
         }
     })
 }
@@ -159,7 +159,7 @@ pub extern "C" fn allocconf_allocate_for_scalar(
 #[unsafe(no_mangle)]
 pub extern "C" fn allocconf_buffer_used_until(buffer: BufferHandle, fence: Fence) -> Status {
     boundary(|| {
-        buffer.get()?.buffer.used_until(&fence.for_use()?);
+        buffer.get()?.buffer.used_until(&fence.record_use()?);
         Ok(())
     })
 }
@@ -184,8 +184,8 @@ fn address(pointer: *const c_void) -> Result<NonZeroUsize> {
 }
 
 #[cold]
-fn unknown(pointer: *const c_void) -> Failure {
-    Status::StaleHandle.because(format!("no live buffer has the pointer {pointer:p}"))
+fn unknown_pointer(pointer: *const c_void) -> Failure {
+    Status::StaleHandle.error(format!("no live buffer has the pointer {pointer:p}"))
 }
 
 /// Finds the live buffer that has this pointer, whichever allocator made it. It is the same handle
@@ -199,7 +199,7 @@ pub extern "C" fn allocconf_pointer_find(
 ) -> Status {
     boundary(|| {
         let buffer = output(buffer, "buffer")?;
-        buffer.id = (BUFFERS.id_at(address(pointer)?)).ok_or_else(|| unknown(pointer))?;
+        buffer.id = (BUFFERS.id_at(address(pointer)?)).ok_or_else(|| unknown_pointer(pointer))?;
         Ok(())
     })
 }
@@ -215,7 +215,7 @@ pub extern "C" fn allocconf_pointer_free(pointer: *const c_void) -> Status {
     }
     boundary(|| match BUFFERS.remove_at(address(pointer)?) {
         Some(_freed) => Ok(()),
-        None => Err(unknown(pointer)),
+        None => Err(unknown_pointer(pointer)),
     })
 }
 

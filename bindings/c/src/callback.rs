@@ -7,10 +7,10 @@ use crate::allocator::AllocatorHandle;
 use crate::diagnostics::Severity;
 use crate::queue::Fence;
 use crate::status::{Status, boundary};
+use crate::strings::c_string;
 use crate::table::lock;
-use crate::text::c_string;
 
-/// A request that cannot be served as things stand. It lasts for the callback. Later releases may
+/// A request that cannot be served from the available memory. It lasts for the callback. Later releases may
 /// add fields at the end.
 #[repr(C)]
 pub struct Pressure {
@@ -90,7 +90,7 @@ pub unsafe extern "C" fn allocconf_allocator_set_pressure_callback(
                 let Some((callback, user_data)) = &sink else {
                     return;
                 };
-                let fences: Vec<_> = shortage.fences.iter().map(Fence::of).collect();
+                let fences: Vec<_> = shortage.fences.iter().map(Fence::from_rust).collect();
                 let pressure = Pressure {
                     allocator,
                     requested_bytes: shortage.requested_bytes,
@@ -149,14 +149,14 @@ pub unsafe extern "C" fn allocconf_set_log_callback(
     user_data: *mut c_void,
     release: ReleaseCallback,
 ) -> Status {
-    static IS_OURS: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
+    static IS_INSTALLED: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
     boundary(|| {
         let user_data = UserData {
             pointer: user_data,
             release,
         };
-        if !IS_OURS.get_or_init(|| log::set_logger(&LOGGER).is_ok()) {
-            return Err(Status::Unsupported.because("the process has a Rust logger already"));
+        if !IS_INSTALLED.get_or_init(|| log::set_logger(&LOGGER).is_ok()) {
+            return Err(Status::Unsupported.error("the process has a Rust logger already"));
         }
         log::set_max_level(log::LevelFilter::Info);
         let sink = callback.is_some().then(|| Arc::new((callback, user_data)));

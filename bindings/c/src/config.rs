@@ -6,12 +6,12 @@ use std::sync::Arc;
 use allocconf::{Config, Environment, Sources};
 
 use crate::argument::output;
-use crate::diagnostics::{DiagnosticsHandle, Report};
+use crate::diagnostics::{DiagnosticsHandle, DiagnosticsOutput};
 use crate::setting::Setting;
 use crate::sources::SourcesHandle;
 use crate::status::{Result, Status, boundary};
+use crate::strings::StringPool;
 use crate::table::{Kind, Table};
-use crate::text::Strings;
 
 /// A valid value for every setting, each with its origin. It never changes.
 #[derive(Clone, Copy, Default)]
@@ -20,22 +20,22 @@ pub struct ConfigHandle {
     pub id: u64,
 }
 
-pub(crate) struct Loaded {
+pub(crate) struct LoadedConfig {
     pub(crate) config: Config,
-    /// In the order of the config's own.
+    /// In the same order as the settings of `config`.
     pub(crate) settings: Vec<Setting>,
-    _strings: Strings,
+    _strings: StringPool,
 }
 
-static CONFIGS: Table<Loaded> = Table::new(Kind::Config);
+static CONFIGS: Table<LoadedConfig> = Table::new(Kind::Config);
 
 impl ConfigHandle {
     pub(crate) fn new(config: Config) -> Result<Self> {
-        let mut strings = Strings::default();
+        let mut strings = StringPool::default();
         let settings = (config.snapshot().settings().iter())
             .map(|setting| Setting::new(setting, &mut strings))
             .collect();
-        let id = CONFIGS.insert(Loaded {
+        let id = CONFIGS.insert(LoadedConfig {
             config,
             settings,
             _strings: strings,
@@ -43,7 +43,7 @@ impl ConfigHandle {
         Ok(Self { id })
     }
 
-    pub(crate) fn get(self) -> Result<Arc<Loaded>> {
+    pub(crate) fn get(self) -> Result<Arc<LoadedConfig>> {
         CONFIGS.get(self.id)
     }
 }
@@ -54,9 +54,9 @@ fn load(
     diagnostics: Option<&mut MaybeUninit<DiagnosticsHandle>>,
 ) -> Status {
     boundary(|| {
-        let report = Report::to(diagnostics);
+        let report = DiagnosticsOutput::new(diagnostics);
         let config = output(config, "config")?;
-        let loaded = report.of(Config::load(&sources()?), |loaded| {
+        let loaded = report.fill(Config::load(&sources()?), |loaded| {
             loaded.warnings().clone()
         })?;
         *config = ConfigHandle::new(loaded)?;
@@ -67,7 +67,7 @@ fn load(
 /// Works out every setting from `sources`.
 ///
 /// `diagnostics` may be NULL. It gets the warnings and notes of a load that works, and every
-/// finding of one that ends in ALLOCCONF_STATUS_INVALID_SETTINGS. Destroy it in both cases.
+/// diagnostic of one that ends in ALLOCCONF_STATUS_INVALID_SETTINGS. Destroy it in both cases.
 #[unsafe(no_mangle)]
 pub extern "C" fn allocconf_config_load(
     sources: SourcesHandle,
@@ -87,7 +87,7 @@ pub extern "C" fn allocconf_config_load_from_process(
     load(sources, config, diagnostics)
 }
 
-/// Destroys a config and the settings that it lent. Allocators that were built from it stay valid.
+/// Destroys a config and the settings that it owns. Allocators that were built from it stay valid.
 #[unsafe(no_mangle)]
 pub extern "C" fn allocconf_config_destroy(config: ConfigHandle) -> Status {
     boundary(|| CONFIGS.destroy(config.id))

@@ -1,4 +1,4 @@
-//! Findings about settings.
+//! Diagnostics about settings.
 
 use std::ffi::c_char;
 use std::mem::MaybeUninit;
@@ -7,17 +7,17 @@ use allocconf::Diagnostics;
 
 use crate::argument::{item_at, output};
 use crate::status::{Result, Status, boundary};
+use crate::strings::{OutStr, StringPool};
 use crate::table::{Kind, Table};
-use crate::text::{Lent, Strings};
 
-/// A list of findings about settings, which may be empty. It never changes.
+/// A list of diagnostics about settings, which may be empty. It never changes.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct DiagnosticsHandle {
     pub id: u64,
 }
 
-/// How much a finding matters.
+/// How much a diagnostic matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
 pub enum Severity {
@@ -29,37 +29,37 @@ pub enum Severity {
     Error = 2,
 }
 
-/// A place in the input, lent with what points to it. Later releases may add fields at the end.
+/// A place in the input, owned by the diagnostic or setting that points to it. Later releases may add fields at the end.
 #[repr(C)]
 pub struct Location {
     /// A path, a variable's name, the name of some TOML, "--set" for an override, or "run-time update".
-    pub source: Lent,
+    pub source: OutStr,
     /// From 1.
     pub line: usize,
     /// In characters, from 1. In a variable it counts from the start of the value.
     pub column: usize,
 }
 
-/// One finding, lent by its list. Later releases may add fields at the end.
+/// One diagnostic, owned by its list. Later releases may add fields at the end.
 #[repr(C)]
 pub struct Diagnostic {
     /// Its kind, such as "unknown-key", which stays the same from release to release.
-    pub code: Lent,
+    pub code: OutStr,
     /// What is wrong, in one line.
-    pub message: Lent,
+    pub message: OutStr,
     /// What to do about it, or NULL.
-    pub help: Lent,
+    pub help: OutStr,
     /// All of it, with the offending text underlined, and no newline at the end.
-    pub rendered: Lent,
+    pub rendered: OutStr,
     /// The offending text, or NULL.
     pub location: Option<Box<Location>>,
     pub severity: Severity,
 }
 
 impl Location {
-    pub(crate) fn new(at: &allocconf::Location, strings: &mut Strings) -> Box<Self> {
+    pub(crate) fn new(at: &allocconf::Location, strings: &mut StringPool) -> Box<Self> {
         Box::new(Self {
-            source: strings.keep(at.source()),
+            source: strings.add(at.source()),
             line: at.line(),
             column: at.column(),
         })
@@ -67,14 +67,16 @@ impl Location {
 }
 
 impl Diagnostic {
-    fn new(finding: &allocconf::Diagnostic, strings: &mut Strings) -> Self {
+    fn new(diagnostic: &allocconf::Diagnostic, strings: &mut StringPool) -> Self {
         Self {
-            code: strings.keep(finding.code().name()),
-            message: strings.keep(finding.message()),
-            help: finding.help().map_or(Lent::NULL, |help| strings.keep(help)),
-            rendered: strings.keep(&finding.render(false)),
-            location: finding.location().map(|at| Location::new(at, strings)),
-            severity: match finding.severity() {
+            code: strings.add(diagnostic.code().name()),
+            message: strings.add(diagnostic.message()),
+            help: diagnostic
+                .help()
+                .map_or(OutStr::NULL, |help| strings.add(help)),
+            rendered: strings.add(&diagnostic.render(false)),
+            location: diagnostic.location().map(|at| Location::new(at, strings)),
+            severity: match diagnostic.severity() {
                 allocconf::Severity::Note => Severity::Note,
                 allocconf::Severity::Warning => Severity::Warning,
                 allocconf::Severity::Error => Severity::Error,
@@ -85,44 +87,44 @@ impl Diagnostic {
 
 struct List {
     items: Vec<Diagnostic>,
-    plain: Lent,
-    colored: Lent,
-    _strings: Strings,
+    plain: OutStr,
+    colored: OutStr,
+    _strings: StringPool,
 }
 
 static LISTS: Table<List> = Table::new(Kind::Diagnostics);
 
 /// The optional `diagnostics` output of a call.
-pub(crate) struct Report<'a>(Option<&'a mut DiagnosticsHandle>);
+pub(crate) struct DiagnosticsOutput<'a>(Option<&'a mut DiagnosticsHandle>);
 
-impl<'a> Report<'a> {
-    pub(crate) fn to(place: Option<&'a mut MaybeUninit<DiagnosticsHandle>>) -> Self {
+impl<'a> DiagnosticsOutput<'a> {
+    pub(crate) fn new(place: Option<&'a mut MaybeUninit<DiagnosticsHandle>>) -> Self {
         Self(place.map(|place| place.write(DiagnosticsHandle::default())))
     }
 
-    /// Hands over the errors of a failure, or the `warnings` of a success.
-    pub(crate) fn of<T>(
+    /// Outputs the errors of a failure, or the `warnings` of a success.
+    pub(crate) fn fill<T>(
         self,
         outcome: std::result::Result<T, Diagnostics>,
         warnings: impl FnOnce(&T) -> Diagnostics,
     ) -> Result<T> {
         if let Some(handle) = self.0 {
-            let findings = outcome.as_ref().map_or_else(Clone::clone, warnings);
-            let mut strings = Strings::default();
+            let diagnostics = outcome.as_ref().map_or_else(Clone::clone, warnings);
+            let mut strings = StringPool::default();
             handle.id = LISTS.insert(List {
-                items: (findings.iter())
-                    .map(|finding| Diagnostic::new(finding, &mut strings))
+                items: (diagnostics.iter())
+                    .map(|diagnostic| Diagnostic::new(diagnostic, &mut strings))
                     .collect(),
-                plain: strings.keep(&findings.render(false)),
-                colored: strings.keep(&findings.render(true)),
+                plain: strings.add(&diagnostics.render(false)),
+                colored: strings.add(&diagnostics.render(true)),
                 _strings: strings,
             })?;
         }
-        outcome.map_err(|errors| Status::InvalidSettings.because(errors))
+        outcome.map_err(|errors| Status::InvalidSettings.error(errors))
     }
 }
 
-/// The number of findings.
+/// The number of diagnostics.
 #[unsafe(no_mangle)]
 pub extern "C" fn allocconf_diagnostics_count(
     diagnostics: DiagnosticsHandle,
@@ -135,7 +137,7 @@ pub extern "C" fn allocconf_diagnostics_count(
     })
 }
 
-/// One finding, by an index from 0. `*diagnostic` lasts until the list is destroyed.
+/// One diagnostic, by an index from 0. `*diagnostic` lasts until the list is destroyed.
 #[unsafe(no_mangle)]
 pub extern "C" fn allocconf_diagnostics_at(
     diagnostics: DiagnosticsHandle,
@@ -149,7 +151,7 @@ pub extern "C" fn allocconf_diagnostics_at(
     })
 }
 
-/// All the findings as `allocconf check` prints them, with ANSI colours if `color` is true.
+/// All the diagnostics as `allocconf check` prints them, with ANSI colours if `color` is true.
 /// `*text` is "" if there is none, and lasts until the list is destroyed.
 #[unsafe(no_mangle)]
 pub extern "C" fn allocconf_diagnostics_render(
@@ -165,7 +167,7 @@ pub extern "C" fn allocconf_diagnostics_render(
     })
 }
 
-/// Destroys a list, and all that it lent.
+/// Destroys a list, and the diagnostics and text that it owns.
 #[unsafe(no_mangle)]
 pub extern "C" fn allocconf_diagnostics_destroy(diagnostics: DiagnosticsHandle) -> Status {
     boundary(|| LISTS.destroy(diagnostics.id))

@@ -18,7 +18,7 @@ mod sources;
 
 mod config;
 
-mod setting;
+mod getters;
 
 mod diagnostics;
 
@@ -36,6 +36,8 @@ mod callback;
 
 mod argument;
 mod metal;
+mod setting;
+mod strings;
 mod table;
 #[cfg(test)]
 mod tests;

@@ -1,4 +1,4 @@
-//! The runtime's Metal objects, and the refusals that stand for them on other platforms.
+//! The runtime's Metal objects, and stubs that return an error on other platforms.
 
 pub(crate) use platform::{buffer, device, queue};
 
@@ -18,26 +18,26 @@ mod platform {
     use crate::status::{Result, Status};
 
     /// Retains an argument. Objective-C raises an exception on a method that an object lacks, so
-    /// this first asks for `mark`, which is one of `T`'s.
+    /// this first asks for `selector`, which is one of `T`'s.
     ///
     /// # Safety
     ///
-    /// `object` is null or a live Objective-C object, and is a `T` if it has `mark`.
+    /// `object` is null or a live Objective-C object, and is a `T` if it has `selector`.
     unsafe fn retain<T: Message>(
         object: *mut c_void,
         name: &str,
-        mark: Sel,
+        selector: Sel,
     ) -> Result<Retained<T>> {
         // SAFETY: the caller gives null or a live object.
         let any = unsafe { Retained::<AnyObject>::retain(object.cast()) };
         let any = any.ok_or_else(|| null(name))?;
         // SAFETY: every object has this method, which takes a selector and returns a BOOL.
-        let has_mark: bool = unsafe { msg_send![&*any, respondsToSelector: mark] };
-        if !has_mark {
+        let responds: bool = unsafe { msg_send![&*any, respondsToSelector: selector] };
+        if !responds {
             let message = format!("`{name}` is an object of another type");
-            return Err(Status::InvalidArgument.because(message));
+            return Err(Status::InvalidArgument.error(message));
         }
-        // SAFETY: the caller promises that an object with the mark is a `T`.
+        // SAFETY: the caller promises that an object with that method is a `T`.
         Ok(unsafe { Retained::cast_unchecked(any) })
     }
 
@@ -47,7 +47,7 @@ mod platform {
     pub(crate) unsafe fn device(object: *mut c_void) -> Result<Arc<dyn Device>> {
         // SAFETY: only an `MTLDevice` has this method.
         let raw = unsafe { retain(object, "mtl_device", sel!(recommendedMaxWorkingSetSize)) }?;
-        let device = MetalDevice::new(raw).map_err(|error| Status::DeviceError.because(error))?;
+        let device = MetalDevice::new(raw).map_err(|error| Status::DeviceError.error(error))?;
         Ok(Arc::new(device))
     }
 
@@ -79,19 +79,19 @@ mod platform {
     use crate::argument::null;
     use crate::status::{Failure, Result, Status};
 
-    fn refusal(object: *mut c_void, name: &str) -> Failure {
+    fn unsupported(object: *mut c_void, name: &str) -> Failure {
         match object.is_null() {
             true => null(name),
-            false => Status::Unsupported.because("Metal needs macOS"),
+            false => Status::Unsupported.error("Metal needs macOS"),
         }
     }
 
     pub(crate) unsafe fn device(object: *mut c_void) -> Result<Arc<dyn Device>> {
-        Err(refusal(object, "mtl_device"))
+        Err(unsupported(object, "mtl_device"))
     }
 
     pub(crate) unsafe fn queue(object: *mut c_void) -> Result<Queue> {
-        Err(refusal(object, "mtl_shared_event"))
+        Err(unsupported(object, "mtl_shared_event"))
     }
 
     pub(crate) fn buffer(_: &Buffer) -> Option<NonNull<c_void>> {

@@ -34,7 +34,7 @@ pub struct Fence {
 
 pub(crate) struct Queue {
     pub(crate) queue: device::Queue,
-    driver: Driver,
+    source: SignalSource,
     /// The highest value that was recorded on a buffer. It is used only under the table's lock, so
     /// a use is either seen by a destroy or finds the queue gone.
     last_use: AtomicU64,
@@ -44,22 +44,22 @@ impl Queue {
     /// Refuses while a recorded fence would be left with nobody to signal it.
     fn check_finished(&self) -> Result {
         let last_use = self.last_use.load(Relaxed);
-        let remedy = match &self.driver {
-            Driver::Event => return Ok(()),
+        let advice = match &self.source {
+            SignalSource::Event => return Ok(()),
             _ if self.queue.fence(last_use).is_signaled() => return Ok(()),
-            Driver::Simulated { submitted, .. } if submitted.load(Acquire) < last_use => {
+            SignalSource::Simulated { submitted, .. } if submitted.load(Acquire) < last_use => {
                 "submit work up to that and signal it"
             }
             _ => "signal that",
         };
-        Err(Status::FencePending.because(format!(
-            "a buffer is used until {last_use}; {remedy} before destroying the queue"
+        Err(Status::FencePending.error(format!(
+            "a buffer is used until {last_use}; {advice} before destroying the queue"
         )))
     }
 }
 
 /// What raises the counter.
-enum Driver {
+enum SignalSource {
     Runtime(Arc<Counter>),
     Simulated {
         gpu: SimulatedQueue,
@@ -72,13 +72,14 @@ enum Driver {
 struct Counter {
     /// The allocator reads this under its own lock, so reading takes no other.
     value: AtomicU64,
-    raising: Mutex<()>,
+    /// Held while the value rises, so that no waiter misses the notification.
+    waiting: Mutex<()>,
     raised: Condvar,
 }
 
 impl Counter {
     fn raise(&self, value: u64) {
-        let _no_waiter_misses_it = lock(&self.raising);
+        let _guard = lock(&self.waiting);
         self.value.fetch_max(value, Release);
         self.raised.notify_all();
     }
@@ -93,28 +94,28 @@ impl Timeline for CounterTimeline {
 
     fn wait(&self, value: u64, timeout: Duration) {
         let is_behind = |_: &mut ()| self.signaled_value() < value;
-        drop((self.0.raised).wait_timeout_while(lock(&self.0.raising), timeout, is_behind));
+        drop((self.0.raised).wait_timeout_while(lock(&self.0.waiting), timeout, is_behind));
     }
 }
 
 static QUEUES: Table<Queue> = Table::new(Kind::Queue);
 
-/// For reporting the allocator's fences to C.
+/// The handle of each queue, for reporting the allocator's fences to C.
 static HANDLES: Mutex<FxHashMap<QueueId, QueueHandle>> =
     Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
 
 impl QueueHandle {
-    /// See [`Table::peek`].
+    /// See [`Table::with`].
     #[inline]
-    pub(crate) fn peek<R>(self, read: impl FnOnce(&Queue) -> R) -> Result<R> {
-        QUEUES.peek(self.id, |queue| read(queue))
+    pub(crate) fn with<R>(self, read: impl FnOnce(&Queue) -> R) -> Result<R> {
+        QUEUES.with(self.id, |queue| read(queue))
     }
 }
 
 impl Fence {
-    /// The fence, noted as one that a buffer will wait for.
-    pub(crate) fn for_use(self) -> Result<device::Fence> {
-        self.queue.peek(|queue| {
+    /// Converts the fence, and records that a buffer will wait for it.
+    pub(crate) fn record_use(self) -> Result<device::Fence> {
+        self.queue.with(|queue| {
             // Most uses repeat a value, and a load is cheaper than an update.
             if queue.last_use.load(Relaxed) < self.value {
                 queue.last_use.fetch_max(self.value, Relaxed);
@@ -123,7 +124,7 @@ impl Fence {
         })
     }
 
-    pub(crate) fn of(fence: &device::Fence) -> Self {
+    pub(crate) fn from_rust(fence: &device::Fence) -> Self {
         let queue = lock(&HANDLES).get(&fence.queue().id()).copied();
         Self {
             queue: queue.unwrap_or_default(),
@@ -138,20 +139,20 @@ pub(crate) fn wait(fence: &device::Fence, timeout: Duration) -> Result {
     }
     let (value, reached) = (fence.value(), fence.queue().signaled_value());
     let message = format!("the queue has reached {reached}, and the fence is at {value}");
-    Err(Status::FencePending.because(message))
+    Err(Status::FencePending.error(message))
 }
 
 fn create(
     handle: Option<&mut MaybeUninit<QueueHandle>>,
-    make: impl FnOnce() -> Result<(device::Queue, Driver)>,
+    make: impl FnOnce() -> Result<(device::Queue, SignalSource)>,
 ) -> Status {
     boundary(|| {
         let handle = output(handle, "queue")?;
-        let (queue, driver) = make()?;
+        let (queue, source) = make()?;
         let id = queue.id();
         handle.id = QUEUES.insert(Queue {
             queue,
-            driver,
+            source,
             last_use: AtomicU64::new(0),
         })?;
         lock(&HANDLES).insert(id, *handle);
@@ -166,7 +167,7 @@ pub extern "C" fn allocconf_queue_create(queue: Option<&mut MaybeUninit<QueueHan
     create(queue, || {
         let counter = Arc::<Counter>::default();
         let timeline = CounterTimeline(Arc::clone(&counter));
-        Ok((device::Queue::new(timeline), Driver::Runtime(counter)))
+        Ok((device::Queue::new(timeline), SignalSource::Runtime(counter)))
     })
 }
 
@@ -179,7 +180,10 @@ pub unsafe extern "C" fn allocconf_queue_create_on_metal(
 ) -> Status {
     create(queue, || {
         // SAFETY: the caller gives null or a live object.
-        Ok((unsafe { metal::queue(mtl_shared_event) }?, Driver::Event))
+        Ok((
+            unsafe { metal::queue(mtl_shared_event) }?,
+            SignalSource::Event,
+        ))
     })
 }
 
@@ -193,7 +197,10 @@ pub extern "C" fn allocconf_queue_create_simulated(
     create(queue, || {
         let gpu = SimulatedQueue::lagging(lag);
         let submitted = AtomicU64::new(0);
-        Ok((gpu.queue().clone(), Driver::Simulated { gpu, submitted }))
+        Ok((
+            gpu.queue().clone(),
+            SignalSource::Simulated { gpu, submitted },
+        ))
     })
 }
 
@@ -219,18 +226,18 @@ pub extern "C" fn allocconf_queue_destroy(queue: QueueHandle) -> Status {
 #[unsafe(no_mangle)]
 pub extern "C" fn allocconf_queue_signal(queue: QueueHandle, value: u64) -> Status {
     boundary(|| {
-        match &QUEUES.get(queue.id)?.driver {
-            Driver::Runtime(counter) => counter.raise(value),
-            Driver::Simulated { gpu, submitted } => match submitted.load(Acquire) {
+        match &QUEUES.get(queue.id)?.source {
+            SignalSource::Runtime(counter) => counter.raise(value),
+            SignalSource::Simulated { gpu, submitted } => match submitted.load(Acquire) {
                 last if value <= last => gpu.complete(value),
                 last => {
                     let message =
                         format!("cannot signal {value}: the work submitted ends at {last}");
-                    return Err(Status::InvalidArgument.because(message));
+                    return Err(Status::InvalidArgument.error(message));
                 }
             },
-            Driver::Event => {
-                return Err(Status::Unsupported.because("signal this queue's MTLSharedEvent"));
+            SignalSource::Event => {
+                return Err(Status::Unsupported.error("signal this queue's MTLSharedEvent"));
             }
         }
         Ok(())
@@ -245,8 +252,8 @@ pub extern "C" fn allocconf_queue_submit(
 ) -> Status {
     boundary(|| {
         let fence = output(fence, "fence")?;
-        let Driver::Simulated { gpu, submitted } = &QUEUES.get(queue.id)?.driver else {
-            return Err(Status::Unsupported.because("only a simulated queue takes work"));
+        let SignalSource::Simulated { gpu, submitted } = &QUEUES.get(queue.id)?.source else {
+            return Err(Status::Unsupported.error("only a simulated queue takes work"));
         };
         let value = gpu.submit().value();
         submitted.fetch_max(value, Release);
@@ -272,7 +279,7 @@ pub extern "C" fn allocconf_queue_signaled_value(
 #[unsafe(no_mangle)]
 pub extern "C" fn allocconf_fence_wait(fence: Fence, timeout_ms: u64) -> Status {
     boundary(|| {
-        let fence = fence.queue.peek(|queue| queue.queue.fence(fence.value))?;
+        let fence = fence.queue.with(|queue| queue.queue.fence(fence.value))?;
         wait(&fence, Duration::from_millis(timeout_ms))
     })
 }

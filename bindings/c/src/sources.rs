@@ -9,7 +9,7 @@ use allocconf::{Environment, Sources};
 use crate::argument::{null, output};
 use crate::status::{Result, Status, boundary};
 use crate::table::{Kind, Table, lock};
-use crate::text::{Text, os_string};
+use crate::text::{InStr, os_string};
 
 /// The texts that a config is loaded from.
 ///
@@ -97,7 +97,7 @@ pub extern "C" fn allocconf_sources_set_process_environment(sources: SourcesHand
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allocconf_sources_set_environment(
     sources: SourcesHandle,
-    variables: *const Text,
+    variables: *const InStr,
 ) -> Status {
     boundary(|| {
         if variables.is_null() {
@@ -121,7 +121,7 @@ pub unsafe extern "C" fn allocconf_sources_set_environment(
 
 /// Adds a TOML file. Each load reads it, and fails if it is missing. On Unix, `path` may be any bytes.
 #[unsafe(no_mangle)]
-pub extern "C" fn allocconf_sources_add_file(sources: SourcesHandle, path: Text) -> Status {
+pub extern "C" fn allocconf_sources_add_file(sources: SourcesHandle, path: InStr) -> Status {
     boundary(|| sources.add(Input::File(os_string(path.bytes("path")?, "path")?.into())))
 }
 
@@ -129,8 +129,8 @@ pub extern "C" fn allocconf_sources_add_file(sources: SourcesHandle, path: Text)
 #[unsafe(no_mangle)]
 pub extern "C" fn allocconf_sources_add_toml(
     sources: SourcesHandle,
-    name: Text,
-    text: Text,
+    name: InStr,
+    text: InStr,
 ) -> Status {
     boundary(|| {
         sources.add(Input::Toml {
@@ -144,7 +144,7 @@ pub extern "C" fn allocconf_sources_add_toml(
 #[unsafe(no_mangle)]
 pub extern "C" fn allocconf_sources_add_override(
     sources: SourcesHandle,
-    assignment: Text,
+    assignment: InStr,
 ) -> Status {
     boundary(|| sources.add(Input::Override(assignment.read("assignment")?.into())))
 }

@@ -51,14 +51,14 @@ pub const ALLOCCONF_STAT_COUNT: usize = 17;
 /// ALLOCCONF_NONE, which the header defines by hand.
 const NONE: u64 = u64::MAX;
 
-type Figure = (&'static str, fn(&MemoryStats) -> Option<u64>);
+type Field = (&'static str, fn(&MemoryStats) -> Option<u64>);
 
-macro_rules! figures {
+macro_rules! fields {
     ($($field:ident),*) => { [$((concat!(stringify!($field), "\0"), |stats| stats.$field)),*] };
 }
 
 /// In the order of [`Stat`], with names that end in a NUL.
-const FIGURES: [Figure; ALLOCCONF_STAT_COUNT] = figures![
+const FIELDS: [Field; ALLOCCONF_STAT_COUNT] = fields![
     requested_bytes,
     peak_requested_bytes,
     allocated_bytes,
@@ -91,7 +91,7 @@ pub unsafe extern "C" fn allocconf_allocator_stats(
         // SAFETY: the caller gives an array of this length.
         let places = unsafe { output_array(values, count, "values") }?;
         let stats = allocator.get()?.heap.stats();
-        let known = FIGURES.iter().map(|(_, read)| read(&stats).unwrap_or(NONE));
+        let known = FIELDS.iter().map(|(_, read)| read(&stats).unwrap_or(NONE));
         fill(places, known.chain(iter::repeat(NONE)));
         Ok(())
     })
@@ -100,8 +100,8 @@ pub unsafe extern "C" fn allocconf_allocator_stats(
 /// A figure's name, such as "reserved_bytes", or NULL past the last. The string is static.
 #[unsafe(no_mangle)]
 pub extern "C" fn allocconf_stat_name(stat: u32) -> *const c_char {
-    let figure = FIGURES.get(stat as usize);
-    figure.map_or(ptr::null(), |(name, _)| name.as_ptr().cast())
+    let field = FIELDS.get(stat as usize);
+    field.map_or(ptr::null(), |(name, _)| name.as_ptr().cast())
 }
 
 /// Sets each peak to its current figure.

@@ -1,4 +1,4 @@
-//! How a call ends, and the boundary that no panic crosses.
+//! Status codes, the error text, and the wrapper that keeps panics from reaching C.
 
 use std::any::Any;
 use std::cell::Cell;
@@ -7,7 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use allocconf::{AccessError, AllocError};
 
-use crate::text::c_string;
+use crate::strings::c_string;
 
 /// How a call ended. Later releases may add failures, so compare with ALLOCCONF_STATUS_OK.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,7 +49,7 @@ pub enum Status {
     InternalError = 16,
 }
 
-/// A status other than `Ok`, and the words for it.
+/// A status other than `Ok`, and its message.
 pub(crate) struct Failure {
     status: Status,
     message: String,
@@ -59,7 +59,7 @@ pub(crate) type Result<T = ()> = std::result::Result<T, Failure>;
 
 impl Status {
     #[cold]
-    pub(crate) fn because(self, message: impl ToString) -> Failure {
+    pub(crate) fn error(self, message: impl ToString) -> Failure {
         Failure {
             status: self,
             message: message.to_string(),
@@ -74,7 +74,7 @@ impl From<AllocError> for Failure {
             AllocError::BufferTooLarge { .. } => Status::BufferTooLarge,
             _ => Status::Unsupported,
         };
-        status.because(error)
+        status.error(error)
     }
 }
 
@@ -85,7 +85,7 @@ impl From<AccessError> for Failure {
             AccessError::OutOfBounds { .. } => Status::OutOfBounds,
             _ => Status::Unsupported,
         };
-        status.because(error)
+        status.error(error)
     }
 }
 
@@ -110,7 +110,7 @@ fn panicked(payload: &(dyn Any + Send)) -> Failure {
     let formatted = payload.downcast_ref::<String>().map(String::as_str);
     let message = formatted.or_else(|| payload.downcast_ref().copied());
     let message = message.unwrap_or("no message");
-    Status::InternalError.because(format!("a bug in allocconf: {message}"))
+    Status::InternalError.error(format!("a bug in allocconf: {message}"))
 }
 
 #[cold]

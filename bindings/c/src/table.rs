@@ -1,9 +1,9 @@
 //! The objects that C holds handles to.
 //!
-//! A handle's id names a kind, a shard, a slot, and which of that slot's tenants it is, so no id is
+//! A handle's id names a kind, a shard, a slot, and the slot's generation, so no id is
 //! given out twice. No lock is held while an object is used or dropped, which may run a callback.
 //!
-//! Each slot counts its tenants from a random number, so that two copies of the library in one
+//! Each slot's generation starts at a random number, so that two copies of the library in one
 //! process refuse each other's ids.
 
 use std::hash::{BuildHasher, RandomState};
@@ -75,7 +75,7 @@ impl Id {
 pub(crate) struct Table<T> {
     kind: Kind,
     shards: [Aligned<T>; SHARDS],
-    turn: AtomicUsize,
+    next_shard: AtomicUsize,
 }
 
 /// Keeps two shards' locks off one cache line.
@@ -84,8 +84,8 @@ struct Aligned<T>(Mutex<Shard<T>>);
 
 struct Shard<T> {
     slots: Vec<Slot<T>>,
-    vacant: Vec<u32>,
-    /// An object with an address lives in that address's shard, so one lock covers both its names.
+    free_slots: Vec<u32>,
+    /// An object with an address lives in that address's shard, so one lock covers its id and its address.
     by_address: FxHashMap<NonZeroUsize, u32>,
 }
 
@@ -100,12 +100,12 @@ impl<T> Table<T> {
         Self {
             kind,
             shards: [const { Aligned(Mutex::new(Shard::new())) }; SHARDS],
-            turn: AtomicUsize::new(0),
+            next_shard: AtomicUsize::new(0),
         }
     }
 
     pub(crate) fn insert(&self, object: T) -> Result<u64> {
-        self.insert_in(self.turn.fetch_add(1, Relaxed) % SHARDS, None, object)
+        self.insert_in(self.next_shard.fetch_add(1, Relaxed) % SHARDS, None, object)
     }
 
     /// Adds an object that can also be found by `address`, which no other in the table has.
@@ -116,8 +116,8 @@ impl<T> Table<T> {
     fn insert_in(&self, index: usize, address: Option<NonZeroUsize>, object: T) -> Result<u64> {
         let object = Arc::new(object);
         let mut shard = self.shard(index);
-        let Some(slot) = shard.vacant_slot() else {
-            return Err(Status::OutOfMemory.because("too many handles are alive"));
+        let Some(slot) = shard.free_slot() else {
+            return Err(Status::OutOfMemory.error("too many handles are alive"));
         };
         if let Some(address) = address {
             shard.by_address.insert(address, slot);
@@ -129,26 +129,26 @@ impl<T> Table<T> {
 
     #[inline]
     pub(crate) fn get(&self, id: u64) -> Result<Arc<T>> {
-        self.peek(id, Arc::clone)
+        self.with(id, Arc::clone)
     }
 
     /// Reads an object under its shard's lock, which saves counting a reference. `read` must be
     /// brief, and must neither use a table nor run a callback.
     #[inline]
-    pub(crate) fn peek<R>(&self, id: u64, read: impl FnOnce(&Arc<T>) -> R) -> Result<R> {
+    pub(crate) fn with<R>(&self, id: u64, read: impl FnOnce(&Arc<T>) -> R) -> Result<R> {
         let id = self.check_kind(id)?;
         let shard = self.shard(id.shard);
         shard.object(id).map(read).ok_or_else(|| self.stale())
     }
 
-    /// Ends a handle, unless it is zero. The object lives on until the calls that are using it return.
+    /// Removes a handle, unless it is zero. The object lives on until the calls that are using it return.
     #[inline]
     pub(crate) fn destroy(&self, id: u64) -> Result {
         self.remove_if(id, |_| Ok(())).map(drop)
     }
 
-    /// As [`destroy`](Self::destroy), if `allow` agrees, and gives the object. No
-    /// [`peek`](Self::peek) comes between the two, and `allow` is under the same rules as one.
+    /// As [`destroy`](Self::destroy), if `allow` succeeds, and gives the object. `allow`
+    /// runs under the shard's lock, so the rules of [`with`](Self::with) apply to it.
     #[inline]
     pub(crate) fn remove_if(
         &self,
@@ -161,7 +161,7 @@ impl<T> Table<T> {
         let id = self.check_kind(id)?;
         let mut shard = self.shard(id.shard);
         allow(shard.object(id).ok_or_else(|| self.stale())?)?;
-        Ok(shard.evict(id.slot))
+        Ok(shard.remove(id.slot))
     }
 
     pub(crate) fn id_at(&self, address: NonZeroUsize) -> Option<u64> {
@@ -174,7 +174,7 @@ impl<T> Table<T> {
     pub(crate) fn remove_at(&self, address: NonZeroUsize) -> Option<Arc<T>> {
         let mut shard = self.shard(shard_of(address));
         let slot = *shard.by_address.get(&address)?;
-        shard.evict(slot)
+        shard.remove(slot)
     }
 
     #[inline]
@@ -196,7 +196,7 @@ impl<T> Table<T> {
     fn check_kind(&self, id: u64) -> Result<Id> {
         match Id::unpack(id) {
             id if id.kind == self.kind as u64 => Ok(id),
-            _ => Err(self.foreign(id)),
+            _ => Err(self.wrong_kind(id)),
         }
     }
 
@@ -205,11 +205,11 @@ impl<T> Table<T> {
     }
 
     #[cold]
-    fn foreign(&self, id: u64) -> Failure {
+    fn wrong_kind(&self, id: u64) -> Failure {
         let name = self.name();
         match Kind::name(Id::unpack(id).kind) {
-            _ if id == 0 => Status::NullArgument.because(format!("the {name} handle is zero")),
-            Some(other) => Status::WrongHandle.because(format!(
+            _ if id == 0 => Status::NullArgument.error(format!("the {name} handle is zero")),
+            Some(other) => Status::WrongHandle.error(format!(
                 "this {other} handle is not the {name} that is needed"
             )),
             None => self.stale(),
@@ -219,7 +219,7 @@ impl<T> Table<T> {
     #[cold]
     fn stale(&self) -> Failure {
         let name = self.name();
-        Status::StaleHandle.because(format!(
+        Status::StaleHandle.error(format!(
             "the {name} handle was destroyed or freed, or was never given out"
         ))
     }
@@ -229,7 +229,7 @@ impl<T> Shard<T> {
     const fn new() -> Self {
         Self {
             slots: Vec::new(),
-            vacant: Vec::new(),
+            free_slots: Vec::new(),
             by_address: FxHashMap::with_hasher(FxBuildHasher),
         }
     }
@@ -240,8 +240,8 @@ impl<T> Shard<T> {
         (slot.object.as_ref()).filter(|_| slot.generation == id.generation)
     }
 
-    fn vacant_slot(&mut self) -> Option<u32> {
-        self.vacant.pop().or_else(|| {
+    fn free_slot(&mut self) -> Option<u32> {
+        self.free_slots.pop().or_else(|| {
             let slot = Some(self.slots.len() as u32).filter(|&slot| slot < 1 << SLOT_BITS)?;
             self.slots.push(Slot {
                 generation: first_generation(),
@@ -252,7 +252,7 @@ impl<T> Shard<T> {
         })
     }
 
-    fn evict(&mut self, slot: u32) -> Option<Arc<T>> {
+    fn remove(&mut self, slot: u32) -> Option<Arc<T>> {
         let place = &mut self.slots[slot as usize];
         if let Some(address) = place.address.take() {
             self.by_address.remove(&address);
@@ -260,13 +260,13 @@ impl<T> Shard<T> {
         place.generation += 1;
         // A slot that has used up its generations is retired, so that an old id never comes back.
         if place.generation < 1 << GENERATION_BITS {
-            self.vacant.push(slot);
+            self.free_slots.push(slot);
         }
         place.object.take()
     }
 }
 
-/// In the lower half, which leaves a slot at least as many tenants again.
+/// A random number in the lower half of the range, so that a slot can be reused often.
 #[cold]
 fn first_generation() -> u32 {
     RandomState::new().hash_one(()) as u32 % (1 << (GENERATION_BITS - 1))
@@ -278,7 +278,7 @@ fn shard_of(address: NonZeroUsize) -> usize {
         as usize
 }
 
-/// Locks in spite of poison: nothing here leaves its data half changed.
+/// Locks a mutex and ignores poisoning, since nothing here leaves its data half changed.
 #[inline]
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

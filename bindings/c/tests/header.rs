@@ -14,7 +14,7 @@ fn the_header_is_current() {
         .generate()
         .unwrap()
         .write(&mut header);
-    // `Text` and `Lent` are renamed to `const char *`, which cbindgen takes for a plain name.
+    // `InStr` and `OutStr` are renamed to `const char *`, which cbindgen takes for a plain name.
     let header = (String::from_utf8(header).unwrap())
         .replace("const const char * *", "const char *const *")
         .replace("const char * ", "const char *")

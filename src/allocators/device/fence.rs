@@ -21,8 +21,8 @@ pub struct QueueId(NonZeroU64);
 
 /// One command queue, whose work runs in order, with the timeline that it signals.
 ///
-/// Make one for each real queue and clone it: the allocator takes two that were made apart for
-/// different queues.
+/// Make one for each real queue and clone it: the allocator treats two separately created values
+/// as different queues.
 #[derive(Clone)]
 pub struct Queue {
     id: QueueId,
@@ -38,8 +38,8 @@ struct Progress<T: ?Sized> {
 impl Queue {
     /// A queue that reports its progress through `timeline`.
     pub fn new(timeline: impl Timeline) -> Self {
-        static MADE: AtomicU64 = AtomicU64::new(0);
-        let earlier = MADE.fetch_add(1, Ordering::Relaxed);
+        static CREATED: AtomicU64 = AtomicU64::new(0);
+        let earlier = CREATED.fetch_add(1, Ordering::Relaxed);
         Self {
             id: QueueId(NonZeroU64::MIN.saturating_add(earlier)),
             progress: Arc::new(Progress {
@@ -49,7 +49,7 @@ impl Queue {
         }
     }
 
-    /// What tells this queue from others.
+    /// The identity of this queue and its clones.
     #[inline]
     pub fn id(&self) -> QueueId {
         self.id

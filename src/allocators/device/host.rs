@@ -75,11 +75,11 @@ unsafe impl Device for HostDevice {
 
     fn create_heap(&self, descriptor: &HeapDescriptor) -> Result<Box<dyn DeviceHeap>, DeviceError> {
         let size = descriptor.size;
-        let refusal = |cause: &dyn std::fmt::Display| {
+        let map_error = |cause: &dyn std::fmt::Display| {
             DeviceError::new(format!("cannot map {size} bytes: {cause}"))
         };
-        let length = usize::try_from(size).map_err(|error| refusal(&error))?;
-        let map = (MmapOptions::new().len(length).map_anon()).map_err(|error| refusal(&error))?;
+        let length = usize::try_from(size).map_err(|error| map_error(&error))?;
+        let map = (MmapOptions::new().len(length).map_anon()).map_err(|error| map_error(&error))?;
         self.mapped_bytes.fetch_add(size, Relaxed);
         Ok(Box::new(Heap(Arc::new(Mapping {
             map: map.into(),

@@ -89,11 +89,11 @@ pub trait DeviceBuffer: Any + Send + Sync {
     fn contents(&self) -> Option<NonNull<u8>>;
 }
 
-/// What a device says about itself.
+/// A device's fixed properties.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct DeviceInfo {
-    /// A name for people.
+    /// A display name.
     pub name: String,
     /// How much memory the device advises a process to use. The watermarks are ratios of it.
     pub recommended_working_set_bytes: u64,
@@ -149,7 +149,7 @@ pub struct MemoryOptions {
 }
 
 impl MemoryOptions {
-    /// Joins the two modes.
+    /// Combines the two modes.
     pub const fn new(storage: Storage, hazard_tracking: bool) -> Self {
         Self {
             storage,

@@ -13,14 +13,14 @@ use super::{
 /// The smallest buffer that a Metal heap holds.
 const ALIGNMENT: u64 = 256;
 
-/// A device of any size that only counts, and fails when it is told to.
+/// A device of any size that only counts, and fails when a test asks it to.
 ///
 /// Its buffers have no contents. As on Metal, a buffer keeps its heap's memory alive.
 #[derive(Debug)]
 pub struct SimulatedDevice {
     info: DeviceInfo,
     layout: fn(u64) -> BufferLayout,
-    ledger: Arc<Ledger>,
+    counts: Arc<Counts>,
 }
 
 /// What a [`SimulatedDevice`] has been asked to do.
@@ -38,7 +38,7 @@ pub struct DeviceCounters {
 }
 
 #[derive(Debug, Default)]
-struct Ledger {
+struct Counts {
     heap_bytes: AtomicU64,
     other_bytes: AtomicU64,
     heaps_created: AtomicU64,
@@ -61,7 +61,7 @@ impl SimulatedDevice {
         Self {
             info,
             layout: aligned_layout,
-            ledger: Arc::default(),
+            counts: Arc::default(),
         }
     }
 
@@ -74,26 +74,26 @@ impl SimulatedDevice {
 
     /// Sets how much the process holds on the device outside any heap.
     pub fn set_other_bytes(&self, bytes: u64) {
-        self.ledger.other_bytes.store(bytes, Relaxed);
+        self.counts.other_bytes.store(bytes, Relaxed);
     }
 
     /// Refuses the next `count` heaps.
     pub fn refuse_heaps(&self, count: u64) {
-        self.ledger.heaps_to_refuse.store(count, Relaxed);
+        self.counts.heaps_to_refuse.store(count, Relaxed);
     }
 
     /// Refuses the next `count` buffer objects.
     pub fn refuse_buffers(&self, count: u64) {
-        self.ledger.buffers_to_refuse.store(count, Relaxed);
+        self.counts.buffers_to_refuse.store(count, Relaxed);
     }
 
     /// The counts so far.
     pub fn counters(&self) -> DeviceCounters {
-        let dropped = self.ledger.buffers_dropped.load(Relaxed);
-        let buffers_created = self.ledger.buffers_created.load(Relaxed);
+        let dropped = self.counts.buffers_dropped.load(Relaxed);
+        let buffers_created = self.counts.buffers_created.load(Relaxed);
         DeviceCounters {
-            heaps_created: self.ledger.heaps_created.load(Relaxed),
-            live_heaps: self.ledger.live_heaps.load(Relaxed),
+            heaps_created: self.counts.heaps_created.load(Relaxed),
+            live_heaps: self.counts.live_heaps.load(Relaxed),
             buffers_created,
             live_buffers: buffers_created.saturating_sub(dropped),
         }
@@ -109,7 +109,7 @@ pub(super) fn aligned_layout(length: u64) -> BufferLayout {
     }
 }
 
-fn take_one(count: &AtomicU64) -> bool {
+fn try_decrement(count: &AtomicU64) -> bool {
     count
         .fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1))
         .is_ok()
@@ -122,8 +122,8 @@ unsafe impl Device for SimulatedDevice {
     }
 
     fn allocated_bytes(&self) -> u64 {
-        let other = self.ledger.other_bytes.load(Relaxed);
-        other.saturating_add(self.ledger.heap_bytes.load(Relaxed))
+        let other = self.counts.other_bytes.load(Relaxed);
+        other.saturating_add(self.counts.heap_bytes.load(Relaxed))
     }
 
     fn buffer_layout(&self, length: u64, _: MemoryOptions) -> BufferLayout {
@@ -134,13 +134,13 @@ unsafe impl Device for SimulatedDevice {
         if descriptor.options.storage == Storage::Shared && !self.info.unified_memory {
             return Err(DeviceError::new("the device has no shared memory"));
         }
-        if take_one(&self.ledger.heaps_to_refuse) {
+        if try_decrement(&self.counts.heaps_to_refuse) {
             return Err(DeviceError::new("the device was told to refuse a heap"));
         }
         let placement = self.info.placement_heaps;
         let unit = if placement { self.info.page_bytes } else { 1 };
         let add = |size| {
-            let total = &self.ledger.heap_bytes;
+            let total = &self.counts.heap_bytes;
             total
                 .fetch_update(Relaxed, Relaxed, |held| held.checked_add(size))
                 .is_ok()
@@ -148,11 +148,11 @@ unsafe impl Device for SimulatedDevice {
         let size = (descriptor.size.checked_next_multiple_of(unit))
             .filter(|&size| add(size))
             .ok_or_else(|| DeviceError::new("the heaps would not fit in 64 bits"))?;
-        self.ledger.heaps_created.fetch_add(1, Relaxed);
-        self.ledger.live_heaps.fetch_add(1, Relaxed);
-        let ledger = Arc::clone(&self.ledger);
+        self.counts.heaps_created.fetch_add(1, Relaxed);
+        self.counts.live_heaps.fetch_add(1, Relaxed);
+        let counts = Arc::clone(&self.counts);
         Ok(Box::new(Heap {
-            memory: Arc::new(Memory { size, ledger }),
+            memory: Arc::new(Memory { size, counts }),
             layout: self.layout,
             placement,
         }))
@@ -161,13 +161,13 @@ unsafe impl Device for SimulatedDevice {
 
 struct Memory {
     size: u64,
-    ledger: Arc<Ledger>,
+    counts: Arc<Counts>,
 }
 
 impl Drop for Memory {
     fn drop(&mut self) {
-        self.ledger.heap_bytes.fetch_sub(self.size, Relaxed);
-        self.ledger.live_heaps.fetch_sub(1, Relaxed);
+        self.counts.heap_bytes.fetch_sub(self.size, Relaxed);
+        self.counts.live_heaps.fetch_sub(1, Relaxed);
     }
 }
 
@@ -187,16 +187,16 @@ impl DeviceHeap for Heap {
         offset: u64,
         length: u64,
     ) -> Result<Box<dyn DeviceBuffer>, DeviceError> {
-        let Memory { size, ledger } = &*self.memory;
+        let Memory { size, counts } = &*self.memory;
         if self.placement {
             (self.layout)(length).check_placement(offset, *size)?;
         } else if (offset, length) != (0, *size) {
             return Err(DeviceError::new("a plain buffer cannot be split"));
         }
-        if take_one(&ledger.buffers_to_refuse) {
+        if try_decrement(&counts.buffers_to_refuse) {
             return Err(DeviceError::new("the device was told to refuse a buffer"));
         }
-        ledger.buffers_created.fetch_add(1, Relaxed);
+        counts.buffers_created.fetch_add(1, Relaxed);
         Ok(Box::new(Buffer(Arc::clone(&self.memory))))
     }
 }
@@ -211,34 +211,6 @@ impl DeviceBuffer for Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        self.0.ledger.buffers_dropped.fetch_add(1, Relaxed);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const PRIVATE: MemoryOptions = MemoryOptions::new(Storage::Private, true);
-
-    #[test]
-    fn a_buffer_keeps_its_heaps_pages() {
-        let device = SimulatedDevice::new(1 << 30);
-        let mut heap = (device.create_heap(&HeapDescriptor::new(0, 1, PRIVATE))).unwrap();
-        let buffer = heap.create_buffer(256, 1).unwrap();
-        drop(heap);
-        assert_eq!(device.allocated_bytes(), 16 << 10);
-        drop(buffer);
-        assert_eq!(device.allocated_bytes(), 0);
-    }
-
-    #[test]
-    fn bad_placements_are_refused() {
-        let device = SimulatedDevice::new(1 << 30);
-        let mut heap = (device.create_heap(&HeapDescriptor::new(0, 16384, PRIVATE))).unwrap();
-        for (offset, length) in [(1, 256), (0, 0), (16128, 257), (u64::MAX - 255, 256)] {
-            assert!(heap.create_buffer(offset, length).is_err());
-        }
-        assert!(heap.create_buffer(16128, 256).is_ok());
+        self.0.counts.buffers_dropped.fetch_add(1, Relaxed);
     }
 }

@@ -28,7 +28,7 @@ struct Work {
     completed: u64,
     stalled: bool,
     waits: u64,
-    sleepers: usize,
+    waiters: usize,
 }
 
 impl SimulatedQueue {
@@ -98,7 +98,7 @@ impl Gpu {
 
     fn complete(&self, work: &mut Work, value: u64) {
         work.completed = work.completed.max(value.min(work.submitted));
-        if work.sleepers > 0 {
+        if work.waiters > 0 {
             self.progressed.notify_all();
         }
     }
@@ -112,14 +112,14 @@ impl Timeline for Arc<Gpu> {
     fn wait(&self, value: u64, timeout: Duration) {
         let mut work = self.work();
         work.waits += 1;
-        work.sleepers += 1;
+        work.waiters += 1;
         let blocked =
             |work: &mut Work| work.completed < value && (work.stalled || work.submitted < value);
         let (mut work, _) = self
             .progressed
             .wait_timeout_while(work, timeout, blocked)
             .unwrap_or_else(PoisonError::into_inner);
-        work.sleepers -= 1;
+        work.waiters -= 1;
         if !work.stalled {
             self.complete(&mut work, value);
         }

@@ -1,4 +1,4 @@
-//! A device that reports what is asked of another.
+//! A device that forwards to another and reports each call.
 
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
@@ -16,7 +16,7 @@ pub(crate) enum DeviceEvent {
 
 pub(crate) struct WatchedDevice {
     pub(crate) inner: Arc<dyn Device>,
-    /// Sending fails only once nobody is watching.
+    /// Sending fails only after the receiver is dropped.
     pub(crate) events: Sender<DeviceEvent>,
 }
 

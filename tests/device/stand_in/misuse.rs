@@ -1,5 +1,5 @@
 //! Proof that the stand-ins catch what they claim to: each test misuses Metal in a child process,
-//! which must abort with the right complaint.
+//! which must abort with the right message.
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
@@ -24,7 +24,7 @@ const HEAP_SIZE: usize = 1 << 20;
 const PRIVATE: MTLResourceOptions = MTLResourceOptions::StorageModePrivate;
 const SHARED: MTLResourceOptions = MTLResourceOptions::StorageModeShared;
 
-fn assert_aborts(test: &str, complaint: &str) {
+fn assert_aborts(test: &str, message: &str) {
     let child = Command::new(std::env::current_exe().unwrap())
         .args(["--exact", &format!("stand_in::misuse::{test}")])
         .env(IN_CHILD, "1")
@@ -32,16 +32,16 @@ fn assert_aborts(test: &str, complaint: &str) {
         .unwrap();
     let errors = String::from_utf8_lossy(&child.stderr);
     assert_eq!(child.status.signal(), Some(SIGABRT), "{child:?}");
-    assert!(errors.contains(complaint), "{errors}");
+    assert!(errors.contains(message), "{errors}");
 }
 
 macro_rules! aborts {
-    ($($name:ident: $complaint:literal => $misuse:expr;)*) => {$(
+    ($($name:ident: $message:literal => $misuse:expr;)*) => {$(
         #[test]
         fn $name() {
             match std::env::var_os(IN_CHILD) {
                 Some(_) => autoreleasepool(|_| _ = $misuse),
-                None => assert_aborts(stringify!($name), $complaint),
+                None => assert_aborts(stringify!($name), $message),
             }
         }
     )*};

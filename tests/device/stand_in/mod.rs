@@ -142,7 +142,7 @@ fn each_refusal_is_an_error_that_harms_nothing() {
 }
 
 #[test]
-fn memory_that_the_runtime_never_lets_go_of_is_not_waited_for_without_end() {
+fn memory_that_the_runtime_never_releases_is_not_waited_for_forever() {
     for settings in ["fence_timeout_ms:0", "fence_timeout_ms:86400000"] {
         let rig = Rig::stand_in(Model::Paravirtual);
         let allocator = rig.capped_allocator(5 * MIB, settings);

@@ -85,7 +85,7 @@ fn access_stays_inside_what_was_asked_for() {
     let simulated = for_cpu(allocator(c"sim:1GiB"), 8).buffer;
     fails(write(simulated, 0, b"x"), Status::Unsupported, "no memory");
     fails(
-        attempt(|out| allocconf_buffer_metal(buffer, out)).0,
+        try_call(|out| allocconf_buffer_metal(buffer, out)).0,
         Status::Unsupported,
         "Metal",
     );
@@ -164,7 +164,7 @@ fn a_simulated_queue_lags_and_catches_up() {
     ok(allocconf_queue_signal(gpu, 4));
     ok(allocconf_queue_destroy(gpu));
     fails(
-        attempt(|out| allocconf_queue_submit(queue(), out)).0,
+        try_call(|out| allocconf_queue_submit(queue(), out)).0,
         Status::Unsupported,
         "simulated",
     );

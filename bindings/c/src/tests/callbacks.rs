@@ -29,7 +29,7 @@ fn full() -> (AllocatorHandle, BufferHandle) {
 }
 
 fn second(allocator: AllocatorHandle) -> Status {
-    attempt(|out| allocconf_allocate_for_cpu(allocator, 40 * MIB, 0, out)).0
+    try_call(|out| allocconf_allocate_for_cpu(allocator, 40 * MIB, 0, out)).0
 }
 
 #[test]
@@ -117,14 +117,18 @@ fn without_a_callback_its_data_is_not_kept() {
 fn the_log_callback_gets_messages_and_may_call_back() {
     // Other tests log too, on their own threads.
     thread_local!(static HEARD: Mutex<Vec<(Severity, String)>> = Mutex::default());
-    unsafe extern "C" fn hear(severity: Severity, message: *const c_char, allocator: *mut c_void) {
+    unsafe extern "C" fn on_message(
+        severity: Severity,
+        message: *const c_char,
+        allocator: *mut c_void,
+    ) {
         let allocator = unsafe { *allocator.cast::<AllocatorHandle>() };
         ok(allocconf_buffer_free(for_cpu(allocator, 1).buffer));
         HEARD.with(|heard| heard.lock().unwrap().push((severity, string(message))));
     }
     let allocator = allocator_with(c"sim:1GiB", &[c"mps.debug_verbosity=4"]);
     let data = Box::into_raw(Box::new(allocator)).cast();
-    ok(unsafe { allocconf_set_log_callback(Some(hear), data, None) });
+    ok(unsafe { allocconf_set_log_callback(Some(on_message), data, None) });
     allocconf_deleter(for_cpu(allocator, 1).pointer);
     assert_releases_at_once(|data, release| unsafe {
         allocconf_set_log_callback(None, data, release)

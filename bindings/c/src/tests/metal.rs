@@ -29,7 +29,7 @@ fn raw(object: &AnyObject) -> *mut c_void {
 }
 
 fn on_metal(device: &AnyObject) -> (Status, AllocatorHandle) {
-    attempt(|out| unsafe {
+    try_call(|out| unsafe {
         allocconf_allocator_create_on_metal(config_with(&[]), raw(device), out, None)
     })
 }
@@ -90,11 +90,12 @@ fn the_wrong_object_or_memory_is_an_error() {
     autoreleasepool(|_| {
         let [device, event] = device_and_event(DISCRETE);
         fails(on_metal(&event).0, Status::InvalidArgument, "another type");
-        let status = attempt(|out| unsafe { allocconf_queue_create_on_metal(raw(&device), out) }).0;
+        let status =
+            try_call(|out| unsafe { allocconf_queue_create_on_metal(raw(&device), out) }).0;
         fails(status, Status::InvalidArgument, "another type");
 
         let allocator = on_metal(&device).1;
-        let status = attempt(|out| allocconf_allocate_for_cpu(allocator, 1, 0, out)).0;
+        let status = try_call(|out| allocconf_allocate_for_cpu(allocator, 1, 0, out)).0;
         fails(status, Status::Unsupported, "discrete");
         ok(allocconf_allocator_destroy(allocator));
     });

@@ -24,12 +24,12 @@ fn kinds() -> [(u64, Call, Vec<Call>); 6] {
     fn q(id: u64) -> QueueHandle { QueueHandle { id } }
     fn b(id: u64) -> BufferHandle { BufferHandle { id } }
     fn fence(id: u64) -> Fence { Fence { queue: q(id), value: 0 } }
-    fn key() -> Text<'static> { c"cpu.numa".into() }
+    fn key() -> InStr<'static> { c"cpu.numa".into() }
     let host = allocator(c"host");
     [
         (get(|out| allocconf_sources_create(out)).id, |id| allocconf_sources_destroy(s(id)), vec![
             |id| allocconf_sources_set_process_environment(s(id)),
-            |id| unsafe { allocconf_sources_set_environment(s(id), &Text::NULL) },
+            |id| unsafe { allocconf_sources_set_environment(s(id), &InStr::NULL) },
             |id| allocconf_sources_add_file(s(id), key()),
             |id| allocconf_sources_add_toml(s(id), key(), key()),
             |id| allocconf_sources_add_override(s(id), key()),
@@ -120,19 +120,19 @@ fn a_null_pointer_is_refused_by_name() {
     let (sources, made) = (get(|out| allocconf_sources_create(out)), for_cpu(host, 8));
     let refused = |status, name| fails(status, Status::NullArgument, &format!("`{name}` is NULL"));
     refused(allocconf_sources_create(None), "sources");
-    refused(allocconf_sources_add_file(sources, Text::NULL), "path");
+    refused(allocconf_sources_add_file(sources, InStr::NULL), "path");
     refused(
-        allocconf_sources_add_toml(sources, c"a".into(), Text::NULL),
+        allocconf_sources_add_toml(sources, c"a".into(), InStr::NULL),
         "text",
     );
     refused(allocconf_config_load_from_process(None, None), "config");
-    refused(allocconf_config_get(config, Text::NULL, out()), "key");
+    refused(allocconf_config_get(config, InStr::NULL, out()), "key");
     refused(
         allocconf_config_get_bool(config, c"cpu.numa".into(), None),
         "value",
     );
     refused(
-        allocconf_allocator_create(config, Text::NULL, out(), None),
+        allocconf_allocator_create(config, InStr::NULL, out(), None),
         "device",
     );
     refused(allocconf_allocate_for_cpu(host, 8, 0, None), "allocation");
@@ -186,7 +186,7 @@ fn bad_text_and_numbers_are_refused() {
     refused(allocconf_allocate_for_scalar(host, 1, 4, out()));
     let status = unsafe { allocconf_allocator_stats(host, &mut 0, usize::MAX) };
     fails(status, Status::InvalidArgument, "`values` cannot be");
-    let (status, made) = attempt(|out| allocconf_allocate_for_cpu(host, u64::MAX, 0, out));
+    let (status, made) = try_call(|out| allocconf_allocate_for_cpu(host, u64::MAX, 0, out));
     fails(status, Status::BufferTooLarge, "largest");
     assert!(made.pointer.is_null() && made.buffer.id == 0);
 }
@@ -194,7 +194,7 @@ fn bad_text_and_numbers_are_refused() {
 #[test]
 fn a_panic_becomes_a_status_and_the_allocator_goes_on() {
     let device = SimulatedDevice::new(1 << 30).with_layout(|size| {
-        assert!(size < 100 * MIB, "the driver fell over");
+        assert!(size < 100 * MIB, "the source fell over");
         BufferLayout {
             size: size.next_multiple_of(256),
             alignment: 256,
@@ -206,7 +206,7 @@ fn a_panic_becomes_a_status_and_the_allocator_goes_on() {
     fails(
         status,
         Status::InternalError,
-        "a bug in allocconf: the driver fell over",
+        "a bug in allocconf: the source fell over",
     );
     ok(allocconf_buffer_free(for_cpu(allocator, MIB).buffer));
     ok(allocconf_allocator_destroy(allocator));

@@ -20,12 +20,13 @@ use crate::buffer::*;
 use crate::callback::*;
 use crate::config::*;
 use crate::diagnostics::*;
+use crate::getters::*;
 use crate::queue::*;
 use crate::setting::*;
 use crate::sources::*;
 use crate::stats::*;
 use crate::status::*;
-use crate::text::Text;
+use crate::text::InStr;
 
 const MIB: u64 = 1 << 20;
 
@@ -46,7 +47,7 @@ fn fails(status: Status, expected: Status, words: &str) {
 }
 
 /// The status of a call, and its output, which every call fills.
-fn attempt<T>(call: impl FnOnce(Option<&mut MaybeUninit<T>>) -> Status) -> (Status, T) {
+fn try_call<T>(call: impl FnOnce(Option<&mut MaybeUninit<T>>) -> Status) -> (Status, T) {
     let mut output = MaybeUninit::uninit();
     let status = call(Some(&mut output));
     (status, unsafe { output.assume_init() })
@@ -54,7 +55,7 @@ fn attempt<T>(call: impl FnOnce(Option<&mut MaybeUninit<T>>) -> Status) -> (Stat
 
 #[track_caller]
 fn get<T>(call: impl FnOnce(Option<&mut MaybeUninit<T>>) -> Status) -> T {
-    let (status, output) = attempt(call);
+    let (status, output) = try_call(call);
     ok(status);
     output
 }

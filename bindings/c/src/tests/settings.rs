@@ -6,7 +6,7 @@ fn setting<'a>(config: ConfigHandle, key: &CStr) -> &'a Setting {
     unsafe { &*get(|out| allocconf_config_get(config, key.into(), out)) }
 }
 
-fn findings<'a>(list: DiagnosticsHandle) -> Vec<&'a Diagnostic> {
+fn list_items<'a>(list: DiagnosticsHandle) -> Vec<&'a Diagnostic> {
     (0..get(|out| allocconf_diagnostics_count(list, out)))
         .map(|index| unsafe { &*get(|out| allocconf_diagnostics_at(list, index, out)) })
         .collect()
@@ -24,14 +24,14 @@ fn place(location: &Option<Box<Location>>) -> String {
 fn in_environment(variables: &[&CStr]) -> SourcesHandle {
     let sources = get(|out| allocconf_sources_create(out));
     let texts = variables.iter().map(|&variable| variable.into());
-    let array: Vec<_> = texts.chain([Text::NULL]).collect();
+    let array: Vec<_> = texts.chain([InStr::NULL]).collect();
     ok(unsafe { allocconf_sources_set_environment(sources, array.as_ptr()) });
     sources
 }
 
 fn load(sources: SourcesHandle) -> (Status, ConfigHandle, DiagnosticsHandle) {
     let mut config = MaybeUninit::uninit();
-    let (status, list) = attempt(|out| allocconf_config_load(sources, Some(&mut config), out));
+    let (status, list) = try_call(|out| allocconf_config_load(sources, Some(&mut config), out));
     (status, unsafe { config.assume_init() }, list)
 }
 
@@ -103,10 +103,11 @@ fn each_source_has_its_layer_and_its_place() {
     }
     let default = setting(config, c"mps.hazard_tracking");
     assert!(default.layer == Layer::Default && default.location.is_none());
-    let is_deprecation = |finding: &&Diagnostic| {
-        finding.severity == Severity::Warning && string(finding.message.0).contains("deprecated")
+    let is_deprecation = |diagnostic: &&Diagnostic| {
+        diagnostic.severity == Severity::Warning
+            && string(diagnostic.message.0).contains("deprecated")
     };
-    assert!(findings(warnings).iter().any(is_deprecation));
+    assert!(list_items(warnings).iter().any(is_deprecation));
 }
 
 #[test]
@@ -157,7 +158,7 @@ fn values_are_read_by_type_and_never_converted() {
         ),
         (c"\x1b[2J", Status::UnknownKey, r"\u{1b}[2J"),
     ] {
-        let (found, value) = attempt(|out| allocconf_config_get_uint64(config, key.into(), out));
+        let (found, value) = try_call(|out| allocconf_config_get_uint64(config, key.into(), out));
         fails(found, status, words);
         assert_eq!(value, 0);
     }
@@ -175,12 +176,12 @@ fn every_setting_has_a_reader_and_its_text_reads_back() {
         let found = unsafe { &*get(|out| allocconf_config_at(config, index, out)) };
         let (key, text) = (unsafe { CStr::from_ptr(found.key.0) }, string(found.text.0));
         ok(match found.value_type {
-            Type::Bool => attempt(|out| allocconf_config_get_bool(config, key.into(), out)).0,
-            Type::Integer => attempt(|out| allocconf_config_get_int64(config, key.into(), out)).0,
-            Type::Double => attempt(|out| allocconf_config_get_double(config, key.into(), out)).0,
+            Type::Bool => try_call(|out| allocconf_config_get_bool(config, key.into(), out)).0,
+            Type::Integer => try_call(|out| allocconf_config_get_int64(config, key.into(), out)).0,
+            Type::Double => try_call(|out| allocconf_config_get_double(config, key.into(), out)).0,
             Type::List => {
                 let none = std::ptr::null_mut();
-                attempt(|out| unsafe {
+                try_call(|out| unsafe {
                     allocconf_config_get_doubles(config, key.into(), none, 0, out)
                 })
                 .0
@@ -193,7 +194,7 @@ fn every_setting_has_a_reader_and_its_text_reads_back() {
             text
         );
     }
-    let (status, past) = attempt(|out| allocconf_config_at(config, count, out));
+    let (status, past) = try_call(|out| allocconf_config_at(config, count, out));
     fails(status, Status::OutOfBounds, "no index");
     assert!(past.is_null());
 }
@@ -211,7 +212,7 @@ fn a_failed_load_lists_every_error() {
     fails(status, Status::InvalidSettings, "a.toml:3:24");
     assert_eq!(config.id, 0);
 
-    let [typo, bound] = findings(list)[..] else {
+    let [typo, bound] = list_items(list)[..] else {
         panic!()
     };
     assert_eq!(
@@ -256,13 +257,13 @@ fn an_environment_is_read_as_getenv_reads_it() {
 }
 
 #[test]
-fn a_device_has_findings_of_its_own() {
+fn a_device_has_diagnostics_of_its_own() {
     let on_small_device = |assignment| {
         let (config, mut allocator) = (config_with(&[assignment]), MaybeUninit::uninit());
         let device = c"sim:1GiB".into();
         let (status, list) =
-            attempt(|out| allocconf_allocator_create(config, device, Some(&mut allocator), out));
-        (status, findings(list).len())
+            try_call(|out| allocconf_allocator_create(config, device, Some(&mut allocator), out));
+        (status, list_items(list).len())
     };
     assert_eq!(
         on_small_device(c"mps.large_heap_divisor=4"),
@@ -282,11 +283,11 @@ fn a_device_has_findings_of_its_own() {
 fn a_change_is_all_or_nothing() {
     let allocator = allocator(c"sim:1GiB");
     let change =
-        |text: &CStr| attempt(|out| allocconf_allocator_set_settings(allocator, text.into(), out));
+        |text: &CStr| try_call(|out| allocconf_allocator_set_settings(allocator, text.into(), out));
     ok(change(c"high_watermark_ratio:0.5").0);
     let (status, list) = change(c"high_watermark_ratio:0.25,hazard_tracking:false");
     fails(status, Status::InvalidSettings, "hazard_tracking");
-    assert_eq!(findings(list).len(), 1);
+    assert_eq!(list_items(list).len(), 1);
     fails(
         allocconf_allocator_set_memory_fraction(allocator, f64::NAN, None),
         Status::InvalidSettings,
@@ -304,6 +305,6 @@ fn a_change_is_all_or_nothing() {
     );
 
     let list = get(|out| allocconf_allocator_set_memory_fraction(allocator, 0.0, out));
-    assert_eq!(findings(list)[0].severity, Severity::Warning);
+    assert_eq!(list_items(list)[0].severity, Severity::Warning);
     assert_eq!(stat(allocator, Stat::LimitBytes), u64::MAX);
 }

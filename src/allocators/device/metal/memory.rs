@@ -1,4 +1,4 @@
-//! Placement heaps, plain buffers that pass for heaps, and the buffer objects of both.
+//! Placement heaps, plain buffers that implement the heap interface, and the buffer objects of both.
 //!
 //! Memory goes back by being released, and is never purged. A fence is signalled before its command
 //! buffer has completed, so Metal may still count the memory as in use at that moment.
@@ -54,7 +54,7 @@ fn label(descriptor: &HeapDescriptor) -> Retained<NSString> {
     NSString::from_str(&format!("allocconf heap {}", descriptor.id))
 }
 
-fn refusal(object: &str, bytes: usize) -> DeviceError {
+fn refused(object: &str, bytes: usize) -> DeviceError {
     DeviceError::new(format!("Metal refused a {object} of {bytes} bytes"))
 }
 
@@ -74,12 +74,12 @@ impl PlacementHeap {
         size: usize,
         descriptor: &HeapDescriptor,
     ) -> Result<Self, DeviceError> {
-        let wanted = MTLHeapDescriptor::new();
-        wanted.setType(MTLHeapType::Placement);
-        wanted.setResourceOptions(resource_options(descriptor.options));
-        wanted.setSize(size);
-        let raw = device.raw().newHeapWithDescriptor(&wanted);
-        let raw = raw.ok_or_else(|| refusal("heap", size))?;
+        let raw_descriptor = MTLHeapDescriptor::new();
+        raw_descriptor.setType(MTLHeapType::Placement);
+        raw_descriptor.setResourceOptions(resource_options(descriptor.options));
+        raw_descriptor.setSize(size);
+        let raw = device.raw().newHeapWithDescriptor(&raw_descriptor);
+        let raw = raw.ok_or_else(|| refused("heap", size))?;
         raw.setPurgeableState(MTLPurgeableState::NonVolatile);
         raw.setLabel(Some(&label(descriptor)));
         Ok(Self {
@@ -111,7 +111,7 @@ impl DeviceHeap for PlacementHeap {
             let raw = unsafe {
                 (self.raw).newBufferWithLength_options_offset(length, options, offset as usize)
             };
-            let raw = raw.ok_or_else(|| refusal("buffer", length))?;
+            let raw = raw.ok_or_else(|| refused("buffer", length))?;
             let heap = Some(RawHeap::clone(&self.raw));
             Ok(Box::new(MetalBuffer::new(raw, heap, self.options.storage)?))
         })
@@ -132,7 +132,7 @@ impl PlainHeap {
     ) -> Result<Self, DeviceError> {
         let options = resource_options(descriptor.options);
         let raw = device.raw().newBufferWithLength_options(size, options);
-        let raw = raw.ok_or_else(|| refusal("buffer", size))?;
+        let raw = raw.ok_or_else(|| refused("buffer", size))?;
         raw.setLabel(Some(&label(descriptor)));
         Ok(Self {
             buffer: MetalBuffer::new(raw, None, descriptor.options.storage)?,
@@ -160,7 +160,7 @@ impl DeviceHeap for PlainHeap {
 
 #[derive(Clone)]
 pub(crate) struct MetalBuffer {
-    /// Apple does not promise that a buffer retains its heap, so this does, and lets go of it last.
+    /// Apple does not promise that a buffer retains its heap, so this does, and releases it last.
     objects: Pooled<(RawBuffer, Option<RawHeap>)>,
     contents: Option<NonNull<u8>>,
 }
@@ -168,14 +168,14 @@ pub(crate) struct MetalBuffer {
 // SAFETY: Metal's buffers and heaps belong to no thread, and any thread may release them.
 unsafe impl Send for MetalBuffer {}
 // SAFETY: a shared reference only retains the objects, which is atomic, or gives the buffer to
-// `Buffer::metal_buffer`, whose caller answers for the messages that it sends.
+// `Buffer::metal_buffer`, whose caller is responsible for the messages that it sends.
 unsafe impl Sync for MetalBuffer {}
 
 impl MetalBuffer {
     fn new(raw: RawBuffer, heap: Option<RawHeap>, storage: Storage) -> Result<Self, DeviceError> {
         let contents = match storage {
             Storage::Private => None,
-            Storage::Shared => Some(map(&raw)?),
+            Storage::Shared => Some(cpu_address(&raw)?),
         };
         Ok(Self {
             objects: Pooled::new((raw, heap)),
@@ -188,8 +188,8 @@ impl MetalBuffer {
     }
 }
 
-/// A shared buffer's first byte. The binding takes it on trust that the pointer is not null.
-fn map(buffer: &ProtocolObject<dyn MTLBuffer>) -> Result<NonNull<u8>, DeviceError> {
+/// A shared buffer's first byte. The binding does not check the pointer for null.
+fn cpu_address(buffer: &ProtocolObject<dyn MTLBuffer>) -> Result<NonNull<u8>, DeviceError> {
     // SAFETY: every `MTLBuffer` has this method, which takes nothing and returns a `void *`.
     let contents: *mut c_void = unsafe { msg_send![buffer, contents] };
     NonNull::new(contents.cast())

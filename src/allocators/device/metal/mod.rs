@@ -78,18 +78,18 @@ impl MetalDevice {
         &self.raw
     }
 
-    fn has(&self, storage: Storage) -> bool {
+    fn supports(&self, storage: Storage) -> bool {
         storage == Storage::Private || self.info.unified_memory
     }
 
     /// `length` as Metal takes it, if a buffer can be that long. Metal may abort on any other.
     fn checked_length(&self, length: u64) -> Result<usize, DeviceError> {
-        let most = self.info.max_buffer_bytes;
-        if (1..=most).contains(&length) {
+        let max = self.info.max_buffer_bytes;
+        if (1..=max).contains(&length) {
             return Ok(length as usize);
         }
         Err(DeviceError::new(format!(
-            "cannot ask Metal for {length} bytes; this GPU takes 1 to {most}"
+            "cannot ask Metal for {length} bytes; this GPU takes 1 to {max}"
         )))
     }
 }
@@ -113,7 +113,7 @@ fn describe(device: &ProtocolObject<dyn MTLDevice>) -> DeviceInfo {
 
 /// Decided without trying, because Metal may abort on a descriptor that the GPU does not support.
 fn has_placement_heaps(device: &ProtocolObject<dyn MTLDevice>, info: &DeviceInfo) -> bool {
-    // The GPU of a virtual Mac claims an Apple family, so only its name gives it away.
+    // The GPU of a virtual Mac claims an Apple family, so only its name identifies it.
     if info.name.to_ascii_lowercase().contains("paravirtual") {
         return false;
     }
@@ -137,7 +137,7 @@ unsafe impl Device for MetalDevice {
     fn buffer_layout(&self, length: u64, options: MemoryOptions) -> BufferLayout {
         let page = self.info.page_bytes;
         match self.checked_length(length) {
-            Ok(length) if self.info.placement_heaps && self.has(options.storage) => {
+            Ok(length) if self.info.placement_heaps && self.supports(options.storage) => {
                 memory::placed_layout(&self.raw, length, options)
             }
             // A plain buffer takes whole pages, and the watermarks must count them.
@@ -147,7 +147,7 @@ unsafe impl Device for MetalDevice {
     }
 
     fn create_heap(&self, descriptor: &HeapDescriptor) -> Result<Box<dyn DeviceHeap>, DeviceError> {
-        if !self.has(descriptor.options.storage) {
+        if !self.supports(descriptor.options.storage) {
             let name = &self.info.name;
             return Err(DeviceError::new(format!("{name} has no shared memory")));
         }

@@ -12,8 +12,8 @@ use super::MetalDevice;
 use super::autorelease::{Pooled, with_pool};
 use crate::allocators::device::{DeviceError, Fence, Queue, Timeline};
 
-/// The longest wait that Metal is asked for at once, so that no clock arithmetic of its overflows.
-const LONGEST_WAIT: Duration = Duration::from_secs(60);
+/// The longest wait that Metal is asked for at once, so that its clock arithmetic cannot overflow.
+const MAX_WAIT: Duration = Duration::from_secs(60);
 const POLL_INTERVAL: Duration = Duration::from_micros(200);
 
 /// The fences of one `MTLCommandQueue`, as values of a shared event.
@@ -25,7 +25,7 @@ const POLL_INTERVAL: Duration = Duration::from_micros(200);
 /// allocation for a piece of work, and hold no lock on the timeline across one.
 ///
 /// Fences outlive the timeline, and dropping it signals none. One that was recorded on a buffer but
-/// never committed guards that range for good, until the [`event`](Self::event) is set to its value.
+/// never committed guards that range forever, until the [`event`](Self::event) is set to its value.
 pub struct MetalTimeline {
     event: Event,
     queue: Queue,
@@ -108,7 +108,7 @@ impl Timeline for Event {
                 return;
             }
             // Metal counts in milliseconds, so a shorter wait polls.
-            let milliseconds = left.min(LONGEST_WAIT).as_millis() as u64;
+            let milliseconds = left.min(MAX_WAIT).as_millis() as u64;
             if can_block && milliseconds > 0 {
                 with_pool(|| self.0.waitUntilSignaledValue_timeoutMS(value, milliseconds));
             } else {

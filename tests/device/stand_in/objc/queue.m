@@ -6,7 +6,7 @@
 
 /* Metal blocks a queue that has this many command buffers unfinished. */
 enum { QUEUE_DEPTH = 64 };
-enum { PATIENCE_MS = 60000, THREAD_WIDTH = 32, KERNEL_ARGUMENTS = 3 };
+enum { TIMEOUT_MS = 60000, THREAD_WIDTH = 32, KERNEL_ARGUMENTS = 3 };
 
 typedef struct _NSRange { NSUInteger location, length; } NSRange;
 typedef struct { NSUInteger width, height, depth; } MTLSize;
@@ -33,7 +33,7 @@ static BOOL reaches(uint64_t *counter, uint64_t value, uint64_t milliseconds) {
 }
 
 static void await(uint64_t *counter, uint64_t value) {
-  REQUIRE(reaches(counter, value, PATIENCE_MS), "a queue is stuck");
+  REQUIRE(reaches(counter, value, TIMEOUT_MS), "a queue is stuck");
 }
 
 @interface SharedEvent : NSObject {
@@ -121,7 +121,7 @@ static void execute(const Command *command) {
   Command *first, **end;
 }
 - (void)append:(Command)command;
-- (void)forgetCommands;
+- (void)releaseCommands;
 @end
 
 @interface Encoder : NSObject {
@@ -168,7 +168,7 @@ static void *run(void *argument) {
   void *pool = objc_autoreleasePoolPush();
   await(&commands->queue->completed, commands->turn - 1);
   for (Command *command = commands->first; command; command = command->next) execute(command);
-  [commands forgetCommands];
+  [commands releaseCommands];
   raise_to(&commands->queue->completed, commands->turn);
   objc_release(commands);
   objc_autoreleasePoolPop(pool);
@@ -188,7 +188,7 @@ static void *run(void *argument) {
   end = &(*end)->next;
 }
 
-- (void)forgetCommands {
+- (void)releaseCommands {
   while (first) {
     Command *command = first;
     first = command->next;
@@ -227,7 +227,7 @@ static void *run(void *argument) {
 - (void)waitUntilCompleted { await(&queue->completed, turn); }
 
 - (void)dealloc {
-  [self forgetCommands];
+  [self releaseCommands];
   objc_release(queue);
   [super dealloc];
 }
