@@ -14,10 +14,11 @@ use crate::workload::Workload;
 /// The recommended working set of a 32 GB Mac.
 pub(crate) const WORKING_SET: u64 = 22_906_503_168;
 
-/// Short enough that most stretches run without the thread being interrupted.
+/// The length of a timed lap. It is short enough that
+/// most laps run without the thread being interrupted.
 const OPERATIONS_PER_LAP: usize = 4096;
 
-/// The circumstances of a run.
+/// The parameters of a run.
 #[derive(Clone, Copy)]
 pub(crate) struct Setup {
     pub(crate) working_set: u64,
@@ -47,7 +48,7 @@ impl Setup {
 
 pub(crate) struct Run {
     pub(crate) stats: MemoryStats,
-    /// The time of each stretch of operations. With several threads there is one stretch.
+    /// The time of each lap of operations. With several threads there is one lap.
     pub(crate) laps: Vec<Duration>,
 }
 

@@ -58,7 +58,7 @@ impl Program {
         self.operations.extend(frees);
     }
 
-    /// Computes a tensor from `input`, which then dies.
+    /// Computes a tensor from `input`, which is then freed.
     fn replace(&mut self, input: Tensor, bytes: u64) -> Tensor {
         let output = self.tensor(bytes);
         self.free([input]);

@@ -165,23 +165,23 @@ fn print_scaling(recorded: &[Workload]) {
         "2 threads",
         "GPU lagging",
     ]);
-    let crowded: Vec<_> = recorded.iter().map(|trace| trace.multiplied(10)).collect();
-    let roomy = Setup {
+    let tenfold: Vec<_> = recorded.iter().map(|trace| trace.multiplied(10)).collect();
+    let large_device = Setup {
         working_set: 10 * WORKING_SET,
         ..Setup::DEFAULT
     };
     let two_threads = Setup {
         threads: 2,
-        ..roomy
+        ..large_device
     };
     let cases = [
         (recorded, Setup::DEFAULT),
-        (&crowded, roomy),
+        (&tenfold, large_device),
         (recorded, two_threads),
         (recorded, LAGGING),
     ];
     for contender in ALL {
-        // The others know nothing of fences.
+        // The other allocators have no fences.
         let cases = &cases[..if contender.name == HEAP.name { 4 } else { 3 }];
         let times = times(
             &cases

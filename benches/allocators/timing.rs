@@ -1,4 +1,4 @@
-//! Times that hold on a busy machine.
+//! Timing that tolerates a busy machine.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use crate::workload::Workload;
 
 const ROUNDS: usize = 15;
 
-/// Nanoseconds per operation in each case. The cases take turns, so that noise hits them alike.
+/// Nanoseconds per operation in each case. The cases take turns, so that noise affects them equally.
 pub(crate) fn times(cases: &[(&Contender, &[Workload], Setup)]) -> Vec<f64> {
     let mut rounds: Vec<_> = cases
         .iter()
@@ -34,8 +34,8 @@ pub(crate) fn times(cases: &[(&Contender, &[Workload], Setup)]) -> Vec<f64> {
     cases.iter().zip(rounds).map(summarise).collect()
 }
 
-/// Every round does the same work, so each lap's fastest time is its least disturbed. With threads
-/// the fastest round is one in which they never met, so the median counts.
+/// Every round does the same work, so each lap's fastest time has the least noise. With threads
+/// the fastest round is one without contention, so the median counts.
 fn total(rounds: &[Vec<Duration>], setup: Setup) -> Duration {
     let rank = if setup.threads == 1 { 0 } else { ROUNDS / 2 };
     let lap_time = |lap| {

@@ -7,35 +7,35 @@ use super::*;
 
 #[test]
 fn a_freed_buffer_is_reused_with_its_object() {
-    let rig = simulated(8 * GIB, "");
+    let fixture = simulated(8 * GIB, "");
     for bytes in [100, 64 * KIB, 3 * MIB, GIB] {
-        let first = at(&rig.private(bytes));
-        let counters = rig.device.counters();
-        assert_eq!(at(&rig.private(bytes)), first);
-        assert_eq!(rig.device.counters(), counters);
+        let first = at(&fixture.private(bytes));
+        let counters = fixture.device.counters();
+        assert_eq!(at(&fixture.private(bytes)), first);
+        assert_eq!(fixture.device.counters(), counters);
     }
 }
 
 #[test]
 fn ranges_split_and_merge_and_objects_survive_it() {
-    let rig = simulated(8 * GIB, "");
-    let whole = at(&rig.private(8 * MIB));
-    let halves = [rig.private(4 * MIB), rig.private(4 * MIB)];
+    let fixture = simulated(8 * GIB, "");
+    let whole = at(&fixture.private(8 * MIB));
+    let halves = [fixture.private(4 * MIB), fixture.private(4 * MIB)];
     assert_eq!(halves.each_ref().map(|half| at(half).offset), [0, 4 * MIB]);
     drop(halves);
-    assert_eq!(at(&rig.private(8 * MIB)), whole);
-    assert_eq!(rig.device.counters().buffers_created, 3);
+    assert_eq!(at(&fixture.private(8 * MIB)), whole);
+    assert_eq!(fixture.device.counters().buffers_created, 3);
 }
 
 #[test]
 fn each_pool_has_heaps_of_its_own() {
-    let rig = simulated(8 * GIB, "");
-    let scalar = rig.allocator.allocate(Request::for_scalar(4)).unwrap();
+    let fixture = simulated(8 * GIB, "");
+    let scalar = fixture.allocator.allocate(Request::for_scalar(4)).unwrap();
     let buffers = [
-        rig.private(KIB),
-        rig.private(4 * MIB),
-        rig.cpu(KIB),
-        rig.shared(4 * MIB),
+        fixture.private(KIB),
+        fixture.private(4 * MIB),
+        fixture.cpu(KIB),
+        fixture.shared(4 * MIB),
         scalar,
     ];
     assert_eq!(buffers.each_ref().map(|b| at(b).heap), [1, 2, 3, 4, 0]);
@@ -47,24 +47,24 @@ fn each_pool_has_heaps_of_its_own() {
 
 #[test]
 fn zero_bytes_take_nothing() {
-    let rig = simulated(GIB, "");
-    let empty = rig.allocator.pin(&[]).unwrap();
+    let fixture = simulated(GIB, "");
+    let empty = fixture.allocator.pin(&[]).unwrap();
     assert!(empty.is_empty() && empty.is_shared() && empty.placement().is_none());
     assert_eq!(empty.read(0, &mut []), Ok(()));
-    assert_eq!(rig.reserved(), 0);
+    assert_eq!(fixture.reserved(), 0);
 }
 
 #[test]
 fn the_largest_buffer_is_served_and_one_byte_more_is_an_error() {
-    let rig = simulated(1_000_000_007, "");
-    let max_buffer_bytes = rig.device.info().max_buffer_bytes;
-    assert_eq!(rig.private(max_buffer_bytes).len(), max_buffer_bytes);
+    let fixture = simulated(1_000_000_007, "");
+    let max_buffer_bytes = fixture.device.info().max_buffer_bytes;
+    assert_eq!(fixture.private(max_buffer_bytes).len(), max_buffer_bytes);
     for requested_bytes in [max_buffer_bytes + 1, u64::MAX] {
         let expected = AllocError::BufferTooLarge {
             requested_bytes,
             max_buffer_bytes,
         };
-        assert_eq!(rig.try_private(requested_bytes).unwrap_err(), expected);
+        assert_eq!(fixture.try_private(requested_bytes).unwrap_err(), expected);
     }
 }
 
@@ -76,76 +76,80 @@ fn sizes_near_the_end_of_64_bits_do_not_overflow() {
         "max_split_size_mb:2",
         "xlarge_heap_divisor:1",
     ] {
-        let rig = simulated(u64::MAX, settings);
-        let largest = rig.device.info().max_buffer_bytes;
-        let _held = rig.private(largest);
-        out_of_memory(rig.try_private(largest));
-        rig.private(1);
+        let fixture = simulated(u64::MAX, settings);
+        let largest = fixture.device.info().max_buffer_bytes;
+        let _held = fixture.private(largest);
+        out_of_memory(fixture.try_private(largest));
+        fixture.private(1);
     }
 }
 
 #[test]
-fn out_of_memory_has_its_figures_and_leaves_the_allocator_whole() {
-    let rig = simulated(GIB, "high_watermark_ratio:1");
-    rig.device.set_other_bytes(256 * MIB);
-    let held = rig.private(512 * MIB);
-    let figures = out_of_memory(rig.try_private(257 * MIB));
+fn out_of_memory_has_its_figures_and_leaves_the_allocator_usable() {
+    let fixture = simulated(GIB, "high_watermark_ratio:1");
+    fixture.device.set_other_bytes(256 * MIB);
+    let held = fixture.private(512 * MIB);
+    let figures = out_of_memory(fixture.try_private(257 * MIB));
     assert_eq!(figures.cause, OutOfMemoryCause::HighWatermark);
     assert_eq!(
         figures.to_string(),
         "out of memory allocating 257.00 MiB: a new heap would pass the high watermark (allocated \
          512.00 MiB, reserved 512.00 MiB, other allocations 256.00 MiB, limit 1.00 GiB)"
     );
-    let last = rig.private(256 * MIB);
-    assert_eq!(rig.device.allocated_bytes(), GIB);
+    let last = fixture.private(256 * MIB);
+    assert_eq!(fixture.device.allocated_bytes(), GIB);
     drop((held, last));
-    rig.private(768 * MIB);
-    assert_eq!(rig.allocator.stats().out_of_memory_errors, Some(1));
+    fixture.private(768 * MIB);
+    assert_eq!(fixture.allocator.stats().out_of_memory_errors, Some(1));
 }
 
 #[test]
 fn at_the_cap_any_idle_range_that_fits_is_used() {
-    let rig = simulated(100 * MIB, "high_watermark_ratio:1,large_heap_divisor:1");
-    let _first = rig.private(3 * MIB);
-    assert_eq!(rig.reserved(), 100 * MIB);
-    let _second = rig.private(30 * MIB);
+    let fixture = simulated(100 * MIB, "high_watermark_ratio:1,large_heap_divisor:1");
+    let _first = fixture.private(3 * MIB);
+    assert_eq!(fixture.reserved(), 100 * MIB);
+    let _second = fixture.private(30 * MIB);
     // Rounded to its class this would not fit, and after it no small heap can be made.
-    let _third = rig.private(67 * MIB - 256);
-    let _last = rig.private(256);
-    out_of_memory(rig.try_private(1));
+    let _third = fixture.private(67 * MIB - 256);
+    let _last = fixture.private(256);
+    out_of_memory(fixture.try_private(1));
 }
 
 #[test]
 fn other_pools_give_up_their_empty_heaps_before_a_request_fails() {
-    let rig = simulated(100 * MIB, "high_watermark_ratio:1");
-    drop((rig.cpu(KIB), rig.private(KIB), rig.cpu(40 * MIB)));
-    let _all = [rig.private(50 * MIB), rig.private(50 * MIB)];
-    assert_eq!(rig.reserved(), 100 * MIB);
+    let fixture = simulated(100 * MIB, "high_watermark_ratio:1");
+    drop((
+        fixture.cpu(KIB),
+        fixture.private(KIB),
+        fixture.cpu(40 * MIB),
+    ));
+    let _all = [fixture.private(50 * MIB), fixture.private(50 * MIB)];
+    assert_eq!(fixture.reserved(), 100 * MIB);
 }
 
 #[test]
 fn statistics_count_requests_ranges_and_whole_heaps() {
-    let rig = simulated(8 * GIB, "");
-    let kept = rig.private(1000);
-    drop(rig.private(4 * MIB));
-    let stats = rig.allocator.stats();
+    let fixture = simulated(8 * GIB, "");
+    let kept = fixture.private(1000);
+    drop(fixture.private(4 * MIB));
+    let stats = fixture.allocator.stats();
     assert_eq!(stats.requested_bytes, Some(1000));
     assert_eq!(stats.allocated_bytes, Some(1024));
     assert_eq!(stats.peak_allocated_bytes, Some(4 * MIB + 1024));
-    assert_eq!(stats.reserved_bytes, Some(rig.device.allocated_bytes()));
+    assert_eq!(stats.reserved_bytes, Some(fixture.device.allocated_bytes()));
     assert_eq!(
         (stats.allocations, stats.live_allocations),
         (Some(2), Some(1))
     );
     assert_eq!(stats.usable_bytes(), Some(8 * GIB * 17 / 10));
 
-    rig.allocator.empty_cache();
-    rig.allocator.reset_peak_stats();
-    let stats = rig.allocator.stats();
+    fixture.allocator.empty_cache();
+    fixture.allocator.reset_peak_stats();
+    let stats = fixture.allocator.stats();
     assert_eq!(stats.peak_requested_bytes, Some(1000));
     assert_eq!(
         stats.peak_reserved_bytes,
-        Some(rig.device.allocated_bytes())
+        Some(fixture.device.allocated_bytes())
     );
     assert_eq!(stats.heaps_released, Some(1));
     drop(kept);
@@ -153,8 +157,8 @@ fn statistics_count_requests_ranges_and_whole_heaps() {
 
 #[test]
 fn copies_stay_inside_the_buffer() {
-    let rig = Rig::new(HostDevice::with_working_set(GIB), "");
-    let mut buffer = rig.allocator.pin(b"abcdef").unwrap();
+    let fixture = Fixture::new(HostDevice::with_working_set(GIB), "");
+    let mut buffer = fixture.allocator.pin(b"abcdef").unwrap();
     buffer.write(4, b"EF").unwrap();
     let mut copy = [0; 3];
     buffer.read(3, &mut copy).unwrap();
@@ -165,7 +169,7 @@ fn copies_stay_inside_the_buffer() {
             Err(AccessError::OutOfBounds { .. })
         ));
     }
-    assert_eq!(rig.private(8).write(0, b"x"), Err(AccessError::Private));
+    assert_eq!(fixture.private(8).write(0, b"x"), Err(AccessError::Private));
     #[allow(unsafe_code)]
     // SAFETY: no GPU and no other thread has the buffer.
     unsafe {
@@ -176,9 +180,9 @@ fn copies_stay_inside_the_buffer() {
 
 #[test]
 fn a_handle_outlives_its_allocator_and_then_returns_everything() {
-    let Rig {
+    let Fixture {
         allocator, device, ..
-    } = Rig::new(HostDevice::with_working_set(GIB), "");
+    } = Fixture::new(HostDevice::with_working_set(GIB), "");
     let buffer = allocator.scalar(&[7]).unwrap();
     drop(allocator);
     let reader = std::thread::spawn(move || {

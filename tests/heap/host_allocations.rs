@@ -29,7 +29,7 @@ static COUNTING: Counting = Counting;
 
 #[test]
 fn no_request_that_needs_no_new_object_allocates() {
-    let rig = simulated(8 * GIB, "");
+    let fixture = simulated(8 * GIB, "");
     let gpu = SimulatedQueue::lagging(50);
     let mut random = fastrand::Rng::with_seed(5);
     let mut slots: [Option<Buffer>; 12] = Default::default();
@@ -39,12 +39,12 @@ fn no_request_that_needs_no_new_object_allocates() {
         slot.take()
             .inspect(|buffer| buffer.used_until(&gpu.submit()));
         let bytes = [100, 9 * KIB, MIB, 2 * MIB, 4 * MIB][random.usize(..5)];
-        let (objects, before) = (rig.device.counters().buffers_created, ALLOCATIONS.get());
-        *slot = rig
+        let (objects, before) = (fixture.device.counters().buffers_created, ALLOCATIONS.get());
+        *slot = fixture
             .allocator
             .allocate(Request::for_queue(bytes, gpu.queue()))
             .ok();
-        if rig.device.counters().buffers_created == objects {
+        if fixture.device.counters().buffers_created == objects {
             assert_eq!(ALLOCATIONS.get(), before);
             hits += 1;
         }
@@ -55,15 +55,15 @@ fn no_request_that_needs_no_new_object_allocates() {
 
 #[test]
 fn a_steady_cycle_with_fences_allocates_nothing() {
-    let rig = simulated(8 * GIB, "");
+    let fixture = simulated(8 * GIB, "");
     let cycle = || {
-        for buffer in [100, 9 * KIB, MIB, 40 * MIB].map(|bytes| rig.private(bytes)) {
-            rig.drop_busy(buffer);
+        for buffer in [100, 9 * KIB, MIB, 40 * MIB].map(|bytes| fixture.private(bytes)) {
+            fixture.drop_busy(buffer);
         }
     };
     cycle();
     let before = ALLOCATIONS.get();
     (0..100).for_each(|_| cycle());
     assert_eq!(ALLOCATIONS.get(), before);
-    rig.gpu.complete_all();
+    fixture.gpu.complete_all();
 }

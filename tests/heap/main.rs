@@ -1,12 +1,12 @@
 //! The heap allocator, through its public interface.
 
 mod basics;
-mod callers;
+mod callbacks;
 mod devices;
+mod dropped_allocator;
 mod fences;
 mod host_allocations;
 mod model;
-mod orphans;
 mod pressure;
 mod settings;
 
@@ -27,17 +27,17 @@ fn config(settings: &str) -> Config {
 }
 
 /// An allocator, its device and one queue.
-struct Rig<D> {
+struct Fixture<D> {
     allocator: HeapAllocator,
     device: Arc<D>,
     gpu: SimulatedQueue,
 }
 
-fn simulated(working_set: u64, settings: &str) -> Rig<SimulatedDevice> {
-    Rig::new(SimulatedDevice::new(working_set), settings)
+fn simulated(working_set: u64, settings: &str) -> Fixture<SimulatedDevice> {
+    Fixture::new(SimulatedDevice::new(working_set), settings)
 }
 
-impl<D: Device> Rig<D> {
+impl<D: Device> Fixture<D> {
     fn new(device: D, settings: &str) -> Self {
         let device = Arc::new(device);
         Self {

@@ -4,24 +4,27 @@
 use std::collections::{HashMap, HashSet};
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, Weak};
+use std::sync::{Mutex, MutexGuard, Weak};
 
 use allocconf::device::{
     BufferLayout, DeviceBuffer, DeviceError, DeviceHeap, DeviceInfo, Fence, HeapDescriptor,
     HostDevice, MemoryOptions, QueueId, Storage,
 };
 use allocconf::{AccessError, OutOfMemoryCause};
-use fastrand::Rng;
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+use proptest::test_runner::RngSeed;
 
 use super::*;
 
 const WORKING_SET: u64 = 48 * MIB;
 
-/// What is known to be true, kept apart from the allocator.
+/// The expected state, kept apart from the allocator.
 #[derive(Default)]
 struct Model {
     heaps: HashMap<u64, (u64, Storage)>,
-    /// The heaps that have served a request that was neither a scalar nor due a heap of its own.
+    /// The heaps that have served a request that was neither a scalar nor given a dedicated heap.
     ordinary: HashSet<u64>,
     live: Vec<Placement>,
     busy: Vec<(Placement, Fence)>,
@@ -29,12 +32,12 @@ struct Model {
 
 impl Model {
     /// The longest idle range that an ordinary request may use.
-    fn longest_gap(&self, storage: Storage, exempt: Option<QueueId>) -> u64 {
-        let in_the_way = |fence: &Fence| !fence.is_signaled() && Some(fence.queue().id()) != exempt;
+    fn largest_idle_range(&self, storage: Storage, own_queue: Option<QueueId>) -> u64 {
+        let blocks = |fence: &Fence| !fence.is_signaled() && Some(fence.queue().id()) != own_queue;
         let busy = self
             .busy
             .iter()
-            .filter(|(_, fence)| in_the_way(fence))
+            .filter(|(_, fence)| blocks(fence))
             .map(|(at, _)| at);
         let mut taken: Vec<&Placement> = self.live.iter().chain(busy).collect();
         taken.sort_by_key(|at| at.offset);
@@ -158,118 +161,139 @@ impl Drop for CheckedBuffer {
     }
 }
 
-struct Driver<'a> {
-    rig: &'a Rig<Checked>,
+struct Worker<'a> {
+    fixture: &'a Fixture<Checked>,
     queues: &'a [SimulatedQueue],
-    random: Rng,
-    alone: bool,
-    /// Each buffer, with the stamp along its length if the CPU could write one.
+    is_single_threaded: bool,
+    next_marker: u8,
+    /// Each buffer, with the marker along its length if the CPU could write one.
     held: Vec<(Buffer, Option<u8>)>,
 }
 
-impl Driver<'_> {
-    fn step(&mut self) {
-        let queue = &self.queues[self.random.usize(..self.queues.len())];
-        let chosen = (!self.held.is_empty()).then(|| self.random.usize(..self.held.len()));
-        match (self.random.u32(..100), chosen) {
-            (0..36, Some(index)) => self.free(index),
-            (36..54, Some(index)) => {
-                let (buffer, fence) = (&self.held[index].0, queue.submit());
+#[derive(Clone, Copy, Debug)]
+enum Kind {
+    Scalar,
+    Cpu,
+    Private,
+    Shared,
+}
+
+/// One action of a thread. The `usize` is the index of a queue.
+#[derive(Clone, Debug)]
+enum Step {
+    Allocate(Kind, u64, usize),
+    Free(Index),
+    Use(Index, usize),
+    Complete(usize),
+    EmptyCache,
+    RefuseHeaps(u64),
+    Set(&'static str),
+}
+
+const SETTINGS: &[&str] = &[
+    "low_watermark_ratio:0.1,high_watermark_ratio:0.2",
+    "low_watermark_ratio:0.1,high_watermark_ratio:0.5",
+    "low_watermark_ratio:0.1,high_watermark_ratio:1",
+    "low_watermark_ratio:0",
+    "low_watermark_ratio:0.01",
+    "low_watermark_ratio:0.2",
+    "max_split_size_mb:2",
+    "max_split_size_mb:3",
+    "max_split_size_mb:100",
+    "max_pow2_roundup_size_mb:0",
+    "max_pow2_roundup_size_mb:1",
+    "max_pow2_roundup_size_mb:4",
+    "max_cached_buffers:16",
+    "max_cached_buffers:1000",
+    "small_heap_divisor:0",
+    "small_heap_divisor:4",
+];
+
+fn steps() -> impl Strategy<Value = Vec<Step>> {
+    use Kind::*;
+    let queue = || 0..2_usize;
+    let kind = select(&[Scalar, Cpu, Private, Shared, Shared, Shared][..]);
+    let bytes = prop_oneof![1..256_u64, 1..4 * KIB, 1..256 * KIB, 1..2 * MIB, 1..8 * MIB];
+    let step = prop_oneof![
+        41 => (kind, bytes, queue()).prop_map(|(kind, bytes, queue)| Step::Allocate(kind, bytes, queue)),
+        36 => any::<Index>().prop_map(Step::Free),
+        18 => (any::<Index>(), queue()).prop_map(|(buffer, queue)| Step::Use(buffer, queue)),
+        1 => queue().prop_map(Step::Complete),
+        1 => Just(Step::EmptyCache),
+        1 => (0..8_u64).prop_map(Step::RefuseHeaps),
+        2 => select(SETTINGS).prop_map(Step::Set),
+    ];
+    vec(step, 0..3000)
+}
+
+impl Worker<'_> {
+    fn model(&self) -> MutexGuard<'_, Model> {
+        self.fixture.device.model.lock().unwrap()
+    }
+
+    fn step(&mut self, step: &Step) {
+        let Fixture {
+            allocator, device, ..
+        } = self.fixture;
+        match *step {
+            Step::Allocate(kind, bytes, queue) => self.allocate(kind, bytes, &self.queues[queue]),
+            Step::Free(_) | Step::Use(..) if self.held.is_empty() => {}
+            Step::Free(buffer) => self.free(buffer.index(self.held.len())),
+            Step::Use(buffer, queue) => {
+                let (buffer, fence) = (&buffer.get(&self.held).0, self.queues[queue].submit());
                 buffer.used_until(&fence);
                 let object = buffer.device_buffer::<CheckedBuffer>().unwrap();
                 object.uses.lock().unwrap().push(fence.clone());
-                self.rig
-                    .device
-                    .model
-                    .lock()
-                    .unwrap()
-                    .busy
-                    .push((at(buffer), fence));
+                self.model().busy.push((at(buffer), fence));
             }
-            (54, _) => queue.complete_all(),
-            (55, _) => self.rig.allocator.empty_cache(),
-            (56, _) => self
-                .rig
-                .device
-                .refusals
-                .store(self.random.u64(..8), Relaxed),
-            (57..59, _) => self.change_a_setting(),
-            _ => self.allocate(queue),
+            Step::Complete(queue) => self.queues[queue].complete_all(),
+            Step::EmptyCache => allocator.empty_cache(),
+            Step::RefuseHeaps(count) => device.refusals.store(count, Relaxed),
+            // With several threads, the device could not know which cap was in force.
+            Step::Set(setting) if setting.contains("high") && !self.is_single_threaded => {}
+            Step::Set(setting) => {
+                allocator.set_allocator_settings(setting).unwrap();
+                device
+                    .cap
+                    .store(allocator.stats().limit_bytes.unwrap(), Relaxed);
+            }
         }
     }
 
-    fn change_a_setting(&mut self) {
-        let (key, values): (_, &[_]) = match self.random.u32(..6) {
-            // With several threads, the device could not know which cap was in force.
-            0 if self.alone => (
-                "low_watermark_ratio:0.1,high_watermark_ratio",
-                &["0.2", "0.5", "1"],
-            ),
-            0 | 1 => ("low_watermark_ratio", &["0", "0.01", "0.2"]),
-            2 => ("max_split_size_mb", &["2", "3", "100"]),
-            3 => ("max_pow2_roundup_size_mb", &["0", "1", "4"]),
-            4 => ("max_cached_buffers", &["16", "1000"]),
-            _ => ("small_heap_divisor", &["0", "4"]),
-        };
-        let value = self.random.choice(values).unwrap();
-        self.rig
-            .allocator
-            .set_allocator_settings(&format!("{key}:{value}"))
-            .unwrap();
-        let cap = self.rig.allocator.stats().limit_bytes.unwrap();
-        self.rig.device.cap.store(cap, Relaxed);
-    }
-
-    fn allocate(&mut self, gpu: &SimulatedQueue) {
-        let scale = [8, 12, 18, 21, 23][self.random.usize(..5)];
-        let bytes = self.random.u64(1..1 << scale);
+    fn allocate(&mut self, kind: Kind, bytes: u64, gpu: &SimulatedQueue) {
         let for_queue = Request::for_queue(bytes, gpu.queue());
-        let tracked = self.rig.allocator.limits().hazard_tracking;
+        let tracked = self.fixture.allocator.limits().hazard_tracking;
         let own = Some(gpu.queue().id()).filter(|_| tracked);
-        let kind = self.random.u32(..6);
-        let (request, exempt) = match kind {
-            0 => (Request::for_scalar(bytes), None),
-            1 => (Request::for_cpu(bytes), None),
-            2 => (for_queue, own),
-            _ => (for_queue.shared(), own),
+        let (request, own_queue, storage) = match kind {
+            Kind::Scalar => (Request::for_scalar(bytes), None, Storage::Shared),
+            Kind::Cpu => (Request::for_cpu(bytes), None, Storage::Shared),
+            Kind::Private => (for_queue, own, Storage::Private),
+            Kind::Shared => (for_queue.shared(), own, Storage::Shared),
         };
-        let storage = if kind == 2 {
-            Storage::Private
-        } else {
-            Storage::Shared
-        };
-        let max_split = self.rig.allocator.limits().max_split_bytes;
-        let is_ordinary = kind != 0 && max_split.is_none_or(|size| bytes < size);
-        match self.rig.allocator.allocate(request) {
+        let max_split = self.fixture.allocator.limits().max_split_bytes;
+        let is_ordinary =
+            !matches!(kind, Kind::Scalar) && max_split.is_none_or(|size| bytes < size);
+        match self.fixture.allocator.allocate(request) {
             Ok(buffer) => {
                 if is_ordinary {
-                    self.rig
-                        .device
-                        .model
-                        .lock()
-                        .unwrap()
-                        .ordinary
-                        .insert(at(&buffer).heap);
+                    self.model().ordinary.insert(at(&buffer).heap);
                 }
-                self.admit(buffer, bytes, exempt);
+                self.check_new_buffer(buffer, bytes, own_queue);
             }
             Err(AllocError::OutOfMemory(figures)) => {
-                if self.alone && is_ordinary && self.rig.device.info.placement_heaps {
-                    let gap = self
-                        .rig
-                        .device
-                        .model
-                        .lock()
-                        .unwrap()
-                        .longest_gap(storage, exempt);
+                if self.is_single_threaded
+                    && is_ordinary
+                    && self.fixture.device.info.placement_heaps
+                {
+                    let gap = self.model().largest_idle_range(storage, own_queue);
                     assert!(
                         gap < bytes.next_multiple_of(256),
                         "{figures}, beside a gap of {gap}"
                     );
                 }
-                if self.alone && figures.cause == OutOfMemoryCause::HighWatermark {
+                if self.is_single_threaded && figures.cause == OutOfMemoryCause::HighWatermark {
                     // Every heap that is left holds a buffer, or releasing it would not have helped.
-                    let model = self.rig.device.model.lock().unwrap();
+                    let model = self.model();
                     let in_use = |id: &u64| model.live.iter().any(|live| live.heap == *id);
                     let heaps = model.heaps.iter().filter(|(id, _)| in_use(id));
                     let pinned: u64 = heaps.map(|(_, (size, _))| size).sum();
@@ -280,67 +304,63 @@ impl Driver<'_> {
         }
     }
 
-    fn admit(&mut self, buffer: Buffer, bytes: u64, exempt: Option<QueueId>) {
+    fn check_new_buffer(&mut self, buffer: Buffer, bytes: u64, own_queue: Option<QueueId>) {
         let place = at(&buffer);
-        let mut model = self.rig.device.model.lock().unwrap();
+        let mut model = self.model();
         let (heap_size, storage) = model.heaps[&place.heap];
         assert!(place.size >= bytes && place.offset + place.size <= heap_size);
         assert_eq!(buffer.is_shared(), storage == Storage::Shared);
         assert!(!model.live.iter().any(|&live| overlap(live, place)));
         model.live.push(place);
         model.busy.retain(|(_, fence)| !fence.is_signaled());
-        let beneath = model.busy.iter().filter(|(busy, _)| overlap(*busy, place));
-        let inherited: Vec<_> = beneath.map(|(_, fence)| fence.clone()).collect();
+        let overlapping = model.busy.iter().filter(|(busy, _)| overlap(*busy, place));
+        let inherited: Vec<_> = overlapping.map(|(_, fence)| fence.clone()).collect();
         drop(model);
         assert!(
             inherited
                 .iter()
-                .all(|fence| Some(fence.queue().id()) == exempt)
+                .all(|fence| Some(fence.queue().id()) == own_queue)
         );
 
-        let stamp = self.random.u8(..);
-        let written = stamped_offsets(bytes).try_for_each(|offset| buffer.write(offset, &[stamp]));
+        let marker = self.next_marker;
+        self.next_marker = marker.wrapping_add(7);
+        let written = marked_offsets(bytes).try_for_each(|offset| buffer.write(offset, &[marker]));
         match written {
             Ok(()) => assert!(inherited.iter().all(Fence::is_signaled)),
-            Err(AccessError::FencePending) => assert!(exempt.is_some()),
+            Err(AccessError::FencePending) => assert!(own_queue.is_some()),
             Err(error) => assert_eq!((error, storage), (AccessError::Private, Storage::Private)),
         }
-        self.held.push((buffer, written.ok().map(|()| stamp)));
+        self.held.push((buffer, written.ok().map(|()| marker)));
     }
 
     fn free(&mut self, index: usize) {
-        let (buffer, stamp) = self.held.swap_remove(index);
-        if let Some(stamp) = stamp {
-            // Past the fences, which would refuse a read. The simulated GPU writes nothing.
+        let (buffer, marker) = self.held.swap_remove(index);
+        if let Some(marker) = marker {
+            // This bypasses the fences, which would refuse a read. The simulated GPU writes nothing.
             let contents = buffer
                 .device_buffer::<CheckedBuffer>()
                 .unwrap()
                 .contents()
                 .unwrap();
-            for offset in stamped_offsets(buffer.len()) {
+            for offset in marked_offsets(buffer.len()) {
                 // SAFETY: the offset is inside the buffer, which only this thread holds.
-                assert_eq!(unsafe { contents.add(offset as usize).read() }, stamp);
+                assert_eq!(unsafe { contents.add(offset as usize).read() }, marker);
             }
         }
-        self.rig
-            .device
-            .model
-            .lock()
-            .unwrap()
-            .live
-            .retain(|&live| live != at(&buffer));
+        self.model().live.retain(|&live| live != at(&buffer));
     }
 }
 
 /// Both ends of a buffer, and places between.
-fn stamped_offsets(length: u64) -> impl Iterator<Item = u64> {
+fn marked_offsets(length: u64) -> impl Iterator<Item = u64> {
     (0..=8).map(move |eighths| (length - 1) * eighths / 8)
 }
 
-fn run(seed: u64, threads: u64) {
+/// Runs each list of steps on a thread of its own.
+fn run(threads: &[Vec<Step>], placement_heaps: bool, tracked: bool) {
     let host = HostDevice::with_working_set(WORKING_SET);
     let mut info = host.info().clone();
-    info.placement_heaps = seed % 4 != 3;
+    info.placement_heaps = placement_heaps;
     let device = Checked {
         host,
         info,
@@ -348,48 +368,75 @@ fn run(seed: u64, threads: u64) {
         cap: WORKING_SET.into(),
         refusals: 0.into(),
     };
-    let tracked = !seed.is_multiple_of(3);
-    let rig = Rig::new(
+    let fixture = Fixture::new(
         device,
         &format!("high_watermark_ratio:1,hazard_tracking:{tracked}"),
     );
     let queues = [SimulatedQueue::lagging(3), SimulatedQueue::lagging(40)];
     std::thread::scope(|scope| {
-        for thread in 0..threads {
-            let mut driver = Driver {
-                rig: &rig,
+        for (index, steps) in threads.iter().enumerate() {
+            let mut worker = Worker {
+                fixture: &fixture,
                 queues: &queues,
-                random: Rng::with_seed(seed * 100 + thread),
-                alone: threads == 1,
+                next_marker: 64 * index as u8,
+                is_single_threaded: threads.len() == 1,
                 held: Vec::new(),
             };
             scope.spawn(move || {
-                (0..2000).for_each(|_| driver.step());
-                if driver.alone {
+                steps.iter().for_each(|step| worker.step(step));
+                if worker.is_single_threaded {
                     let sum =
-                        |size: fn(&Buffer) -> u64| driver.held.iter().map(|(b, _)| size(b)).sum();
-                    let stats = driver.rig.allocator.stats();
+                        |size: fn(&Buffer) -> u64| worker.held.iter().map(|(b, _)| size(b)).sum();
+                    let stats = worker.fixture.allocator.stats();
                     assert_eq!(stats.requested_bytes, Some(sum(Buffer::len)));
                     assert_eq!(stats.allocated_bytes, Some(sum(|buffer| at(buffer).size)));
                     assert_eq!(stats.reserved_bytes, stats.device_allocated_bytes);
                 }
-                (0..driver.held.len())
+                (0..worker.held.len())
                     .rev()
-                    .for_each(|index| driver.free(index));
+                    .for_each(|index| worker.free(index));
             });
         }
     });
     queues.iter().for_each(SimulatedQueue::complete_all);
-    rig.allocator.empty_cache();
-    assert_eq!((rig.reserved(), rig.device.allocated_bytes()), (0, 0));
+    fixture.allocator.empty_cache();
+    assert_eq!(
+        (fixture.reserved(), fixture.device.allocated_bytes()),
+        (0, 0)
+    );
 }
 
-#[test]
-fn one_thread_agrees_with_the_model() {
-    (0..24).for_each(|seed| run(seed, 1));
+fn seeded(cases: u32) -> ProptestConfig {
+    ProptestConfig {
+        cases,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    }
 }
 
-#[test]
-fn four_threads_agree_with_the_model() {
-    (0..8).for_each(|seed| run(seed, 4));
+proptest! {
+    #![proptest_config(seeded(24))]
+
+    #[test]
+    fn one_thread_agrees_with_the_model(
+        steps in steps(),
+        placement_heaps in prop::bool::weighted(0.75),
+        tracked in prop::bool::weighted(0.67),
+    ) {
+        run(&[steps], placement_heaps, tracked);
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(8))]
+
+    #[test]
+    fn four_threads_agree_with_the_model(
+        threads in vec(steps(), 4),
+        placement_heaps in prop::bool::weighted(0.75),
+        tracked in prop::bool::weighted(0.67),
+    ) {
+        run(&threads, placement_heaps, tracked);
+    }
 }

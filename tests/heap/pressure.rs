@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::*;
 
-fn capped(settings: &str) -> Arc<Rig<SimulatedDevice>> {
+fn capped(settings: &str) -> Arc<Fixture<SimulatedDevice>> {
     Arc::new(simulated(
         64 * MIB,
         &format!("high_watermark_ratio:1,{settings}"),
@@ -15,12 +15,12 @@ fn capped(settings: &str) -> Arc<Rig<SimulatedDevice>> {
 
 /// Sets a callback, and gives the count of its calls.
 fn on_pressure(
-    rig: &Arc<Rig<SimulatedDevice>>,
-    action: impl Fn(&Rig<SimulatedDevice>) + Send + Sync + 'static,
+    fixture: &Arc<Fixture<SimulatedDevice>>,
+    action: impl Fn(&Fixture<SimulatedDevice>) + Send + Sync + 'static,
 ) -> impl Fn() -> usize + 'static {
     let calls = Arc::<AtomicUsize>::default();
-    let (counted, inner) = (Arc::clone(&calls), Arc::downgrade(rig));
-    rig.allocator.set_pressure_callback(move |_| {
+    let (counted, inner) = (Arc::clone(&calls), Arc::downgrade(fixture));
+    fixture.allocator.set_pressure_callback(move |_| {
         counted.fetch_add(1, SeqCst);
         action(&inner.upgrade().unwrap());
     });
@@ -28,22 +28,23 @@ fn on_pressure(
 }
 
 fn evict_one_at_a_time(
-    rig: &Arc<Rig<SimulatedDevice>>,
+    fixture: &Arc<Fixture<SimulatedDevice>>,
     cache: Vec<Buffer>,
 ) -> impl Fn() -> usize + 'static {
     let cache = Mutex::new(cache);
-    on_pressure(rig, move |_| drop(cache.lock().unwrap().pop()))
+    on_pressure(fixture, move |_| drop(cache.lock().unwrap().pop()))
 }
 
 #[test]
-fn it_is_called_until_it_has_freed_enough_or_frees_no_more() {
+fn the_callback_is_called_until_it_frees_enough_or_nothing() {
     for (count, bytes) in [(6, 10 * MIB), (60, MIB)] {
         for settings in ["", "fence_timeout_ms:0"] {
-            let rig = capped(settings);
-            let calls = evict_one_at_a_time(&rig, (0..count).map(|_| rig.cpu(bytes)).collect());
-            let _served = rig.cpu(30 * MIB);
+            let fixture = capped(settings);
+            let calls =
+                evict_one_at_a_time(&fixture, (0..count).map(|_| fixture.cpu(bytes)).collect());
+            let _served = fixture.cpu(30 * MIB);
             assert!((2..count).contains(&calls()), "{}", calls());
-            out_of_memory(rig.try_private(40 * MIB));
+            out_of_memory(fixture.try_private(40 * MIB));
             assert_eq!(calls(), count + 1);
         }
     }
@@ -51,39 +52,39 @@ fn it_is_called_until_it_has_freed_enough_or_frees_no_more() {
 
 #[test]
 fn freeing_memory_outside_the_allocator_counts() {
-    let rig = capped("");
+    let fixture = capped("");
     let heap_each = config("high_watermark_ratio:1,max_split_size_mb:20");
-    let other = HeapAllocator::new(&heap_each, rig.device.clone()).unwrap();
+    let other = HeapAllocator::new(&heap_each, fixture.device.clone()).unwrap();
     let allocate = |_| other.allocate(Request::for_cpu(20 * MIB)).unwrap();
     let cache = (0..3).map(allocate).collect();
     drop(other);
-    let calls = evict_one_at_a_time(&rig, cache);
-    rig.cpu(48 * MIB);
+    let calls = evict_one_at_a_time(&fixture, cache);
+    fixture.cpu(48 * MIB);
     assert_eq!(calls(), 3);
 }
 
 #[test]
-fn it_is_not_asked_for_more_while_a_wait_will_do() {
-    let rig = capped("");
-    let (kept, busy) = (rig.cpu(KIB), rig.cpu(40 * MIB));
-    busy.used_until(&rig.gpu.submit());
+fn the_callback_is_not_called_again_while_waiting_can_succeed() {
+    let fixture = capped("");
+    let (kept, busy) = (fixture.cpu(KIB), fixture.cpu(40 * MIB));
+    busy.used_until(&fixture.gpu.submit());
     drop(busy);
-    let calls = evict_one_at_a_time(&rig, vec![kept]);
-    rig.cpu(40 * MIB);
+    let calls = evict_one_at_a_time(&fixture, vec![kept]);
+    fixture.cpu(40 * MIB);
     assert_eq!(calls(), 1);
 }
 
 #[test]
-fn one_that_frees_only_what_it_allocates_is_given_up_on() {
-    let rig = capped("");
-    let _held = [rig.cpu(KIB), rig.cpu(40 * MIB)];
-    let calls = on_pressure(&rig, |rig| drop(rig.cpu(KIB)));
-    out_of_memory(rig.try_private(40 * MIB));
+fn a_callback_that_frees_only_what_it_allocates_is_not_called_for_ever() {
+    let fixture = capped("");
+    let _held = [fixture.cpu(KIB), fixture.cpu(40 * MIB)];
+    let calls = on_pressure(&fixture, |fixture| drop(fixture.cpu(KIB)));
+    out_of_memory(fixture.try_private(40 * MIB));
     assert_eq!(calls(), 9);
 }
 
 #[test]
-fn it_may_run_another_allocator_short_whose_callback_comes_back() {
+fn callbacks_of_two_allocators_may_allocate_from_each_other() {
     let [first, second] = [(); 2].map(|()| capped("fence_timeout_ms:0"));
     let _held = first.cpu(40 * MIB);
     second.drop_busy(second.cpu(40 * MIB));

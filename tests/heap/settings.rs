@@ -6,66 +6,71 @@ use super::*;
 
 #[test]
 fn the_high_watermark_counts_whole_heaps() {
-    let rig = simulated(GIB, "high_watermark_ratio:0.5,large_heap_divisor:3");
-    let held: Vec<_> = std::iter::from_fn(|| rig.try_private(8 * MIB).ok()).collect();
+    let fixture = simulated(GIB, "high_watermark_ratio:0.5,large_heap_divisor:3");
+    let held: Vec<_> = std::iter::from_fn(|| fixture.try_private(8 * MIB).ok()).collect();
     assert_eq!(held.len(), 63);
-    assert!(rig.allocator.stats().peak_reserved_bytes <= Some(GIB / 2));
+    assert!(fixture.allocator.stats().peak_reserved_bytes <= Some(GIB / 2));
 }
 
 #[test]
 fn a_high_watermark_of_zero_is_no_limit() {
-    let rig = simulated(GIB, "high_watermark_ratio:0");
-    let _held = [(); 8].map(|()| rig.private(512 * MIB));
-    assert_eq!(rig.allocator.stats().limit_bytes, None);
+    let fixture = simulated(GIB, "high_watermark_ratio:0");
+    let _held = [(); 8].map(|()| fixture.private(512 * MIB));
+    assert_eq!(fixture.allocator.stats().limit_bytes, None);
 }
 
 #[test]
 fn above_the_low_watermark_heaps_are_tight_and_go_back_when_empty() {
-    let rig = simulated(GIB, "low_watermark_ratio:0.5");
-    assert_eq!(rig.allocator.headroom_bytes(), Some(512 * MIB));
-    let _base = rig.private(512 * MIB);
-    assert_eq!(rig.allocator.headroom_bytes(), Some(0));
-    let extra = rig.private(4 * MIB);
-    assert_eq!(rig.reserved(), 516 * MIB);
+    let fixture = simulated(GIB, "low_watermark_ratio:0.5");
+    assert_eq!(fixture.allocator.headroom_bytes(), Some(512 * MIB));
+    let _base = fixture.private(512 * MIB);
+    assert_eq!(fixture.allocator.headroom_bytes(), Some(0));
+    let extra = fixture.private(4 * MIB);
+    assert_eq!(fixture.reserved(), 516 * MIB);
     drop(extra);
-    assert_eq!(rig.reserved(), 512 * MIB);
+    assert_eq!(fixture.reserved(), 512 * MIB);
 
-    rig.allocator
+    fixture
+        .allocator
         .set_allocator_settings("low_watermark_ratio:0")
         .unwrap();
-    drop(rig.private(4 * MIB));
-    assert!(rig.reserved() > 516 * MIB);
-    assert_eq!(rig.allocator.headroom_bytes(), None);
+    drop(fixture.private(4 * MIB));
+    assert!(fixture.reserved() > 516 * MIB);
+    assert_eq!(fixture.allocator.headroom_bytes(), None);
 }
 
 #[test]
-fn above_the_low_watermark_small_heaps_go_back_but_for_the_last() {
-    let rig = simulated(GIB, "low_watermark_ratio:0.1");
-    rig.device.set_other_bytes(512 * MIB);
-    let held: Vec<_> = (0..400).map(|_| rig.private(256 * KIB)).collect();
-    assert_eq!(rig.reserved(), 100 * MIB);
+fn above_the_low_watermark_all_small_heaps_but_one_are_released() {
+    let fixture = simulated(GIB, "low_watermark_ratio:0.1");
+    fixture.device.set_other_bytes(512 * MIB);
+    let held: Vec<_> = (0..400).map(|_| fixture.private(256 * KIB)).collect();
+    assert_eq!(fixture.reserved(), 100 * MIB);
     drop(held);
-    (0..50).for_each(|_| drop(rig.private(KIB)));
+    (0..50).for_each(|_| drop(fixture.private(KIB)));
     assert_eq!(
-        (rig.reserved(), rig.allocator.stats().heaps_created),
+        (fixture.reserved(), fixture.allocator.stats().heaps_created),
         (MIB, Some(100))
     );
 }
 
 #[test]
 fn above_the_low_watermark_a_fenced_heap_goes_back_at_a_later_free() {
-    let rig = simulated(GIB, "low_watermark_ratio:0.1");
-    let mut small = vec![rig.private(KIB), rig.private(KIB), rig.private(KIB)];
-    let large: Vec<_> = (0..20).map(|_| rig.private(32 * MIB)).collect();
-    let peak = rig.reserved();
+    let fixture = simulated(GIB, "low_watermark_ratio:0.1");
+    let mut small = vec![
+        fixture.private(KIB),
+        fixture.private(KIB),
+        fixture.private(KIB),
+    ];
+    let large: Vec<_> = (0..20).map(|_| fixture.private(32 * MIB)).collect();
+    let peak = fixture.reserved();
     large
         .into_iter()
-        .for_each(|buffer| _ = rig.drop_busy(buffer));
+        .for_each(|buffer| _ = fixture.drop_busy(buffer));
     small.pop();
-    assert_eq!(rig.reserved(), peak);
-    rig.gpu.complete_all();
+    assert_eq!(fixture.reserved(), peak);
+    fixture.gpu.complete_all();
     small.pop();
-    assert_eq!(rig.reserved(), 8 * MIB);
+    assert_eq!(fixture.reserved(), 8 * MIB);
 }
 
 #[test]
@@ -80,33 +85,36 @@ fn a_divisor_fixes_the_heaps_of_its_tier() {
         (GIB - 256, 2 * GIB),
         (GIB, GIB),
     ] {
-        let rig = simulated(16 * GIB, settings);
-        let _held = rig.private(bytes);
-        assert_eq!(rig.reserved(), heap, "for {bytes} bytes");
+        let fixture = simulated(16 * GIB, settings);
+        let _held = fixture.private(bytes);
+        assert_eq!(fixture.reserved(), heap, "for {bytes} bytes");
     }
 }
 
 #[test]
 fn the_watermarks_override_a_divisor() {
     for limit in ["low_watermark_ratio:0.1", "high_watermark_ratio:0.1"] {
-        let rig = simulated(10 * GIB, &format!("small_heap_divisor:2,{limit}"));
-        let _held = rig.private(KIB);
-        assert!(rig.reserved() <= GIB);
+        let fixture = simulated(10 * GIB, &format!("small_heap_divisor:2,{limit}"));
+        let _held = fixture.private(KIB);
+        assert!(fixture.reserved() <= GIB);
     }
 }
 
 #[test]
 fn requests_below_the_roundup_size_become_powers_of_two() {
-    let rig = simulated(8 * GIB, "max_pow2_roundup_size_mb:6");
+    let fixture = simulated(8 * GIB, "max_pow2_roundup_size_mb:6");
     for (bytes, size) in [
         (700, 768),
         (1025, 2048),
         (5 * MIB, 8 * MIB),
         (6 * MIB, 6 * MIB),
     ] {
-        assert_eq!(at(&rig.private(bytes)).size, size);
+        assert_eq!(at(&fixture.private(bytes)).size, size);
     }
-    let scalar = rig.allocator.allocate(Request::for_scalar(1025)).unwrap();
+    let scalar = fixture
+        .allocator
+        .allocate(Request::for_scalar(1025))
+        .unwrap();
     assert_eq!(at(&scalar).size, 1280);
 }
 
@@ -118,68 +126,82 @@ fn a_request_of_the_split_size_gets_a_heap_that_only_close_sizes_reuse() {
         (96 * MIB, false),
         (MIB, false),
     ] {
-        let rig = simulated(8 * GIB, "max_split_size_mb:64");
-        let own = at(&rig.private(128 * MIB));
-        assert_eq!(rig.reserved(), 128 * MIB);
-        let next = rig.private(bytes);
+        let fixture = simulated(8 * GIB, "max_split_size_mb:64");
+        let own = at(&fixture.private(128 * MIB));
+        assert_eq!(fixture.reserved(), 128 * MIB);
+        let next = fixture.private(bytes);
         assert_eq!(at(&next).heap == own.heap, reuses, "for {bytes} bytes");
-        assert_ne!(at(&rig.private(MIB)).heap, own.heap);
+        assert_ne!(at(&fixture.private(MIB)).heap, own.heap);
     }
 }
 
 #[test]
 fn heaps_grow_by_three_units_while_loading_and_by_one_afterwards() {
-    let rig = simulated(8 * GIB, "growth_heap_size_mb:100");
-    let first = rig.private(MIB);
-    assert_eq!(rig.reserved(), 300 * MIB);
+    let fixture = simulated(8 * GIB, "growth_heap_size_mb:100");
+    let first = fixture.private(MIB);
+    assert_eq!(fixture.reserved(), 300 * MIB);
     drop(first);
-    rig.allocator.empty_cache();
-    let _second = rig.private(MIB);
-    assert_eq!(rig.reserved(), 100 * MIB);
+    fixture.allocator.empty_cache();
+    let _second = fixture.private(MIB);
+    assert_eq!(fixture.reserved(), 100 * MIB);
 }
 
 #[test]
 fn cached_objects_are_bounded_and_the_newest_stay() {
-    let rig = simulated(8 * GIB, "max_cached_buffers:64");
+    let fixture = simulated(8 * GIB, "max_cached_buffers:64");
     let sizes = (0..500).map(|n| if n % 2 == 0 { KIB } else { MIB });
-    drop(sizes.map(|bytes| rig.private(bytes)).collect::<Vec<_>>());
-    assert!((48..=64).contains(&rig.device.counters().live_buffers));
+    drop(
+        sizes
+            .map(|bytes| fixture.private(bytes))
+            .collect::<Vec<_>>(),
+    );
+    assert!((48..=64).contains(&fixture.device.counters().live_buffers));
 }
 
 #[test]
-fn an_update_is_all_or_nothing_and_spares_live_buffers() {
-    let rig = simulated(GIB, "max_split_size_mb:300");
-    let held = rig.private(512 * MIB);
+fn an_update_is_atomic_and_keeps_live_buffers_valid() {
+    let fixture = simulated(GIB, "max_split_size_mb:300");
+    let held = fixture.private(512 * MIB);
     for refused in [
         "high_watermark_ratio:0.1,nonsense:1",
         "hazard_tracking:false",
         "high_watermark_ratio:0.1,max_pow2_roundup_size_mb:512",
     ] {
-        assert!(rig.allocator.set_allocator_settings(refused).is_err());
-        assert_eq!(rig.allocator.config().get(&mps::HIGH_WATERMARK_RATIO), 1.7);
+        assert!(fixture.allocator.set_allocator_settings(refused).is_err());
+        assert_eq!(
+            fixture.allocator.config().get(&mps::HIGH_WATERMARK_RATIO),
+            1.7
+        );
     }
-    drop(rig.private(64 * MIB));
-    rig.allocator.set_per_process_memory_fraction(0.25).unwrap();
-    assert_eq!(rig.reserved(), 512 * MIB);
-    assert_eq!(rig.allocator.limits().max_split_bytes, Some(300 * MIB));
+    drop(fixture.private(64 * MIB));
+    fixture
+        .allocator
+        .set_per_process_memory_fraction(0.25)
+        .unwrap();
+    assert_eq!(fixture.reserved(), 512 * MIB);
+    assert_eq!(fixture.allocator.limits().max_split_bytes, Some(300 * MIB));
     assert_eq!(
-        out_of_memory(rig.try_private(MIB)).limit_bytes,
+        out_of_memory(fixture.try_private(MIB)).limit_bytes,
         Some(GIB / 4)
     );
     drop(held);
-    rig.private(MIB);
+    fixture.private(MIB);
 }
 
 #[test]
 fn a_memory_fraction_is_checked_like_the_setting() {
-    let rig = simulated(GIB, "");
+    let fixture = simulated(GIB, "");
     for fraction in [-0.1, 2.1, f64::NAN, f64::INFINITY] {
         assert!(
-            rig.allocator
+            fixture
+                .allocator
                 .set_per_process_memory_fraction(fraction)
                 .is_err()
         );
     }
-    let warnings = rig.allocator.set_per_process_memory_fraction(0.0).unwrap();
+    let warnings = fixture
+        .allocator
+        .set_per_process_memory_fraction(0.0)
+        .unwrap();
     assert!(warnings.to_string().contains("removes the memory cap"));
 }

@@ -6,9 +6,9 @@ use std::fmt;
 use std::ptr::NonNull;
 
 use super::error::AccessError;
+use super::fences::merge_fence;
 use super::lock;
 use super::object::Object;
-use super::pending::keep_last;
 use crate::allocators::device::{DeviceBuffer, Fence, Storage};
 
 /// An owned buffer. Dropping it returns its range, once the GPU's recorded uses allow.
@@ -47,7 +47,7 @@ impl Buffer {
         self.storage == Storage::Shared
     }
 
-    /// Where the buffer lies. An empty one lies nowhere.
+    /// The range that the buffer occupies, or `None` if it is empty.
     pub fn placement(&self) -> Option<Placement> {
         self.object.as_ref().map(|object| Placement {
             heap: object.heap_id,
@@ -67,7 +67,7 @@ impl Buffer {
         native.downcast_ref()
     }
 
-    /// The address of the device's own object, by which the C interface knows a buffer that is not
+    /// The address of the device's own object, by which the C interface identifies a buffer that is not
     /// Metal's. On the shipped devices no two live buffers share one.
     #[doc(hidden)]
     pub fn object_address(&self) -> Option<NonNull<()>> {
@@ -104,7 +104,7 @@ impl Buffer {
     /// range to nobody who could disturb that work.
     pub fn used_until(&self, fence: &Fence) {
         if let Some(object) = &self.object {
-            keep_last(&mut lock(&object.uses), fence);
+            merge_fence(&mut lock(&object.uses), fence);
         }
     }
 
@@ -115,10 +115,10 @@ impl Buffer {
             return Vec::new();
         };
         let mut fences = lock(&object.uses).clone();
-        object.home.with(|state| {
-            let pending = &state.heaps[object.key.heap as usize].pending;
-            for [_, last] in pending.fences_on(object.range()) {
-                keep_last(&mut fences, &last);
+        object.state_slot.with(|state| {
+            let inherited = &state.heaps[object.key.heap as usize].fences;
+            for [_, last] in inherited.fences_on(object.range()) {
+                merge_fence(&mut fences, &last);
             }
         });
         fences.retain(|fence| !fence.is_signaled());
@@ -193,12 +193,12 @@ impl Buffer {
         let Some(object) = &self.object else {
             return Ok(action(NonNull::dangling()));
         };
-        // Earlier owners can add no fence to a range that is ours, so this answer holds.
-        let inherited = object.home.with(|state| {
-            let pending = &state.heaps[object.key.heap as usize].pending;
-            pending.busy_until(object.range(), None).is_some()
+        // Earlier owners can add no fence to a range that is ours, so this answer stays true.
+        let inherited = object.state_slot.with(|state| {
+            let fences = &state.heaps[object.key.heap as usize].fences;
+            fences.busy_until(object.range(), None).is_some()
         });
-        // Held through the action, which keeps out other copies and new uses by the GPU.
+        // The lock is held through the action, to exclude other copies and new uses by the GPU.
         let uses = lock(&object.uses);
         if inherited || !uses.iter().all(Fence::is_signaled) {
             return Err(AccessError::FencePending);
@@ -213,7 +213,7 @@ impl Drop for Buffer {
     #[inline]
     fn drop(&mut self) {
         if let Some(object) = self.object.take() {
-            object.home.free(object);
+            object.state_slot.free(object);
         }
     }
 }

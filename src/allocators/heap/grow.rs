@@ -2,11 +2,11 @@
 
 use slab::Slab;
 
+use super::debug_log::LogCategory;
 use super::error::OutOfMemoryCause;
-use super::journal::Topic;
-use super::pending::Pending;
-use super::place::Spot;
-use super::policy::{Growth, Plan, Policy, round_up};
+use super::fences::HeapFences;
+use super::place::Candidate;
+use super::policy::{Plan, Policy, PoolGrowth, round_up};
 use super::pool::{Heap, PoolId};
 use super::state::State;
 use crate::allocators::device::{DeviceError, HeapDescriptor};
@@ -14,20 +14,20 @@ use crate::settings::flag::human_bytes;
 
 impl State {
     /// Grows as the policy prefers. `None` means that memory is short.
-    pub(super) fn grow_with_ease(&mut self, plan: &Plan) -> Option<Spot> {
+    pub(super) fn try_grow(&mut self, plan: &Plan) -> Option<Candidate> {
         let need = self.layout(plan.pool, plan.length).size;
-        let least = self.heap_bytes_for(need);
-        if self.room_under_cap(0) < least {
-            // Releasing a heap that the request could have used must not be what fails it.
-            self.merge_all_quick();
+        let min_size = self.heap_bytes_for(need);
+        if self.room_under_cap(0) < min_size {
+            // Releasing a heap that the request could have used must not make the request fail.
+            self.flush_all_free_lists();
             let releasable = self.releasable_bytes();
-            if self.room_under_cap(releasable) < least {
+            if self.room_under_cap(releasable) < min_size {
                 return None;
             }
         }
-        self.make_way(plan, least);
+        self.release_before_growing(plan, min_size);
         let size = if self.pools[plan.pool as usize].splits {
-            let growth = Growth {
+            let growth = PoolGrowth {
                 pool_bytes: self.pools[plan.pool as usize].reserved_bytes,
                 is_loading: self.counters.freed <= self.counters.allocated / 4,
             };
@@ -39,17 +39,17 @@ impl State {
         self.grow(plan, size).ok().or_else(|| retry(self))
     }
 
-    /// Releases the empty heaps that should not be held beside a new one of `least` bytes.
-    fn make_way(&mut self, plan: &Plan, least: u64) {
-        let total = self.device.allocated_bytes().saturating_add(least);
+    /// Releases the empty heaps that should not be held beside a new one of `min_size` bytes.
+    fn release_before_growing(&mut self, plan: &Plan, min_size: u64) {
+        let total = self.device.allocated_bytes().saturating_add(min_size);
         if self.lowest_watermark().is_some_and(|limit| total > limit) {
-            self.merge_all_quick();
+            self.flush_all_free_lists();
             self.release_empty_heaps(u64::MAX, |_| true);
         } else if !self.device.info().placement_heaps {
-            // Plain buffers are the only cache there is, so they stay until they outweigh their use.
-            let wanted = self.counters.allocated.saturating_add(least);
+            // Plain buffers are the only cache here, so they stay up to 1.25 times the peak in use.
+            let wanted = self.counters.allocated.saturating_add(min_size);
             let peak = self.counters.peak_allocated.max(wanted);
-            let held = self.counters.reserved.saturating_add(least);
+            let held = self.counters.reserved.saturating_add(min_size);
             let excess = held.saturating_sub(peak.saturating_add(peak / 4));
             self.release_empty_heaps(excess, |_| true);
         } else if !plan.pool.is_small() {
@@ -57,10 +57,10 @@ impl State {
         }
     }
 
-    fn size_within_watermarks(&self, plan: &Plan, need: u64, growth: Growth) -> u64 {
+    fn size_within_watermarks(&self, plan: &Plan, need: u64, growth: PoolGrowth) -> u64 {
         let total = self.device.allocated_bytes();
         let low = self.policy.limits.low_watermark_limit_bytes;
-        let tight = Policy::tight_heap_size(plan, need);
+        let tight = Policy::min_heap_size(plan, need);
         let below_low = low.map_or(u64::MAX, |low| low.saturating_sub(total));
         // Half is left, so that the pools that grow next find room too.
         let room = below_low.max(tight).min(self.room_under_cap(0) / 2);
@@ -73,7 +73,7 @@ impl State {
     }
 
     /// Makes a heap of `size` bytes for the request, unless that would pass the high watermark.
-    pub(super) fn grow(&mut self, plan: &Plan, size: u64) -> Result<Spot, OutOfMemoryCause> {
+    pub(super) fn grow(&mut self, plan: &Plan, size: u64) -> Result<Candidate, OutOfMemoryCause> {
         let size = self.heap_bytes_for(size);
         let room = self.room_under_cap(0);
         if size > room {
@@ -98,7 +98,7 @@ impl State {
             .add_region(self.heaps.vacant_key() as u32, id as u32, size);
         pool.reserved_bytes += size;
         let slot = self.heaps.insert(Heap {
-            pending: Pending::default(),
+            fences: HeapFences::default(),
             id,
             pool: plan.pool,
             size,
@@ -107,22 +107,29 @@ impl State {
             objects: Slab::new(),
             native,
         });
-        // Room is made now, so that a free never allocates.
+        // Capacity is reserved now, so that a free never allocates.
         self.emptied.reserve(self.heaps.len() - self.emptied.len());
         self.list_as_emptied(slot);
-        self.gauge_pressure();
+        self.check_watermark();
         self.counters.reserved += size;
         self.counters.peak_reserved = self.counters.peak_reserved.max(self.counters.reserved);
-        self.note_heap(Topic::Allocate, "created", id, plan.pool, size);
-        let spot = self.fit(plan.pool, block, plan, self.layout(plan.pool, plan.length));
-        spot.ok_or_else(|| {
+        self.log_heap(LogCategory::Allocate, "created", id, plan.pool, size);
+        let candidate = self.fit(plan.pool, block, plan, self.layout(plan.pool, plan.length));
+        candidate.ok_or_else(|| {
             let error = DeviceError::new("the new heap is smaller than was asked");
             OutOfMemoryCause::DeviceRefused(error)
         })
     }
 
-    pub(super) fn note_heap(&mut self, topic: Topic, verb: &str, id: u64, pool: PoolId, size: u64) {
-        self.journal.note(topic, Some(pool), || {
+    pub(super) fn log_heap(
+        &mut self,
+        category: LogCategory,
+        verb: &str,
+        id: u64,
+        pool: PoolId,
+        size: u64,
+    ) {
+        self.log.push(category, Some(pool), || {
             format!(
                 "{verb} {} heap {id} of {}; {} reserved",
                 pool.name(),

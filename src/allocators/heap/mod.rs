@@ -1,12 +1,11 @@
 //! The heap allocator. `docs/allocator.md` describes its policy.
 
 mod buffer;
+mod debug_log;
 mod error;
+mod fences;
 mod grow;
-mod home;
-mod journal;
 mod object;
-mod pending;
 mod place;
 mod policy;
 mod pool;
@@ -14,6 +13,7 @@ mod pressure;
 mod release;
 mod request;
 mod state;
+mod state_slot;
 mod wait;
 
 use std::fmt;
@@ -31,9 +31,9 @@ use crate::allocators::device::{Device, DeviceSpec, Storage};
 use crate::allocators::stats::MemoryStats;
 use crate::diagnostic::Diagnostics;
 use crate::settings::source::Environment;
-use home::Home;
-use journal::publish;
+use debug_log::write_to_log;
 use state::State;
+use state_slot::StateSlot;
 
 /// A caching allocator of GPU buffers, built from a validated [`Config`]. Threads share it by
 /// reference.
@@ -55,26 +55,26 @@ use state::State;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct HeapAllocator {
-    home: &'static Home,
+    state_slot: &'static StateSlot,
     device: Arc<dyn Device>,
     config: Mutex<Config>,
-    pressure_callback: pressure::Callback,
+    pressure_callback: pressure::PressureCallback,
 }
 
 impl HeapAllocator {
     /// Builds an allocator on `device`. It fails if a setting is out of bounds for that device.
     ///
-    /// Show the user [`Config::warnings`] and [`Config::findings_on`], which says what the device
-    /// makes of the settings. [`from_environment`](Self::from_environment) returns both.
+    /// Show the user [`Config::warnings`] and [`Config::findings_on`], which says how this
+    /// device adjusts the settings. [`from_environment`](Self::from_environment) returns both.
     pub fn new(config: &Config, device: Arc<dyn Device>) -> Result<Self, Diagnostics> {
         let limits = config.heap_limits(device.info().recommended_working_set_bytes)?;
         let allocator = Self {
-            home: Home::occupy(|home| State::new(home, limits, Arc::clone(&device))),
+            state_slot: StateSlot::acquire(|slot| State::new(slot, limits, Arc::clone(&device))),
             device,
             config: Mutex::new(config.clone()),
-            pressure_callback: pressure::Callback::default(),
+            pressure_callback: pressure::PressureCallback::default(),
         };
-        publish(allocator.home.with(|state| state.journal.take()));
+        write_to_log(allocator.state_slot.with(|state| state.log.take()));
         Ok(allocator)
     }
 
@@ -99,7 +99,7 @@ impl HeapAllocator {
         if let Some(allocator) = GLOBAL.get() {
             return Ok(allocator);
         }
-        // Built outside the cell, since building logs, and a logger may come here.
+        // It is built outside the cell, because building logs, and a logger may call this function.
         let device = DeviceSpec::Auto.open().map_err(InitError::Device)?;
         let built = Self::from_environment(Environment::from_process(), device);
         let (allocator, _) = built.map_err(InitError::Settings)?;
@@ -113,14 +113,14 @@ impl HeapAllocator {
     /// at most `mps.fence_timeout_ms`.
     #[inline]
     pub fn allocate(&self, request: Request) -> Result<Buffer, AllocError> {
-        match self.home.allocate_quietly(request) {
+        match self.state_slot.try_allocate_fast(request) {
             Some(object) => Ok(Buffer::from_parts(Some(object), request.storage)),
-            None => self.allocate_anew(request),
+            None => self.allocate_slow(request),
         }
     }
 
     #[cold]
-    fn allocate_anew(&self, request: Request) -> Result<Buffer, AllocError> {
+    fn allocate_slow(&self, request: Request) -> Result<Buffer, AllocError> {
         let info = self.device.info();
         if request.storage == Storage::Shared && !info.unified_memory {
             Err(AllocError::NoSharedMemory)
@@ -154,17 +154,17 @@ impl HeapAllocator {
 
     /// Gives back every heap that holds no buffer and that the GPU is done with. It never waits.
     pub fn empty_cache(&self) {
-        self.home.with(State::empty_cache);
+        self.state_slot.with(State::empty_cache);
     }
 
     /// The statistics, all read at one moment. Empty buffers are not counted.
     pub fn stats(&self) -> MemoryStats {
-        self.home.with(|state| state.stats())
+        self.state_slot.with(|state| state.stats())
     }
 
     /// Sets each peak to its current figure.
     pub fn reset_peak_stats(&self) {
-        self.home.with(State::reset_peaks);
+        self.state_slot.with(State::reset_peaks);
     }
 
     /// The bytes left under the low watermark, or `None` if it is off. As this nears 0, commit
@@ -201,15 +201,15 @@ impl HeapAllocator {
             updated
                 .findings_on(working_set)
                 .into_iter()
-                .filter(|finding| !known.contains(finding)),
+                .filter(|diagnostic| !known.contains(diagnostic)),
         );
         *config = updated;
-        let lines = self.home.with(|state| {
+        let lines = self.state_slot.with(|state| {
             state.set_limits(limits);
-            state.journal.take()
+            state.log.take()
         });
         drop(config);
-        publish(lines);
+        write_to_log(lines);
         warnings.log_once();
         Ok(warnings)
     }
@@ -230,7 +230,7 @@ impl HeapAllocator {
 
     /// The settings in force, in bytes on this device.
     pub fn limits(&self) -> HeapLimits {
-        self.home.with(|state| state.policy.limits)
+        self.state_slot.with(|state| state.policy.limits)
     }
 
     /// The device that the heaps come from.
@@ -241,8 +241,8 @@ impl HeapAllocator {
 
 impl Drop for HeapAllocator {
     fn drop(&mut self) {
-        self.home.leave(|state| {
-            state.orphaned = true;
+        self.state_slot.release(|state| {
+            state.is_allocator_dropped = true;
             state.empty_cache();
         });
     }
@@ -257,7 +257,7 @@ impl fmt::Debug for HeapAllocator {
     }
 }
 
-/// Locks in spite of poison. Only a device can panic under these locks, and the bookkeeping is
+/// Locks a mutex, ignoring poison. Only a device can panic under these locks, and the bookkeeping is
 /// consistent at each call to one.
 #[inline]
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -3,37 +3,37 @@
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
-use super::home::Home;
 use super::pool::PoolId;
+use super::state_slot::StateSlot;
 use crate::allocators::device::{DeviceBuffer, Fence};
 use crate::allocators::range::BlockId;
 
 /// Where an object lies: two objects with one key are interchangeable.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Key {
+pub(super) struct ObjectKey {
     /// The heap's slot.
     pub(super) heap: u32,
     pub(super) offset: u64,
     pub(super) length: u64,
 }
 
-/// A device's buffer object with our notes on it. It moves between a handle and the cache, so
+/// A device's buffer object with its bookkeeping. It moves between a handle and the cache, so
 /// neither needs a reference count.
 #[repr(C)] // Keeps the fields that every request touches together.
 pub(super) struct Object {
-    pub(super) key: Key,
+    pub(super) key: ObjectKey,
     /// The bytes that it takes in the heap.
     pub(super) size: u64,
     /// The block that it holds, and the length asked for, while it is handed out.
     pub(super) block: BlockId,
     pub(super) requested: u64,
     pub(super) pool: PoolId,
-    /// The quick list that it goes to when freed, if any.
-    pub(super) quick_class: Option<u8>,
+    /// The free list that it goes to when freed, if any.
+    pub(super) size_class: Option<u8>,
     /// The allocator's count of allocations when it was last freed.
     pub(super) freed_at: u64,
     pub(super) next_in_bucket: Option<Box<Object>>,
-    pub(super) home: &'static Home,
+    pub(super) state_slot: &'static StateSlot,
     /// The last use of this very object by each queue. The lock also orders CPU copies.
     pub(super) uses: Mutex<Vec<Fence>>,
     pub(super) native: Box<dyn DeviceBuffer>,
@@ -55,7 +55,7 @@ impl Object {
 }
 
 /// Idle objects by key, chained through the objects themselves so that caching allocates nothing.
-/// An object stays here while its range is merged, split or lent under another length.
+/// An object stays here while its range is merged, split or allocated with another length.
 pub(super) struct ObjectCache {
     buckets: Vec<Option<Box<Object>>>,
 }
@@ -70,7 +70,7 @@ impl Default for ObjectCache {
 
 impl ObjectCache {
     #[inline]
-    fn bucket(&mut self, key: Key) -> &mut Option<Box<Object>> {
+    fn bucket(&mut self, key: ObjectKey) -> &mut Option<Box<Object>> {
         let mixed = (key.offset ^ key.length.rotate_left(24)).wrapping_add(key.heap.into());
         let hash = mixed.wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let index = (u128::from(hash) * self.buckets.len() as u128) >> 64;
@@ -86,7 +86,7 @@ impl ObjectCache {
     }
 
     #[inline]
-    pub(super) fn remove(&mut self, key: Key) -> Option<Box<Object>> {
+    pub(super) fn remove(&mut self, key: ObjectKey) -> Option<Box<Object>> {
         let mut link = self.bucket(key);
         while link.as_ref()?.key != key {
             link = &mut link.as_mut()?.next_in_bucket;
@@ -96,7 +96,7 @@ impl ObjectCache {
         Some(object)
     }
 
-    /// Keeps the chains short for up to `objects` entries.
+    /// Grows the table so that chains stay short for up to `objects` entries.
     pub(super) fn reserve(&mut self, objects: usize) {
         if self.buckets.len() < objects {
             let cached = self.take_all();

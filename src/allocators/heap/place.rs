@@ -1,10 +1,10 @@
-//! A request that the cache could not serve: find it a range, or make room for one.
+//! Finding a free range for a request that the cache could not serve.
 
 use std::sync::Mutex;
 
+use super::debug_log::LogCategory;
 use super::error::OutOfMemoryCause;
-use super::journal::Topic;
-use super::object::{Key, Object};
+use super::object::{Object, ObjectKey};
 use super::policy::{Plan, Policy};
 use super::pool::PoolId;
 use super::request::Request;
@@ -13,50 +13,53 @@ use crate::allocators::device::{BufferLayout, DeviceError};
 use crate::allocators::range::BlockId;
 
 /// A free range that a request may use.
-pub(super) struct Spot {
+pub(super) struct Candidate {
     pool: PoolId,
     block: BlockId,
-    key: Key,
+    key: ObjectKey,
     size: u64,
 }
 
 impl State {
-    /// Tries everything short of waiting: reuse, grow, release what is needed, release everything.
+    /// Tries everything except waiting: reusing an object, placing a new one, growing and releasing.
     pub(super) fn allocate(&mut self, plan: &Plan) -> Result<Box<Object>, OutOfMemoryCause> {
         if let Some(object) = self.reuse(plan) {
-            self.note_buffer(Topic::Recycle, "reused", &object);
+            self.log_buffer(LogCategory::Recycle, "reused", &object);
             return Ok(object);
         }
-        let (spot, plan) = self.find_or_make_spot(*plan)?;
-        let object = self.occupy(spot, &plan);
+        let (candidate, plan) = self.find_or_grow(*plan)?;
+        let object = self.allocate_at(candidate, &plan);
         object.map_err(OutOfMemoryCause::DeviceRefused)
     }
 
-    /// The common miss: the best fit will do, and only its object is wanting.
+    /// Serves the common cache miss, where the best-fitting block is usable but has no object yet.
     #[inline(never)]
-    pub(super) fn occupy_free_range(&mut self, request: Request) -> Option<Box<Object>> {
-        let plan = self.policy.plan_ordinary(request);
+    pub(super) fn allocate_best_fit(&mut self, request: Request) -> Option<Box<Object>> {
+        let plan = self.policy.plan_fast(request);
         let pool = &self.pools[plan.pool as usize];
         let block = pool.ranges.best_fit(plan.length).filter(|_| pool.splits)?;
-        let spot = self.fit(plan.pool, block, &plan, self.layout(plan.pool, plan.length))?;
-        self.occupy(spot, &plan).ok()
+        let candidate = self.fit(plan.pool, block, &plan, self.layout(plan.pool, plan.length))?;
+        self.allocate_at(candidate, &plan).ok()
     }
 
-    fn find_or_make_spot(&mut self, plan: Plan) -> Result<(Spot, Plan), OutOfMemoryCause> {
-        let mut spot = self.find_spot(plan.pool, &plan, false);
-        if spot.is_none() && self.pools[plan.pool as usize].splits && self.merge_quick(plan.pool) {
-            spot = self.find_spot(plan.pool, &plan, false);
+    fn find_or_grow(&mut self, plan: Plan) -> Result<(Candidate, Plan), OutOfMemoryCause> {
+        let mut candidate = self.find_candidate(plan.pool, &plan, false);
+        if candidate.is_none()
+            && self.pools[plan.pool as usize].splits
+            && self.flush_free_lists(plan.pool)
+        {
+            candidate = self.find_candidate(plan.pool, &plan, false);
         }
-        if let Some(spot) = spot.or_else(|| self.grow_with_ease(&plan)) {
-            return Ok((spot, plan));
+        if let Some(candidate) = candidate.or_else(|| self.try_grow(&plan)) {
+            return Ok((candidate, plan));
         }
 
-        // Memory is short, so rounding and the borders between pools give way.
-        self.merge_all_quick();
+        // Memory is short, so drop the rounding and search the other pools too.
+        self.flush_all_free_lists();
         let exact = plan.exact();
         for &pool in plan.pool.with_fallbacks() {
-            if let Some(spot) = self.find_spot(pool, &exact, true) {
-                return Ok((spot, exact));
+            if let Some(candidate) = self.find_candidate(pool, &exact, true) {
+                return Ok((candidate, exact));
             }
         }
         self.release_empty_heaps(u64::MAX, |_| true);
@@ -73,7 +76,12 @@ impl State {
         }
     }
 
-    fn find_spot(&self, pool: PoolId, plan: &Plan, memory_is_short: bool) -> Option<Spot> {
+    fn find_candidate(
+        &self,
+        pool: PoolId,
+        plan: &Plan,
+        memory_is_short: bool,
+    ) -> Option<Candidate> {
         let layout = self.layout(pool, plan.length);
         let ranges = &self.pools[pool as usize].ranges;
         let fit = |block| self.fit(pool, block, plan, layout);
@@ -89,7 +97,7 @@ impl State {
             .find_map(|(id, _)| fit(id))
     }
 
-    /// The lowest place in a free block that is aligned, and clear of the fences that matter.
+    /// The lowest place in a free block that is aligned, and under no fence that blocks the request.
     #[inline(always)]
     pub(super) fn fit(
         &self,
@@ -97,7 +105,7 @@ impl State {
         id: BlockId,
         plan: &Plan,
         layout: BufferLayout,
-    ) -> Option<Spot> {
+    ) -> Option<Candidate> {
         let block = self.pools[pool as usize].ranges.block(id);
         let (length, size) = if self.pools[pool as usize].splits {
             (plan.length, layout.size)
@@ -106,22 +114,22 @@ impl State {
         } else {
             (block.size, block.size)
         };
-        let pending = &self.heaps[block.region as usize].pending;
+        let fences = &self.heaps[block.region as usize].fences;
         let mut offset = block.offset;
         loop {
             offset = align(offset, layout.alignment);
             let end = offset.checked_add(size).filter(|&end| end <= block.end())?;
-            match pending.busy_until(offset..end, plan.exempt) {
+            match fences.busy_until(offset..end, plan.own_queue) {
                 Some(busy_end) => offset = busy_end,
                 None => break,
             }
         }
-        let key = Key {
+        let key = ObjectKey {
             heap: block.region,
             offset,
             length,
         };
-        Some(Spot {
+        Some(Candidate {
             pool,
             block: id,
             key,
@@ -129,26 +137,34 @@ impl State {
         })
     }
 
-    /// Hands out a spot. The object comes first, so that a device that fails changes nothing.
-    fn occupy(&mut self, spot: Spot, plan: &Plan) -> Result<Box<Object>, DeviceError> {
-        let (mut object, topic, verb) = match self.cache.remove(spot.key) {
+    /// Allocates a candidate range. The object is made first, so a device error changes nothing.
+    fn allocate_at(
+        &mut self,
+        candidate: Candidate,
+        plan: &Plan,
+    ) -> Result<Box<Object>, DeviceError> {
+        let (mut object, category, verb) = match self.cache.remove(candidate.key) {
             Some(object) => {
                 self.idle_objects -= 1;
-                (object, Topic::Recycle, "reused")
+                (object, LogCategory::Recycle, "reused")
             }
-            None => (self.create_object(&spot)?, Topic::Allocate, "created"),
+            None => (
+                self.create_object(&candidate)?,
+                LogCategory::Allocate,
+                "created",
+            ),
         };
-        let ranges = &mut self.pools[spot.pool as usize].ranges;
-        object.block = ranges.take_at(spot.block, spot.key.offset, spot.size);
-        object.quick_class = plan.quick_class;
-        let object = self.lend(object, plan.requested);
-        self.note_buffer(topic, verb, &object);
+        let ranges = &mut self.pools[candidate.pool as usize].ranges;
+        object.block = ranges.take_at(candidate.block, candidate.key.offset, candidate.size);
+        object.size_class = plan.size_class;
+        let object = self.hand_out(object, plan.requested);
+        self.log_buffer(category, verb, &object);
         Ok(object)
     }
 
-    fn create_object(&mut self, spot: &Spot) -> Result<Box<Object>, DeviceError> {
-        let Key { offset, length, .. } = spot.key;
-        let slot = spot.key.heap as usize;
+    fn create_object(&mut self, candidate: &Candidate) -> Result<Box<Object>, DeviceError> {
+        let ObjectKey { offset, length, .. } = candidate.key;
+        let slot = candidate.key.heap as usize;
         let mut native = self.heaps[slot].native.create_buffer(offset, length);
         if native.is_err() {
             // Metal limits the number of objects as well as their bytes.
@@ -158,30 +174,30 @@ impl State {
         let heap = &mut self.heaps[slot];
         let object = Box::new(Object {
             native: native?,
-            key: spot.key,
-            size: spot.size,
-            block: spot.block,
+            key: candidate.key,
+            size: candidate.size,
+            block: candidate.block,
             requested: 0,
-            pool: spot.pool,
-            quick_class: None,
+            pool: candidate.pool,
+            size_class: None,
             freed_at: 0,
             next_in_bucket: None,
-            home: self.home,
+            state_slot: self.state_slot,
             uses: Mutex::default(),
             heap_id: heap.id,
-            entry: heap.objects.insert(spot.key),
+            entry: heap.objects.insert(candidate.key),
         });
         self.counters.buffers_created += 1;
-        // Room is made now, so that reusing any set of the objects never allocates.
+        // Capacity is reserved now, so that reusing any set of the objects never allocates.
         let objects = self.counters.handles + self.idle_objects + 1;
         let cached = objects.min(self.trim_at);
         self.cache.reserve(cached);
-        (self.pools[spot.pool as usize].ranges).reserve(objects, self.heaps.len());
+        (self.pools[candidate.pool as usize].ranges).reserve(objects, self.heaps.len());
         Ok(object)
     }
 }
 
-/// Rounds up to a power of two's multiple, without the cost of a division.
+/// Rounds up to a multiple of a power of two, without the cost of a division.
 fn align(size: u64, alignment: u64) -> u64 {
     (size.checked_add(alignment - 1)).map_or(u64::MAX, |sum| sum & !(alignment - 1))
 }

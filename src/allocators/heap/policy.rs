@@ -13,9 +13,9 @@ const SMALL_REQUEST: u64 = 256 << 10;
 /// Small lengths are multiples of this.
 const SMALL_UNIT: u64 = 256;
 /// More than the classes of small lengths, and a power of two so that indices can be masked.
-pub(super) const QUICK_CLASSES: usize = 64;
+pub(super) const SIZE_CLASSES: usize = 64;
 
-/// The borders of the tiers that the divisors size.
+/// The boundaries of the tiers that the divisors size.
 const SMALL_TIER: u64 = MIB;
 const LARGE_TIER: u64 = 10 * MIB;
 /// What a heap made for one request is rounded to.
@@ -33,9 +33,9 @@ pub(super) struct Plan {
     /// The buffer object's length.
     pub(super) length: u64,
     pub(super) pool: PoolId,
-    pub(super) quick_class: Option<u8>,
-    /// The queue whose fences do not stand in the way.
-    pub(super) exempt: Option<QueueId>,
+    pub(super) size_class: Option<u8>,
+    /// The queue whose fences do not block this request.
+    pub(super) own_queue: Option<QueueId>,
 }
 
 impl Plan {
@@ -43,27 +43,27 @@ impl Plan {
     pub(super) fn exact(self) -> Self {
         Self {
             length: self.requested,
-            quick_class: None,
+            size_class: None,
             ..self
         }
     }
 }
 
 pub(super) struct Policy {
-    /// Requests up to this size need no setting looked at, and nothing logged.
-    pub(super) ordinary_bytes: u64,
+    /// Requests up to this size take the fast path: no setting affects them, and nothing is logged.
+    pub(super) fast_path_bytes: u64,
     pub(super) max_buffer: u64,
     pub(super) limits: HeapLimits,
 }
 
 impl Policy {
     pub(super) fn new(limits: HeapLimits, device: &DeviceInfo) -> Self {
-        let is_ordinary = limits.max_pow2_roundup_bytes.is_none() && limits.debug_verbosity == 0;
+        let has_fast_path = limits.max_pow2_roundup_bytes.is_none() && limits.debug_verbosity == 0;
         let below_split = limits.max_split_bytes.map_or(u64::MAX, |split| split - 1);
         // Rounding cannot carry these past the largest buffer.
         let below_largest = device.max_buffer_bytes.saturating_sub(SMALL_UNIT) / 2;
         Self {
-            ordinary_bytes: if is_ordinary {
+            fast_path_bytes: if has_fast_path {
                 below_split.min(below_largest)
             } else {
                 0
@@ -73,10 +73,10 @@ impl Policy {
         }
     }
 
-    /// Plans a request of 1 to `ordinary_bytes` bytes.
+    /// Plans a request of 1 to `fast_path_bytes` bytes.
     #[inline(always)]
-    pub(super) fn plan_ordinary(&self, request: Request) -> Plan {
-        let (pool, length, quick_class) = if request.bytes > SMALL_REQUEST {
+    pub(super) fn plan_fast(&self, request: Request) -> Plan {
+        let (pool, length, size_class) = if request.bytes > SMALL_REQUEST {
             (
                 PoolId::large(request.storage),
                 round_to_bin(request.bytes),
@@ -94,8 +94,8 @@ impl Policy {
             requested: request.bytes,
             length,
             pool,
-            quick_class,
-            exempt: request.queue.filter(|_| self.limits.hazard_tracking),
+            size_class,
+            own_queue: request.queue.filter(|_| self.limits.hazard_tracking),
         }
     }
 
@@ -105,7 +105,7 @@ impl Policy {
             true => request.bytes.next_power_of_two(),
             false => request.bytes,
         };
-        let mut plan = self.plan_ordinary(Request { bytes, ..request });
+        let mut plan = self.plan_fast(Request { bytes, ..request });
         if (self.limits.max_split_bytes).is_some_and(|split| request.bytes >= split) {
             plan.pool = PoolId::dedicated(request.storage);
             plan.length = plan.length.min(round_up(bytes, OWN_HEAP_UNIT));
@@ -121,7 +121,7 @@ impl Policy {
 
     /// The heap that a divisor prescribes for a request, if one is set for its tier.
     fn fixed_heap_size(&self, plan: &Plan, need: u64) -> Option<u64> {
-        // Rounding to a class must not carry a request over a border, but a power of two does.
+        // Rounding to a class must not carry a request over a boundary, but a power of two does.
         let size = match self.rounds_to_power_of_two(plan.requested) {
             true => plan.length,
             false => round_up(plan.requested, SMALL_UNIT),
@@ -139,8 +139,8 @@ impl Policy {
         }
     }
 
-    /// The heap to make for a buffer of `need` bytes where no watermark is in the way.
-    pub(super) fn heap_size(&self, plan: &Plan, need: u64, growth: Growth) -> u64 {
+    /// The heap to make for a buffer of `need` bytes when no watermark limits it.
+    pub(super) fn heap_size(&self, plan: &Plan, need: u64, growth: PoolGrowth) -> u64 {
         if let Some(size) = self.fixed_heap_size(plan, need) {
             return size;
         }
@@ -153,20 +153,23 @@ impl Policy {
         // The unused end of the last heap is waste at the peak. While weights are being loaded the
         // activations are still to come and will fill it, so steps can be longer.
         let unit = self.limits.growth_heap_bytes;
-        let (least, buffers, most) = if growth.is_loading {
+        let (min_units, buffers, max_units) = if growth.is_loading {
             (3, 8, 6)
         } else {
             (1, 3, 4)
         };
         let step = (need.saturating_mul(buffers))
-            .clamp(unit.saturating_mul(least), unit.saturating_mul(most))
+            .clamp(
+                unit.saturating_mul(min_units),
+                unit.saturating_mul(max_units),
+            )
             .max(growth.pool_bytes / 16);
         // The next requests tend to be of the same size, which then leave no remainder.
         (step / need * need).max(need)
     }
 
     /// The heap to make above the low watermark. Small buffers still share theirs.
-    pub(super) fn tight_heap_size(plan: &Plan, need: u64) -> u64 {
+    pub(super) fn min_heap_size(plan: &Plan, need: u64) -> u64 {
         match plan.pool.is_small() {
             true => need.max(SCALAR_HEAP),
             false => need,
@@ -193,7 +196,7 @@ impl Policy {
 
 /// What the size of a new heap depends on, besides the request.
 #[derive(Clone, Copy)]
-pub(super) struct Growth {
+pub(super) struct PoolGrowth {
     /// The heaps that the pool holds.
     pub(super) pool_bytes: u64,
     /// Whether four fifths of all that was ever allocated is still live.
@@ -222,7 +225,7 @@ mod tests {
 
     #[test]
     fn each_small_class_has_one_length_that_wastes_little() {
-        let mut lengths = [None; QUICK_CLASSES];
+        let mut lengths = [None; SIZE_CLASSES];
         for size in 1..=SMALL_REQUEST {
             let (class, length) = small_class(size);
             assert!(length >= size && length - size < SMALL_UNIT.max(size / 4 + 1));

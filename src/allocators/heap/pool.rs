@@ -3,14 +3,14 @@
 use std::collections::VecDeque;
 
 use super::object::Object;
-use super::policy::QUICK_CLASSES;
+use super::policy::SIZE_CLASSES;
 use crate::allocators::device::{DeviceHeap, MemoryOptions, Storage};
 use crate::allocators::range::{BlockId, Ranges};
 
-use super::object::Key;
-use super::pending::Pending;
+use super::fences::HeapFences;
+use super::object::ObjectKey;
 
-/// Keeping sizes apart stops a small, long-lived buffer from pinning a large heap.
+/// The kinds of pool. Keeping sizes apart stops a small, long-lived buffer from pinning a large heap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum PoolId {
     SmallPrivate,
@@ -106,7 +106,7 @@ pub(super) struct Pool {
     pub(super) reserved_bytes: u64,
     /// Freed small buffers by class, newest last. They keep their blocks, unmerged, until the
     /// pool runs out of room.
-    pub(super) quick: [VecDeque<Box<Object>>; QUICK_CLASSES],
+    pub(super) free_lists: [VecDeque<Box<Object>>; SIZE_CLASSES],
     pub(super) ranges: Ranges,
 }
 
@@ -116,22 +116,22 @@ impl Pool {
             options: MemoryOptions::new(id.storage(), hazard_tracking && id != PoolId::Scalar),
             splits: placement_heaps && !id.is_dedicated(),
             reserved_bytes: 0,
-            quick: std::array::from_fn(|_| VecDeque::new()),
+            free_lists: std::array::from_fn(|_| VecDeque::new()),
             ranges: Ranges::default(),
         }
     }
 }
 
 pub(super) struct Heap {
-    pub(super) pending: Pending,
+    pub(super) fences: HeapFences,
     pub(super) id: u64,
     pub(super) pool: PoolId,
     pub(super) size: u64,
     /// The block at offset 0, which is all of the heap once it is empty.
     pub(super) first_block: BlockId,
-    /// Whether it stands in the state's list of emptied heaps.
+    /// Whether it is in the state's list of emptied heaps.
     pub(super) is_listed: bool,
     /// Every object made in this heap and not yet dropped.
-    pub(super) objects: slab::Slab<Key>,
+    pub(super) objects: slab::Slab<ObjectKey>,
     pub(super) native: Box<dyn DeviceHeap>,
 }

@@ -8,9 +8,9 @@ use crate::allocators::device::Fence;
 
 /// How many calls in a row may free a buffer without lowering the memory held. Another thread may
 /// have taken what was freed, or the callback may only be freeing what it allocates itself.
-const MOST_DOUBTFUL_CALLS: u32 = 8;
+const MAX_UNPRODUCTIVE_CALLS: u32 = 8;
 
-/// What the pressure callback is told: a request cannot be served as things stand.
+/// What the pressure callback is told: a request cannot be served now.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Pressure {
@@ -25,13 +25,13 @@ type Function = Arc<dyn Fn(&Pressure) + Send + Sync>;
 
 /// One allocator's callback.
 #[derive(Default)]
-pub(super) struct Callback {
+pub(super) struct PressureCallback {
     function: Mutex<Option<Function>>,
-    /// The threads that are inside it, for which another call would recurse without end.
+    /// The threads that are running it, for which another call would recurse without end.
     callers: Mutex<Vec<usize>>,
 }
 
-impl Callback {
+impl PressureCallback {
     pub(super) fn set(&self, function: Function) {
         let previous = lock(&self.function).replace(function);
         // What it captured may be anything, so it is dropped after the lock.
@@ -39,18 +39,18 @@ impl Callback {
     }
 
     pub(super) fn call(&self, requested_bytes: u64, fences: &[Fence]) {
-        struct Inside<'a>(&'a Callback, usize);
-        impl Drop for Inside<'_> {
+        struct CallGuard<'a>(&'a PressureCallback, usize);
+        impl Drop for CallGuard<'_> {
             fn drop(&mut self) {
                 lock(&self.0.callers).retain(|&caller| caller != self.1);
             }
         }
-        let (function, thread) = (lock(&self.function).clone(), this_thread());
+        let (function, thread) = (lock(&self.function).clone(), thread_id());
         if let Some(function) = function
             && !lock(&self.callers).contains(&thread)
         {
             lock(&self.callers).push(thread);
-            let _inside = Inside(self, thread);
+            let _guard = CallGuard(self, thread);
             function(&Pressure {
                 requested_bytes,
                 fences: fences.to_vec(),
@@ -59,8 +59,8 @@ impl Callback {
     }
 }
 
-/// Tells live threads apart. Unlike `thread::current`, it works while a thread ends.
-fn this_thread() -> usize {
+/// An id that is unique among live threads. Unlike `thread::current`, it works while a thread ends.
+fn thread_id() -> usize {
     thread_local!(static MARK: u8 = const { 0 });
     MARK.with(|mark| std::ptr::from_ref(mark).addr())
 }
@@ -86,34 +86,34 @@ impl State {
     }
 }
 
-/// The calls made for one request. They end, since the bytes held cannot reach new lows for ever.
-pub(super) struct Progress {
-    least_held_bytes: u64,
+/// Tracks the calls made for one request. They end, because the bytes held cannot fall for ever.
+pub(super) struct CallbackProgress {
+    min_held_bytes: u64,
     frees: u64,
-    doubtful_calls: u32,
+    unproductive_calls: u32,
 }
 
-impl Progress {
+impl CallbackProgress {
     pub(super) fn new() -> Self {
         Self {
-            least_held_bytes: u64::MAX,
+            min_held_bytes: u64::MAX,
             frees: 0,
-            doubtful_calls: 0,
+            unproductive_calls: 0,
         }
     }
 
-    /// Notes how things stand before a call.
-    pub(super) fn note(&mut self, now: Usage) {
-        self.doubtful_calls = match now.held_bytes < self.least_held_bytes {
+    /// Records the usage before a call.
+    pub(super) fn record(&mut self, now: Usage) {
+        self.unproductive_calls = match now.held_bytes < self.min_held_bytes {
             true => 0,
-            false => self.doubtful_calls.saturating_add(1),
+            false => self.unproductive_calls.saturating_add(1),
         };
-        self.least_held_bytes = self.least_held_bytes.min(now.held_bytes);
+        self.min_held_bytes = self.min_held_bytes.min(now.held_bytes);
         self.frees = now.frees;
     }
 
     pub(super) fn last_call_helped(&self, now: Usage) -> bool {
-        now.held_bytes < self.least_held_bytes
-            || now.frees > self.frees && self.doubtful_calls < MOST_DOUBTFUL_CALLS
+        now.held_bytes < self.min_held_bytes
+            || now.frees > self.frees && self.unproductive_calls < MAX_UNPRODUCTIVE_CALLS
     }
 }

@@ -1,23 +1,23 @@
-//! Giving objects and heaps back to the device.
+//! Releasing objects and heaps.
 
 use std::time::Instant;
 
-use super::journal::Topic;
-use super::policy::{FIRST_SMALL_HEAP, QUICK_CLASSES};
+use super::debug_log::LogCategory;
+use super::policy::{FIRST_SMALL_HEAP, SIZE_CLASSES};
 use super::pool::{Heap, PoolId};
 use super::state::State;
 use crate::allocators::device::Fence;
 use crate::allocators::range::Block;
 
-/// How many empty heaps that must stay one free looks at. Later frees go on to the others.
-const MOST_HEAPS_PASSED: usize = 4;
+/// How many unreleasable empty heaps one free examines. Later frees examine the others.
+const MAX_HEAPS_SKIPPED: usize = 4;
 
 impl State {
-    /// Frees the blocks that a pool's quick lists hold, and says whether there were any.
-    pub(super) fn merge_quick(&mut self, pool: PoolId) -> bool {
+    /// Frees the blocks that a pool's free lists hold, and says whether there were any.
+    pub(super) fn flush_free_lists(&mut self, pool: PoolId) -> bool {
         let mut merged = false;
-        for class in 0..QUICK_CLASSES {
-            while let Some(object) = self.pools[pool as usize].quick[class].pop_front() {
+        for class in 0..SIZE_CLASSES {
+            while let Some(object) = self.pools[pool as usize].free_lists[class].pop_front() {
                 let ranges = &mut self.pools[pool as usize].ranges;
                 let block = ranges.free(object.block);
                 if ranges.block(block).is_whole() {
@@ -30,9 +30,9 @@ impl State {
         merged
     }
 
-    pub(super) fn merge_all_quick(&mut self) {
+    pub(super) fn flush_all_free_lists(&mut self) {
         for pool in PoolId::ALL.into_iter().filter(|pool| pool.is_small()) {
-            self.merge_quick(pool);
+            self.flush_free_lists(pool);
         }
     }
 
@@ -58,8 +58,8 @@ impl State {
     }
 
     /// Takes the first heap off the list, and says whether it is still there and empty.
-    /// It is released if it is also `chosen` and idle, and otherwise goes to the back.
-    fn consider_first_emptied(&mut self, chosen: impl Fn(&Self, &Heap) -> bool) -> bool {
+    /// It is released if it is also `selected` and idle, and otherwise goes to the back.
+    fn try_release_first_emptied(&mut self, selected: impl Fn(&Self, &Heap) -> bool) -> bool {
         let Some(slot) = self.emptied.pop_front() else {
             return false;
         };
@@ -67,27 +67,27 @@ impl State {
             self.heaps[slot].is_listed = false;
             return false;
         }
-        // Listed meanwhile, so that it is not lost if the device panics.
+        // It stays listed meanwhile, so that it is not lost if the device panics.
         self.emptied.push_back(slot);
-        let goes = chosen(self, &self.heaps[slot]) && self.heaps[slot].pending.sweep();
-        if goes {
+        let is_released = selected(self, &self.heaps[slot]) && self.heaps[slot].fences.prune();
+        if is_released {
             self.emptied.pop_back();
             self.release_heap(slot);
         }
-        !goes
+        !is_released
     }
 
     /// The bytes in heaps that could go back now.
     pub(super) fn releasable_bytes(&self) -> u64 {
         let idle = self.empty_heaps().filter(|block| {
-            let pending = &self.heaps[block.region as usize].pending;
-            pending.busy_until(0..block.size, None).is_none()
+            let fences = &self.heaps[block.region as usize].fences;
+            fences.busy_until(0..block.size, None).is_none()
         });
         idle.map(|block| block.size).sum()
     }
 
-    /// Releases the chosen heaps that are empty and idle, oldest first, until `goal` bytes have gone.
-    pub(super) fn release_empty_heaps(&mut self, goal: u64, chosen: impl Fn(&Heap) -> bool) {
+    /// Releases the selected heaps that are empty and idle, oldest first, until `goal` bytes have gone.
+    pub(super) fn release_empty_heaps(&mut self, goal: u64, selected: impl Fn(&Heap) -> bool) {
         if goal == 0 {
             return;
         }
@@ -97,8 +97,8 @@ impl State {
             .sort_unstable_by_key(|&slot| heaps[slot].id);
         let target = self.counters.reserved.saturating_sub(goal);
         for _ in 0..self.emptied.len() {
-            self.consider_first_emptied(|state, heap| {
-                state.counters.reserved > target && chosen(heap)
+            self.try_release_first_emptied(|state, heap| {
+                state.counters.reserved > target && selected(heap)
             });
         }
     }
@@ -118,14 +118,20 @@ impl State {
         drop(objects);
         drop(heap.native);
         if self.device.allocated_bytes() > expected_total {
-            self.lingering_since = Some(Instant::now());
+            self.release_lagging_since = Some(Instant::now());
         }
-        self.note_heap(Topic::Release, "released", heap.id, heap.pool, heap.size);
+        self.log_heap(
+            LogCategory::Release,
+            "released",
+            heap.id,
+            heap.pool,
+            heap.size,
+        );
     }
 
-    /// Releases every empty heap that it can, and says whether the GPU still holds any back.
+    /// Releases every empty heap that it can, and says whether the GPU still uses any.
     pub(super) fn release_unused_heaps(&mut self) -> bool {
-        self.merge_all_quick();
+        self.flush_all_free_lists();
         self.release_empty_heaps(u64::MAX, |_| true);
         self.empty_heaps().next().is_some()
     }
@@ -135,44 +141,44 @@ impl State {
         self.drop_cached_objects(0);
     }
 
-    /// Reads whether the device's total is above a watermark. While it is, the quick lists stay empty.
-    pub(super) fn gauge_pressure(&mut self) -> bool {
+    /// Reads whether the device's total is above a watermark. While it is, the free lists stay empty.
+    pub(super) fn check_watermark(&mut self) -> bool {
         let above = |limit| self.device.allocated_bytes() > limit;
-        let is_pressed = self.lowest_watermark().is_some_and(above);
-        if is_pressed && !self.is_pressed {
-            self.merge_all_quick();
+        let is_over_watermark = self.lowest_watermark().is_some_and(above);
+        if is_over_watermark && !self.is_over_watermark {
+            self.flush_all_free_lists();
         }
-        self.is_pressed = is_pressed;
-        is_pressed
+        self.is_over_watermark = is_over_watermark;
+        is_over_watermark
     }
 
     /// After a free, which may have `emptied` a heap: above a watermark, releases the empty heaps
     /// that the GPU has finished with by now.
     #[inline(never)]
-    pub(super) fn relieve_pressure(&mut self, emptied: Option<usize>) {
+    pub(super) fn release_over_watermark(&mut self, emptied: Option<usize>) {
         if let Some(slot) = emptied {
             self.list_as_emptied(slot);
         }
-        if !self.gauge_pressure() {
+        if !self.check_watermark() {
             return;
         }
         // Without its last heap, a small pool would make and release one for every scalar.
-        let is_spare = |state: &Self, heap: &Heap| {
+        let may_release = |state: &Self, heap: &Heap| {
             let is_last = state.pools[heap.pool as usize].reserved_bytes == heap.size;
             !(heap.pool.is_small() && is_last && heap.size <= FIRST_SMALL_HEAP)
         };
-        let mut passed = 0;
-        while passed < MOST_HEAPS_PASSED.min(self.emptied.len()) {
-            passed += usize::from(self.consider_first_emptied(is_spare));
+        let mut skipped = 0;
+        while skipped < MAX_HEAPS_SKIPPED.min(self.emptied.len()) {
+            skipped += usize::from(self.try_release_first_emptied(may_release));
         }
     }
 
-    /// Brings the idle objects well under their bound, so that this runs seldom.
+    /// Brings the idle objects well under their bound, so that this runs rarely.
     #[cold]
     pub(super) fn trim_objects(&mut self) {
         let bound = self.policy.limits.max_cached_buffers;
         let batch = bound.div_ceil(4);
-        self.merge_all_quick();
+        self.flush_all_free_lists();
         self.drop_cached_objects(bound - batch);
         if !self.device.info().placement_heaps {
             self.release_empty_heaps(u64::MAX, |heap| heap.objects.is_empty());
@@ -191,7 +197,7 @@ impl State {
                 self.idle_objects -= 1;
                 let heap = &mut self.heaps[object.key.heap as usize];
                 heap.objects.remove(object.entry);
-                self.note_buffer(Topic::Release, "destroyed", &object);
+                self.log_buffer(LogCategory::Release, "destroyed", &object);
                 dropped.push(object);
             } else {
                 self.cache.insert(object);

@@ -1,4 +1,4 @@
-//! Everything behind the allocator's lock, and the two paths that most operations take.
+//! Everything behind the allocator's lock, and the fast paths of allocating and freeing.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -6,13 +6,13 @@ use std::time::Instant;
 
 use slab::Slab;
 
-use super::home::Home;
-use super::journal::{Journal, Topic};
-use super::object::{Key, Object, ObjectCache};
-use super::pending::FencedQueues;
-use super::policy::{Plan, Policy, QUICK_CLASSES};
+use super::debug_log::{DebugLog, LogCategory};
+use super::fences::FencedQueues;
+use super::object::{Object, ObjectCache, ObjectKey};
+use super::policy::{Plan, Policy, SIZE_CLASSES};
 use super::pool::{Heap, Pool, PoolId};
 use super::request::Request;
+use super::state_slot::StateSlot;
 use crate::allocators::config::HeapLimits;
 use crate::allocators::device::Device;
 use crate::allocators::stats::MemoryStats;
@@ -22,29 +22,29 @@ pub(super) struct State {
     pub(super) policy: Policy,
     pub(super) counters: Counters,
     pub(super) cache: ObjectCache,
-    /// The objects in the cache and the quick lists, and the count at which they are trimmed.
+    /// The objects in the cache and the free lists, and the count at which they are trimmed.
     pub(super) idle_objects: usize,
     pub(super) trim_at: usize,
     pub(super) heaps: Slab<Heap>,
     /// The slots of all the empty heaps, and of some that have been used again since.
     pub(super) emptied: VecDeque<usize>,
     /// Whether the device's total was above a watermark when it was last read.
-    pub(super) is_pressed: bool,
+    pub(super) is_over_watermark: bool,
     fenced: FencedQueues,
     /// When a heap was last released without the device's total falling by as much.
-    pub(super) lingering_since: Option<Instant>,
-    pub(super) journal: Journal,
+    pub(super) release_lagging_since: Option<Instant>,
+    pub(super) log: DebugLog,
     /// Whether the allocator is gone, and only handles keep this alive.
-    pub(super) orphaned: bool,
-    /// Whether a thread is waiting to release an orphan's heaps. It too keeps this alive.
+    pub(super) is_allocator_dropped: bool,
+    /// Whether a thread is waiting to release a dropped allocator's heaps. It keeps this alive.
     pub(super) has_reaper: bool,
     pub(super) pools: [Pool; PoolId::ALL.len()],
-    pub(super) home: &'static Home,
+    pub(super) state_slot: &'static StateSlot,
     pub(super) device: Arc<dyn Device>,
 }
 
-/// Figures that change together lie apart, in this order. Side by side the compiler would update
-/// them as one vector, whose load stalls on the separate stores before it.
+/// The statistics. Fields that change together are kept apart, or the compiler would update them
+/// as one vector, whose load stalls on the separate stores before it.
 #[derive(Default)]
 #[repr(C)]
 pub(super) struct Counters {
@@ -66,7 +66,11 @@ pub(super) struct Counters {
 }
 
 impl State {
-    pub(super) fn new(home: &'static Home, limits: HeapLimits, device: Arc<dyn Device>) -> Self {
+    pub(super) fn new(
+        state_slot: &'static StateSlot,
+        limits: HeapLimits,
+        device: Arc<dyn Device>,
+    ) -> Self {
         let placement_heaps = device.info().placement_heaps;
         let mut state = Self {
             policy: Policy::new(limits, device.info()),
@@ -76,14 +80,14 @@ impl State {
             trim_at: 0,
             heaps: Slab::new(),
             emptied: VecDeque::new(),
-            is_pressed: false,
+            is_over_watermark: false,
             fenced: FencedQueues::None,
-            lingering_since: None,
-            journal: Journal::default(),
-            orphaned: false,
+            release_lagging_since: None,
+            log: DebugLog::default(),
+            is_allocator_dropped: false,
             has_reaper: false,
             pools: PoolId::ALL.map(|id| Pool::new(id, limits.hazard_tracking, placement_heaps)),
-            home,
+            state_slot,
             device,
         };
         state.set_limits(limits);
@@ -93,8 +97,8 @@ impl State {
     pub(super) fn set_limits(&mut self, limits: HeapLimits) {
         let info = self.device.info();
         self.policy = Policy::new(limits, info);
-        self.journal.verbosity = limits.debug_verbosity;
-        self.journal.note(Topic::Profile, None, || {
+        self.log.verbosity = limits.debug_verbosity;
+        self.log.push(LogCategory::Profile, None, || {
             let size = |limit: Option<u64>| limit.map_or("none".into(), human_bytes);
             format!(
                 "{}: recommended working set {}, high watermark {}, low watermark {}",
@@ -108,28 +112,28 @@ impl State {
         if self.idle_objects > self.trim_at {
             self.trim_objects();
         }
-        if self.gauge_pressure() {
+        if self.check_watermark() {
             self.release_empty_heaps(u64::MAX, |_| true);
         }
     }
 
-    /// Serves a request from the heaps as they are, if there is nothing to log. With a cached
-    /// object that takes no driver call and no host allocation.
+    /// Serves a request from the existing heaps, unless there is something to log. With a cached
+    /// object, this makes no driver call and no host allocation.
     #[inline]
-    pub(super) fn allocate_quietly(&mut self, request: Request) -> Option<Box<Object>> {
-        if request.bytes.wrapping_sub(1) >= self.policy.ordinary_bytes {
+    pub(super) fn try_allocate_fast(&mut self, request: Request) -> Option<Box<Object>> {
+        if request.bytes.wrapping_sub(1) >= self.policy.fast_path_bytes {
             return self.reuse_with_settings(request);
         }
-        let plan = self.policy.plan_ordinary(request);
-        // The request's own size leads to the same bin as its length, and is known sooner.
+        let plan = self.policy.plan_fast(request);
+        // The request's own size leads to the same bin as its length, and is available earlier.
         let reused = self.reuse_from(&plan, request.bytes);
-        reused.or_else(|| self.occupy_free_range(request))
+        reused.or_else(|| self.allocate_best_fit(request))
     }
 
     #[inline(never)]
     fn reuse_with_settings(&mut self, request: Request) -> Option<Box<Object>> {
         let in_range = (1..=self.policy.max_buffer).contains(&request.bytes);
-        (in_range && self.journal.verbosity == 0).then(|| self.reuse(&self.policy.plan(request)))?
+        (in_range && self.log.verbosity == 0).then(|| self.reuse(&self.policy.plan(request)))?
     }
 
     pub(super) fn reuse(&mut self, plan: &Plan) -> Option<Box<Object>> {
@@ -137,20 +141,21 @@ impl State {
     }
 
     #[inline(always)]
-    fn reuse_from(&mut self, plan: &Plan, least: u64) -> Option<Box<Object>> {
-        let object = match plan.quick_class {
-            Some(class) => self.reuse_quick(plan, class)?,
-            None => self.reuse_best_fit(plan, least)?,
+    fn reuse_from(&mut self, plan: &Plan, min_size: u64) -> Option<Box<Object>> {
+        let object = match plan.size_class {
+            Some(class) => self.reuse_from_free_list(plan, class)?,
+            None => self.reuse_best_fit(plan, min_size)?,
         };
         self.idle_objects -= 1;
-        Some(self.lend(object, plan.requested))
+        Some(self.hand_out(object, plan.requested))
     }
 
     #[inline(always)]
-    fn reuse_quick(&mut self, plan: &Plan, class: u8) -> Option<Box<Object>> {
-        let list = &mut self.pools[plan.pool as usize].quick[usize::from(class) % QUICK_CLASSES];
-        let usable = |object: &Object| is_clear(&self.heaps, object, plan);
-        if self.fenced.leaves_all_to(plan.exempt) || usable(list.back()?) {
+    fn reuse_from_free_list(&mut self, plan: &Plan, class: u8) -> Option<Box<Object>> {
+        let list =
+            &mut self.pools[plan.pool as usize].free_lists[usize::from(class) % SIZE_CLASSES];
+        let usable = |object: &Object| is_usable(&self.heaps, object, plan);
+        if self.fenced.only_has(plan.own_queue) || usable(list.back()?) {
             list.pop_back()
         } else if usable(list.front()?) {
             // The GPU finishes with the oldest first.
@@ -161,36 +166,36 @@ impl State {
     }
 
     #[inline(always)]
-    fn reuse_best_fit(&mut self, plan: &Plan, least: u64) -> Option<Box<Object>> {
+    fn reuse_best_fit(&mut self, plan: &Plan, min_size: u64) -> Option<Box<Object>> {
         let ranges = &mut self.pools[plan.pool as usize].ranges;
-        let id = ranges.best_fit(least)?;
+        let id = ranges.best_fit(min_size)?;
         let block = ranges.block(id);
-        let mut object = self.cache.remove(Key {
+        let mut object = self.cache.remove(ObjectKey {
             heap: block.region,
             offset: block.offset,
             length: plan.length,
         })?;
-        let usable = self.fenced.leaves_all_to(plan.exempt) || is_clear(&self.heaps, &object, plan);
+        let usable = self.fenced.only_has(plan.own_queue) || is_usable(&self.heaps, &object, plan);
         if object.size > block.size || !usable {
             self.cache.insert(object);
             return None;
         }
         ranges.take(id, object.size);
         object.block = id;
-        object.quick_class = None;
+        object.size_class = None;
         Some(object)
     }
 
     /// Counts an object as handed out.
     #[inline(always)]
-    pub(super) fn lend(&mut self, mut object: Box<Object>, requested: u64) -> Box<Object> {
+    pub(super) fn hand_out(&mut self, mut object: Box<Object>, requested: u64) -> Box<Object> {
         let counters = &mut self.counters;
         object.requested = requested;
         counters.requested += requested;
         counters.allocated += object.size;
-        raise(&mut counters.peak_requested, counters.requested);
-        raise(&mut counters.peak_allocated, counters.allocated);
-        raise(&mut counters.largest_allocation, object.size);
+        update_peak(&mut counters.peak_requested, counters.requested);
+        update_peak(&mut counters.peak_allocated, counters.allocated);
+        update_peak(&mut counters.largest_allocation, object.size);
         counters.allocations += 1;
         counters.handles += 1;
         object
@@ -209,16 +214,16 @@ impl State {
         self.idle_objects += 1;
         object.freed_at = self.counters.allocations;
         let pool = &mut self.pools[object.pool as usize];
-        // A block that waits in a quick list would keep its heap from going back.
-        if let Some(class) = object.quick_class.filter(|_| !self.is_pressed) {
-            pool.quick[usize::from(class) % QUICK_CLASSES].push_back(object);
+        // A block that waits in a free list would keep its heap from going back.
+        if let Some(class) = object.size_class.filter(|_| !self.is_over_watermark) {
+            pool.free_lists[usize::from(class) % SIZE_CLASSES].push_back(object);
         } else {
             let merged = pool.ranges.free(object.block);
             let emptied = pool.ranges.block(merged).is_whole();
             let slot = object.key.heap as usize;
             self.cache.insert(object);
-            if emptied || self.is_pressed {
-                self.relieve_pressure(emptied.then_some(slot));
+            if emptied || self.is_over_watermark {
+                self.release_over_watermark(emptied.then_some(slot));
             }
         }
         if self.idle_objects > self.trim_at {
@@ -229,17 +234,17 @@ impl State {
     #[inline(never)]
     fn record_uses(&mut self, object: &mut Object) {
         let range = object.range();
-        let pending = &mut self.heaps[object.key.heap as usize].pending;
+        let fences = &mut self.heaps[object.key.heap as usize].fences;
         for fence in object.uses_mut().iter() {
             if fence.value() > fence.queue().last_seen() {
                 self.fenced.add(fence.queue().id());
-                pending.add(range.clone(), fence);
+                fences.add(range.clone(), fence);
             }
         }
     }
 
-    pub(super) fn note_buffer(&mut self, topic: Topic, verb: &str, object: &Object) {
-        self.journal.note(topic, Some(object.pool), || {
+    pub(super) fn log_buffer(&mut self, category: LogCategory, verb: &str, object: &Object) {
+        self.log.push(category, Some(object.pool), || {
             format!(
                 "{verb} a buffer of {} for {} at offset {} of {} heap {}",
                 human_bytes(object.size),
@@ -285,22 +290,22 @@ impl State {
     }
 }
 
-/// Whether no fence stands between a request and an object's range.
+/// Whether no fence keeps the request from using the object's range.
 #[inline(always)]
-fn is_clear(heaps: &Slab<Heap>, object: &Object, plan: &Plan) -> bool {
-    let pending = &heaps[object.key.heap as usize].pending;
-    pending.busy_until(object.range(), plan.exempt).is_none()
+fn is_usable(heaps: &Slab<Heap>, object: &Object, plan: &Plan) -> bool {
+    let fences = &heaps[object.key.heap as usize].fences;
+    fences.busy_until(object.range(), plan.own_queue).is_none()
 }
 
-/// Peaks seldom move, so a branch is cheaper than a store on every request.
+/// Updates a peak. Peaks rarely change, so a branch is cheaper than a store on every request.
 #[inline(always)]
-fn raise(peak: &mut u64, value: u64) {
+fn update_peak(peak: &mut u64, value: u64) {
     #[cold]
     #[inline]
-    fn seldom() {}
+    fn unlikely() {}
 
     if value > *peak {
-        seldom();
+        unlikely();
         *peak = value;
     }
 }

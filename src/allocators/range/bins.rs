@@ -75,17 +75,20 @@ impl Occupancy {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
-    #[test]
-    fn rounding_lands_on_the_start_of_the_first_fitting_bin() {
-        let mut random = fastrand::Rng::with_seed(1);
-        for _ in 0..10_000 {
-            let size = (random.u64(..1 << 63) >> random.u32(..63)).max(2);
+    proptest! {
+        #![proptest_config(crate::allocators::range::seeded(5000))]
+
+        #[test]
+        fn rounding_gives_the_start_of_the_first_fitting_bin(bits in 0..1_u64 << 63, shift in 0..63_u32) {
+            let size: u64 = (bits >> shift).max(2);
             let rounded = round_to_bin(size);
-            assert!(rounded >= size && rounded - size <= size / 32, "{size}");
-            assert_eq!(bin_of(rounded), first_fitting_bin(size));
-            assert_eq!(bin_of(rounded - 1) + 1, bin_of(rounded));
+            prop_assert!(rounded >= size && rounded - size <= size / 32);
+            prop_assert_eq!(bin_of(rounded), first_fitting_bin(size));
+            prop_assert_eq!(bin_of(rounded - 1) + 1, bin_of(rounded));
         }
     }
 }

@@ -10,11 +10,11 @@ use std::iter::successors;
 pub(crate) use bins::round_to_bin;
 use bins::{BIN_COUNT, Occupancy, bin_of, first_fitting_bin};
 
-/// How many blocks of a bin compete for the best fit.
+/// How many blocks of a bin are compared for the best fit.
 const CANDIDATES: usize = 4;
 
-/// How many empty regions a search passes over, looking for room in one that is in use.
-const EMPTY_REGIONS_PASSED: usize = 16;
+/// How many empty regions a search skips, looking for room in one that is in use.
+const MAX_EMPTY_REGIONS_SKIPPED: usize = 16;
 
 /// The bin of a block that is in use.
 const TAKEN: u32 = u32::MAX;
@@ -23,7 +23,8 @@ const TAKEN: u32 = u32::MAX;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct BlockId(u32);
 
-/// Ends every list. Its slot is a taken block that absorbs writes, which saves a branch on each.
+/// The sentinel that ends every list. Its slot is a taken block that may be written to,
+/// which saves a branch on each.
 const NONE: BlockId = BlockId(0);
 
 /// A run of bytes in one region, free or taken.
@@ -31,7 +32,7 @@ const NONE: BlockId = BlockId(0);
 pub(crate) struct Block {
     pub(crate) offset: u64,
     pub(crate) size: u64,
-    /// The caller's name for the region.
+    /// The caller's id for the region.
     pub(crate) region: u32,
     /// Among equal fits the region of lower rank wins.
     rank: u32,
@@ -87,7 +88,7 @@ impl Block {
 pub(crate) struct Ranges {
     blocks: Vec<Block>,
     /// Unused slots, chained through `next_in_bin`.
-    spare: BlockId,
+    unused: BlockId,
     occupancy: Occupancy,
     heads: [BlockId; BIN_COUNT],
 }
@@ -96,7 +97,7 @@ impl Default for Ranges {
     fn default() -> Self {
         Self {
             blocks: vec![Block::UNLINKED],
-            spare: NONE,
+            unused: NONE,
             occupancy: Occupancy::default(),
             heads: [NONE; BIN_COUNT],
         }
@@ -122,49 +123,49 @@ impl Ranges {
             rank,
             ..Block::UNLINKED
         });
-        self.list(id);
+        self.link(id);
         id
     }
 
-    /// Forgets a region, given the free block that is all of it.
+    /// Removes a region, given the free block that is all of it.
     pub(crate) fn remove_region(&mut self, id: BlockId) {
         debug_assert!(self.block(id).is_whole());
-        self.unlist(id);
-        self.discard(id);
+        self.unlink(id);
+        self.recycle_slot(id);
     }
 
-    /// Makes room so that `taken` blocks can be in use without the slab growing.
+    /// Reserves capacity so that `taken` blocks can be in use without the slab growing.
     pub(crate) fn reserve(&mut self, taken: usize, regions: usize) {
         // Free blocks never touch, so each region has at most one more of them than taken ones.
         let slots = 2 * taken + regions + 1;
         if slots > self.blocks.capacity() {
             // Growing in place would copy, and so touch, the large part that is never used.
-            let mut roomier = Vec::with_capacity(2 * slots);
-            roomier.extend_from_slice(&self.blocks);
-            self.blocks = roomier;
+            let mut larger = Vec::with_capacity(2 * slots);
+            larger.extend_from_slice(&self.blocks);
+            self.blocks = larger;
         }
     }
 
     /// A free block that fits `size` bytes well. Regions in use come first, since an empty one can
     /// still be given back whole.
     ///
-    /// It can miss one that is less than 1/32 larger
-    /// than a size that [`round_to_bin`] would change; [`Self::free_blocks`] misses none.
+    /// It can miss a block that is less than 1/32 larger than a size that [`round_to_bin`] would
+    /// change; [`Self::free_blocks`] misses none.
     #[inline(always)]
     pub(crate) fn best_fit(&self, size: u64) -> Option<BlockId> {
         let bin = self.occupancy.next(first_fitting_bin(size))?;
         let best = self.best_in(bin);
         match self.block(best).is_whole() {
-            true => Some(self.part_of_a_region(bin).unwrap_or(best)),
+            true => Some(self.first_partial_block(bin).unwrap_or(best)),
             false => Some(best),
         }
     }
 
-    /// The first block from `bin` up that is not a whole region, if one comes soon.
+    /// The first block from `bin` up that is not a whole region, if a short search finds one.
     #[inline(never)]
-    fn part_of_a_region(&self, mut bin: usize) -> Option<BlockId> {
+    fn first_partial_block(&self, mut bin: usize) -> Option<BlockId> {
         let mut id = self.heads[bin % BIN_COUNT];
-        for _ in 0..EMPTY_REGIONS_PASSED {
+        for _ in 0..MAX_EMPTY_REGIONS_SKIPPED {
             let block = self.block(id);
             if !block.is_whole() {
                 return Some(id);
@@ -181,15 +182,15 @@ impl Ranges {
     #[inline(always)]
     fn best_in(&self, bin: usize) -> BlockId {
         let mut best = self.heads[bin % BIN_COUNT];
-        let mut rival = self.block(best).next_in_bin;
+        let mut other = self.block(best).next_in_bin;
         for _ in 1..CANDIDATES {
-            if rival == NONE {
+            if other == NONE {
                 break;
             }
-            if self.block(rival).preference() < self.block(best).preference() {
-                best = rival;
+            if self.block(other).preference() < self.block(best).preference() {
+                best = other;
             }
-            rival = self.block(rival).next_in_bin;
+            other = self.block(other).next_in_bin;
         }
         best
     }
@@ -220,10 +221,10 @@ impl Ranges {
     /// Takes the first `size` bytes of a free block, which keeps its id.
     #[inline(always)]
     pub(crate) fn take(&mut self, id: BlockId, size: u64) {
-        self.unlist(id);
+        self.unlink(id);
         if size < self.block(id).size {
             let rest = self.split(id, size);
-            self.list(rest);
+            self.link(rest);
         }
     }
 
@@ -231,10 +232,10 @@ impl Ranges {
     pub(crate) fn take_at(&mut self, mut id: BlockId, offset: u64, size: u64) -> BlockId {
         let skipped = offset - self.block(id).offset;
         if skipped > 0 {
-            self.unlist(id);
+            self.unlink(id);
             let rest = self.split(id, skipped);
-            self.list(id);
-            self.list(rest);
+            self.link(id);
+            self.link(rest);
             id = rest;
         }
         self.take(id, size);
@@ -247,19 +248,19 @@ impl Ranges {
         let Block { below, above, .. } = *self.block(id);
         debug_assert_eq!(self.block(id).bin, TAKEN);
         if self.block(above).bin != TAKEN {
-            self.unlist(above);
-            self.join(id, above);
+            self.unlink(above);
+            self.merge(id, above);
         }
         if self.block(below).bin != TAKEN {
-            self.unlist(below);
-            self.join(below, id);
+            self.unlink(below);
+            self.merge(below, id);
             id = below;
         }
-        self.list(id);
+        self.link(id);
         id
     }
 
-    /// Cuts an unlisted block after `size` bytes, and returns the upper part.
+    /// Cuts an unlinked block after `size` bytes, and returns the upper part.
     #[inline(always)]
     fn split(&mut self, id: BlockId, size: u64) -> BlockId {
         let whole = *self.block(id);
@@ -277,9 +278,9 @@ impl Ranges {
     }
 
     #[inline(always)]
-    fn join(&mut self, lower: BlockId, upper: BlockId) {
+    fn merge(&mut self, lower: BlockId, upper: BlockId) {
         let Block { size, above, .. } = *self.block(upper);
-        self.discard(upper);
+        self.recycle_slot(upper);
         self.block_mut(above).below = lower;
         let lower = self.block_mut(lower);
         lower.size += size;
@@ -287,7 +288,7 @@ impl Ranges {
     }
 
     #[inline(always)]
-    fn list(&mut self, id: BlockId) {
+    fn link(&mut self, id: BlockId) {
         let block = &mut self.blocks[id.0 as usize];
         let bin = bin_of(block.size);
         let next = std::mem::replace(&mut self.heads[bin], id);
@@ -299,7 +300,7 @@ impl Ranges {
     }
 
     #[inline(always)]
-    fn unlist(&mut self, id: BlockId) {
+    fn unlink(&mut self, id: BlockId) {
         let block = self.block_mut(id);
         let bin = std::mem::replace(&mut block.bin, TAKEN) as usize % BIN_COUNT;
         let (previous, next) = (block.previous_in_bin, block.next_in_bin);
@@ -316,29 +317,44 @@ impl Ranges {
 
     #[inline(always)]
     fn store(&mut self, block: Block) -> BlockId {
-        if self.spare == NONE {
+        if self.unused == NONE {
             self.add_slot();
         }
-        let id = self.spare;
-        self.spare = std::mem::replace(self.block_mut(id), block).next_in_bin;
+        let id = self.unused;
+        self.unused = std::mem::replace(self.block_mut(id), block).next_in_bin;
         id
     }
 
     #[cold]
     fn add_slot(&mut self) {
         let index = u32::try_from(self.blocks.len());
-        self.spare = BlockId(index.expect("fewer than 2^32 blocks exist at once"));
+        self.unused = BlockId(index.expect("fewer than 2^32 blocks exist at once"));
         self.blocks.push(Block::UNLINKED);
     }
 
     #[inline(always)]
-    fn discard(&mut self, id: BlockId) {
-        self.block_mut(id).next_in_bin = std::mem::replace(&mut self.spare, id);
+    fn recycle_slot(&mut self, id: BlockId) {
+        self.block_mut(id).next_in_bin = std::mem::replace(&mut self.unused, id);
+    }
+}
+
+/// Settings for a property test that runs the same cases every time.
+#[cfg(test)]
+pub(super) fn seeded(cases: u32) -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        cases,
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::sample::Index;
+
     use super::*;
 
     #[test]
@@ -353,7 +369,7 @@ mod tests {
     }
 
     #[test]
-    fn an_empty_region_is_spared_while_another_has_room() {
+    fn an_empty_region_is_not_used_while_another_has_room() {
         let mut ranges = Ranges::default();
         ranges.add_region(0, 0, 4096);
         let used = ranges.add_region(1, 1, 65_536);
@@ -361,38 +377,42 @@ mod tests {
         assert_eq!(ranges.block(ranges.best_fit(4096).unwrap()).region, 1);
     }
 
-    #[test]
-    fn random_cuts_never_overlap_and_merge_back_into_the_region() {
-        const SIZE: u64 = 4096;
-        let mut random = fastrand::Rng::with_seed(7);
-        let mut ranges = Ranges::default();
-        let first = ranges.add_region(0, 0, SIZE);
-        let mut used = [false; SIZE as usize];
-        let mut taken = Vec::new();
-        let mut flip = |block: &Block, to: bool| {
-            for byte in &mut used[block.offset as usize..block.end() as usize] {
-                assert_ne!(std::mem::replace(byte, to), to);
+    proptest! {
+        #![proptest_config(seeded(16))]
+
+        #[test]
+        fn blocks_never_overlap_and_merge_back_into_the_region(
+            steps in vec((any::<bool>(), 1..200_u64, any::<Index>()), 1..600),
+        ) {
+            const SIZE: u64 = 4096;
+            let mut ranges = Ranges::default();
+            let first = ranges.add_region(0, 0, SIZE);
+            let mut used = [false; SIZE as usize];
+            let mut taken = Vec::new();
+            let mut flip = |block: &Block, to: bool| {
+                for byte in &mut used[block.offset as usize..block.end() as usize] {
+                    assert_ne!(std::mem::replace(byte, to), to);
+                }
+            };
+            for (takes, size, choice) in steps {
+                let found = ranges.free_blocks(size).next().map(|(id, b)| (id, *b));
+                if let Some((id, block)) = found.filter(|_| takes) {
+                    let offset = block.offset + choice.index((block.size - size + 1) as usize) as u64;
+                    let id = ranges.take_at(id, offset, size);
+                    prop_assert_eq!(ranges.block(id).end(), offset + size);
+                    flip(ranges.block(id), true);
+                    taken.push(id);
+                } else if !taken.is_empty() {
+                    let id = taken.swap_remove(choice.index(taken.len()));
+                    flip(ranges.block(id), false);
+                    ranges.free(id);
+                }
             }
-        };
-        for _ in 0..5000 {
-            let size = random.u64(1..200);
-            let found = ranges.free_blocks(size).next().map(|(id, b)| (id, *b));
-            if let Some((id, block)) = found.filter(|_| random.bool()) {
-                let offset = random.u64(block.offset..=block.end() - size);
-                let id = ranges.take_at(id, offset, size);
-                assert_eq!(ranges.block(id).end(), offset + size);
-                flip(ranges.block(id), true);
-                taken.push(id);
-            } else if !taken.is_empty() {
-                let id = taken.swap_remove(random.usize(..taken.len()));
-                flip(ranges.block(id), false);
+            for id in taken {
                 ranges.free(id);
             }
+            prop_assert_eq!(ranges.best_fit(SIZE), Some(first));
+            prop_assert!(ranges.block(first).is_whole());
         }
-        for id in taken {
-            ranges.free(id);
-        }
-        assert_eq!(ranges.best_fit(SIZE), Some(first));
-        assert!(ranges.block(first).is_whole());
     }
 }

@@ -1,16 +1,16 @@
-//! Statistics out of another platform's dump.
+//! Reading statistics from another platform's dump.
 
 use std::error::Error;
 use std::fmt;
 
 use super::MemoryStats;
 use super::keys::Platform;
-use super::literal::{Literal, Reader};
+use super::literal::{Literal, LiteralParser};
 use crate::diagnostic::text::quoted;
 
 /// PyTorch's keys have the most parts: metric, pool and field.
-const MOST_KEY_PARTS: usize = 3;
-const LONGEST_KEY: usize = 100;
+const MAX_KEY_PARTS: usize = 3;
+const MAX_KEY_LENGTH: usize = 100;
 
 /// Why a text is not a dump of statistics.
 #[derive(Clone, Debug, Eq, PartialEq)]
@@ -22,7 +22,7 @@ pub enum DumpError {
         line: usize,
         /// The character in that line, from 1.
         column: usize,
-        /// What should have stood there.
+        /// What was expected there.
         expected: &'static str,
     },
     /// It is empty, or ends before its brackets close.
@@ -80,12 +80,12 @@ pub(crate) struct Dump {
 
 /// Reads a text that is one dump, or a list or dict of them. There is at least one.
 pub(crate) fn read(text: &str) -> Result<Vec<Dump>, DumpError> {
-    let literal = Reader::new(text.trim_start_matches('\u{feff}'), 0).document()?;
+    let literal = LiteralParser::new(text.trim_start_matches('\u{feff}'), 0).document()?;
     let mut dumps = Vec::new();
     collect(&literal, &mut dumps)?;
-    // A null among keys that mean nothing to us is not a device without statistics.
+    // A null among unknown keys is not a device without statistics.
     let is_recognised = dumps.iter().any(|dump| dump.platform.is_some());
-    if dumps.is_empty() || !is_recognised && !is_blank(&literal) {
+    if dumps.is_empty() || !is_recognised && !is_empty_dump(&literal) {
         return Err(DumpError::UnknownKeys);
     }
     Ok(dumps)
@@ -98,7 +98,7 @@ pub(crate) fn find(text: &str) -> Result<Vec<Dump>, DumpError> {
     let mut dumps = Vec::new();
     let mut read_up_to = 0;
     // How much may be read a second time, so that time stays in proportion to the text.
-    let mut spare_bytes = 4 * text.len() + (1 << 20);
+    let mut reread_budget = 4 * text.len() + (1 << 20);
     for (bracket, symbol) in text.match_indices(['{', '(']) {
         let start = match symbol {
             "{" => bracket,
@@ -108,22 +108,22 @@ pub(crate) fn find(text: &str) -> Result<Vec<Dump>, DumpError> {
         if start < read_up_to {
             continue;
         }
-        let mut reader = Reader::new(text, start);
+        let mut parser = LiteralParser::new(text, start);
         let mut found = Vec::new();
-        if let Some(literal) = reader.value(0) {
+        if let Some(literal) = parser.value(0) {
             collect(&literal, &mut found)?;
         }
-        if reader.fault == Some(super::literal::Fault::TooDeep) {
+        if parser.error == Some(super::literal::ParseError::TooDeep) {
             return Err(DumpError::TooDeep);
         }
         found.retain(|dump| dump.platform.is_some());
         if let Some(last) = found.last_mut() {
-            last.is_cut_short = reader.fault.is_some();
+            last.is_cut_short = parser.error.is_some();
         }
-        // Other records are searched again, since a dump may stand inside one of their strings.
-        match spare_bytes.checked_sub(reader.offset - start) {
-            Some(left) if found.is_empty() => spare_bytes = left,
-            _ => read_up_to = reader.offset,
+        // Other records are searched again, since a dump may be inside one of their strings.
+        match reread_budget.checked_sub(parser.offset - start) {
+            Some(left) if found.is_empty() => reread_budget = left,
+            _ => read_up_to = parser.offset,
         }
         dumps.append(&mut found);
     }
@@ -135,18 +135,18 @@ fn is_none(word: &str) -> bool {
 }
 
 /// Whether it is `None`, an empty dict, or a list of those.
-fn is_blank(literal: &Literal<'_>) -> bool {
+fn is_empty_dump(literal: &Literal<'_>) -> bool {
     match literal {
         Literal::Word(word) => is_none(word),
         Literal::Dict(entries) => entries.is_empty(),
-        Literal::List(items) => items.iter().all(is_blank),
+        Literal::List(items) => items.iter().all(is_empty_dump),
     }
 }
 
 fn collect(literal: &Literal<'_>, dumps: &mut Vec<Dump>) -> Result<(), DumpError> {
     match literal {
         Literal::List(items) => items.iter().try_for_each(|item| collect(item, dumps))?,
-        _ if is_blank(literal) => dumps.push(Dump::default()),
+        _ if is_empty_dump(literal) => dumps.push(Dump::default()),
         Literal::Word(_) => {}
         Literal::Dict(entries) => match recognise(entries)? {
             Some(dump) => dumps.push(dump),
@@ -155,7 +155,7 @@ fn collect(literal: &Literal<'_>, dumps: &mut Vec<Dump>) -> Result<(), DumpError
                 let mut values = entries
                     .iter()
                     .map(|(_, value)| value)
-                    .filter(|value| !is_blank(value));
+                    .filter(|value| !is_empty_dump(value));
                 values.try_for_each(|value| collect(value, dumps))?;
             }
         },
@@ -163,20 +163,20 @@ fn collect(literal: &Literal<'_>, dumps: &mut Vec<Dump>) -> Result<(), DumpError
     Ok(())
 }
 
-/// Reads the dict as the platform that knows most of its keys.
+/// Reads the dict as a dump of the platform that has most of its keys.
 fn recognise(entries: &[(&str, Literal<'_>)]) -> Result<Option<Dump>, DumpError> {
     let mut leaves = Vec::new();
-    flatten(entries, "", MOST_KEY_PARTS, &mut leaves);
+    flatten(entries, "", MAX_KEY_PARTS, &mut leaves);
     let known_keys = |platform: Platform| {
-        // A dict that merely holds dumps must not pass for one.
+        // A dict that merely holds dumps must not be taken for one.
         let is_known = |leaf: &&Leaf<'_>| {
             (!leaf.is_nested || platform == Platform::PyTorch)
-                && platform.slots(&leaf.key).next().is_some()
+                && platform.fields(&leaf.key).next().is_some()
         };
         let count = leaves.iter().filter(is_known).count();
         // TensorFlow's two keys are such common words that they count only together and alone.
-        let is_chance = platform == Platform::TensorFlow && (count, entries.len()) != (2, 2);
-        if is_chance { 0 } else { count }
+        let is_coincidence = platform == Platform::TensorFlow && (count, entries.len()) != (2, 2);
+        if is_coincidence { 0 } else { count }
     };
     let best = Platform::ALL
         .into_iter()
@@ -186,8 +186,8 @@ fn recognise(entries: &[(&str, Literal<'_>)]) -> Result<Option<Dump>, DumpError>
     };
     let mut stats = MemoryStats::default();
     for leaf in &leaves {
-        for slot in platform.slots(&leaf.key) {
-            *slot(&mut stats) = figure(leaf.value).ok_or_else(|| DumpError::BadFigure {
+        for field in platform.fields(&leaf.key) {
+            *field(&mut stats) = parse_count(leaf.value).ok_or_else(|| DumpError::BadFigure {
                 key: leaf.key.clone(),
                 value: leaf.value.to_owned(),
             })?;
@@ -214,7 +214,10 @@ fn flatten<'a>(
     parts: usize,
     leaves: &mut Vec<Leaf<'a>>,
 ) {
-    for (name, value) in entries.iter().filter(|(name, _)| name.len() <= LONGEST_KEY) {
+    for (name, value) in entries
+        .iter()
+        .filter(|(name, _)| name.len() <= MAX_KEY_LENGTH)
+    {
         let key = format!("{path}{name}");
         let value = match value {
             Literal::Dict(inner) if parts > 1 => {
@@ -234,7 +237,7 @@ fn flatten<'a>(
 }
 
 /// A count, or `Some(None)` for a figure that is marked as unknown.
-fn figure(word: &str) -> Option<Option<u64>> {
+fn parse_count(word: &str) -> Option<Option<u64>> {
     if is_none(word) {
         return Some(None);
     }

@@ -2,10 +2,10 @@
 
 use super::MemoryStats;
 
-type Slot = fn(&mut MemoryStats) -> &mut Option<u64>;
+type FieldAccessor = fn(&mut MemoryStats) -> &mut Option<u64>;
 
 /// A key, and the field that it fills.
-type Key = (&'static str, Slot);
+type KeyField = (&'static str, FieldAccessor);
 
 macro_rules! keys {
     ($($key:literal => $field:ident,)*) => { &[$(($key, |stats| &mut stats.$field),)*] };
@@ -22,7 +22,7 @@ pub(super) const ALWAYS_IN_JAX: [&str; 7] = [
     "largest_free_block_bytes",
 ];
 
-const JAX: &[Key] = keys! {
+const JAX: &[KeyField] = keys! {
     "num_allocs" => allocations,
     "bytes_in_use" => allocated_bytes,
     "peak_bytes_in_use" => peak_allocated_bytes,
@@ -36,12 +36,12 @@ const JAX: &[Key] = keys! {
     "peak_pool_bytes" => peak_reserved_bytes,
 };
 
-const TENSORFLOW: &[Key] = keys! {
+const TENSORFLOW: &[KeyField] = keys! {
     "current" => allocated_bytes,
     "peak" => peak_allocated_bytes,
 };
 
-const PYTORCH: &[Key] = keys! {
+const PYTORCH: &[KeyField] = keys! {
     "requested_bytes.all.current" => requested_bytes,
     "requested_bytes.all.peak" => peak_requested_bytes,
     "allocated_bytes.all.current" => allocated_bytes,
@@ -57,7 +57,7 @@ const PYTORCH: &[Key] = keys! {
     "num_ooms" => out_of_memory_errors,
 };
 
-const PYTORCH_MPS: &[Key] = keys! {
+const PYTORCH_MPS: &[KeyField] = keys! {
     "current_allocated_memory" => allocated_bytes,
     // It includes the framework's own use, and nothing tells the two apart.
     "driver_allocated_memory" => reserved_bytes,
@@ -65,7 +65,7 @@ const PYTORCH_MPS: &[Key] = keys! {
     "recommended_max_memory" => limit_bytes,
 };
 
-const MLX: &[Key] = keys! {
+const MLX: &[KeyField] = keys! {
     "active_memory" => allocated_bytes,
     "peak_memory" => peak_allocated_bytes,
     // `Platform::complete` adds the active memory to this.
@@ -73,7 +73,7 @@ const MLX: &[Key] = keys! {
     "memory_limit" => limit_bytes,
 };
 
-const ALLOCCONF: &[Key] = keys! {
+const ALLOCCONF: &[KeyField] = keys! {
     requested_bytes, peak_requested_bytes, allocated_bytes, peak_allocated_bytes, reserved_bytes,
     peak_reserved_bytes, device_allocated_bytes, stranded_bytes, set_aside_bytes,
     peak_set_aside_bytes, limit_bytes, reservable_limit_bytes, largest_allocation_bytes,
@@ -102,7 +102,7 @@ impl Platform {
         Self::Jax,
     ];
 
-    fn keys(self) -> &'static [Key] {
+    fn keys(self) -> &'static [KeyField] {
         match self {
             Self::Allocconf => ALLOCCONF,
             Self::Jax => JAX,
@@ -114,7 +114,7 @@ impl Platform {
     }
 
     /// The fields that `key` fills.
-    pub(super) fn slots(self, key: &str) -> impl Iterator<Item = Slot> {
+    pub(super) fn fields(self, key: &str) -> impl Iterator<Item = FieldAccessor> {
         let key = match (self, key) {
             // PyTorch's documentation has these names for the two counts.
             (Self::PyTorch, "allocated.all.allocated") => "allocation.all.allocated",
@@ -127,10 +127,10 @@ impl Platform {
             _ => key,
         };
         let rows = self.keys().iter().filter(move |(name, _)| *name == key);
-        rows.map(|&(_, slot)| slot)
+        rows.map(|&(_, field)| field)
     }
 
-    /// Works out what the platform gives only in parts.
+    /// Computes the fields that the platform reports only as separate terms.
     pub(super) fn complete(self, stats: &mut MemoryStats) {
         if self == Self::Mlx {
             let parts = stats.allocated_bytes.zip(stats.reserved_bytes);
@@ -142,6 +142,6 @@ impl Platform {
     pub(crate) fn figures(self, stats: &MemoryStats) -> impl Iterator<Item = (&'static str, u64)> {
         let mut stats = *stats;
         let rows = self.keys().iter();
-        rows.filter_map(move |(key, slot)| Some((*key, (*slot(&mut stats))?)))
+        rows.filter_map(move |(key, field)| Some((*key, (*field(&mut stats))?)))
     }
 }

@@ -1,9 +1,9 @@
-//! Data as JSON writes it or Python prints it. Nothing is evaluated.
+//! A parser of JSON and of printed Python values. Nothing is evaluated.
 
 use super::DumpError;
 use crate::diagnostic::text::is_quote;
 
-const DEEPEST_NESTING: usize = 64;
+const MAX_NESTING: usize = 64;
 
 #[derive(Debug)]
 pub(super) enum Literal<'a> {
@@ -15,39 +15,39 @@ pub(super) enum Literal<'a> {
 
 /// Why reading stopped.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(super) enum Fault {
+pub(super) enum ParseError {
     CutShort,
     TooDeep,
     Expected(&'static str),
 }
 
-/// After a fault, each open bracket gives what it had read in full, so that the start of a dump
-/// that was cut short is still of use.
-pub(super) struct Reader<'a> {
+/// The parser. After an error, each open bracket returns its complete items, so that the start
+/// of a truncated dump is still usable.
+pub(super) struct LiteralParser<'a> {
     text: &'a str,
     pub(super) offset: usize,
-    pub(super) fault: Option<Fault>,
+    pub(super) error: Option<ParseError>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> LiteralParser<'a> {
     pub(super) fn new(text: &'a str, offset: usize) -> Self {
         Self {
             text,
             offset,
-            fault: None,
+            error: None,
         }
     }
 
     /// Reads the whole text as one value.
     pub(super) fn document(mut self) -> Result<Literal<'a>, DumpError> {
         let value = self.value(0);
-        if self.fault.is_none() && self.peek().is_some() {
-            self.fault = Some(Fault::Expected("the end of the dump"));
+        if self.error.is_none() && self.peek().is_some() {
+            self.error = Some(ParseError::Expected("the end of the dump"));
         }
-        match (self.fault, value) {
+        match (self.error, value) {
             (None, Some(value)) => Ok(value),
-            (Some(Fault::TooDeep), _) => Err(DumpError::TooDeep),
-            (Some(Fault::Expected(expected)), _) => {
+            (Some(ParseError::TooDeep), _) => Err(DumpError::TooDeep),
+            (Some(ParseError::Expected(expected)), _) => {
                 let before = &self.text[..self.offset];
                 Err(DumpError::Syntax {
                     line: before.matches('\n').count() + 1,
@@ -89,9 +89,9 @@ impl<'a> Reader<'a> {
     }
 
     fn expected<T>(&mut self, what: &'static str) -> Option<T> {
-        self.fault = Some(
+        self.error = Some(
             self.peek()
-                .map_or(Fault::CutShort, |_| Fault::Expected(what)),
+                .map_or(ParseError::CutShort, |_| ParseError::Expected(what)),
         );
         None
     }
@@ -137,15 +137,15 @@ impl<'a> Reader<'a> {
     /// Reads from an opening bracket to `close`. Named items make a dict, unless some have no name.
     fn items(&mut self, close: char, depth: usize) -> Literal<'a> {
         self.offset += 1;
-        if depth == DEEPEST_NESTING {
-            self.fault = Some(Fault::TooDeep);
+        if depth == MAX_NESTING {
+            self.error = Some(ParseError::TooDeep);
         }
         let (mut plain, mut named) = (Vec::new(), Vec::new());
-        while self.fault.is_none() && !self.eat(close) {
+        while self.error.is_none() && !self.eat(close) {
             let Some(first) = self.value(depth + 1) else {
                 break;
             };
-            if self.fault.is_none() && (self.eat(':') || self.eat('=')) {
+            if self.error.is_none() && (self.eat(':') || self.eat('=')) {
                 // A key may be any object, such as a device.
                 let name = if let Literal::Word(name) = first {
                     name
@@ -155,10 +155,10 @@ impl<'a> Reader<'a> {
                 named.extend(self.value(depth + 1).map(|value| (name, value)));
             } else if close != '}' {
                 plain.push(first);
-            } else if self.fault.is_none() {
+            } else if self.error.is_none() {
                 self.expected::<()>("`:` after the key");
             }
-            if self.fault.is_none() && !self.eat(',') && self.peek() != Some(close) {
+            if self.error.is_none() && !self.eat(',') && self.peek() != Some(close) {
                 self.expected::<()>("`,` or a closing bracket");
             }
         }

@@ -8,7 +8,7 @@ use std::ops::Range;
 use crate::allocators::device::{Fence, Queue, QueueId};
 
 /// The queues that have ever left a fence on any heap. Most runtimes have one, whose own requests
-/// then need no look at the fences.
+/// can then skip the fence check.
 #[derive(Clone, Copy)]
 pub(super) enum FencedQueues {
     None,
@@ -18,18 +18,18 @@ pub(super) enum FencedQueues {
 
 impl FencedQueues {
     pub(super) fn add(&mut self, queue: QueueId) {
-        *self = match self.leaves_all_to(Some(queue)) {
+        *self = match self.only_has(Some(queue)) {
             true => Self::One(queue),
             false => Self::Several,
         };
     }
 
-    /// Whether a request that is exempt from this queue's fences may use every free range.
+    /// Whether no queue but `own_queue` has left a fence, so that it may use every free range.
     #[inline]
-    pub(super) fn leaves_all_to(self, exempt: Option<QueueId>) -> bool {
+    pub(super) fn only_has(self, own_queue: Option<QueueId>) -> bool {
         match self {
             Self::None => true,
-            Self::One(queue) => exempt == Some(queue),
+            Self::One(queue) => own_queue == Some(queue),
             Self::Several => false,
         }
     }
@@ -37,12 +37,12 @@ impl FencedQueues {
 
 /// The fences on one heap.
 #[derive(Default)]
-pub(super) struct Pending {
-    tracks: Vec<Track>,
+pub(super) struct HeapFences {
+    queues: Vec<QueueSpans>,
 }
 
-/// One queue's fences, as disjoint spans in offset order. Signalled ones linger until a sweep.
-struct Track {
+/// One queue's fences, as disjoint spans in offset order. Signalled ones stay until pruned.
+struct QueueSpans {
     queue: Queue,
     spans: Vec<Span>,
 }
@@ -54,83 +54,86 @@ struct Span {
     value: u64,
 }
 
-impl Pending {
-    /// Notes that `range` is busy until `fence`.
+impl HeapFences {
+    /// Records that `range` is busy until `fence`.
     pub(super) fn add(&mut self, range: Range<u64>, fence: &Fence) {
         let queue = fence.queue();
-        let known = self.tracks.iter().position(|t| t.queue.id() == queue.id());
+        let known = self.queues.iter().position(|q| q.queue.id() == queue.id());
         let index = known.unwrap_or_else(|| {
-            // Queues come and go, and each one left here would slow every look-up.
-            self.sweep();
-            self.tracks.push(Track {
+            // Finished queues are removed first, since each one would slow every lookup.
+            self.prune();
+            self.queues.push(QueueSpans {
                 queue: queue.clone(),
                 spans: Vec::new(),
             });
-            self.tracks.len() - 1
+            self.queues.len() - 1
         });
-        self.tracks[index].cover(Span {
+        self.queues[index].insert(Span {
             start: range.start,
             end: range.end,
             value: fence.value(),
         });
     }
 
-    /// Where the last pending span inside `range` ends, leaving out those of the `exempt` queue.
+    /// Where the last pending span inside `range` ends, leaving out those of `own_queue`.
     #[inline]
-    pub(super) fn busy_until(&self, range: Range<u64>, exempt: Option<QueueId>) -> Option<u64> {
-        match &*self.tracks {
+    pub(super) fn busy_until(&self, range: Range<u64>, own_queue: Option<QueueId>) -> Option<u64> {
+        match &*self.queues {
             [] => None,
-            [only] if Some(only.queue.id()) == exempt => None,
-            _ => self.search(range, exempt),
+            [only] if Some(only.queue.id()) == own_queue => None,
+            _ => self.search(range, own_queue),
         }
     }
 
     #[inline(never)]
-    fn search(&self, range: Range<u64>, exempt: Option<QueueId>) -> Option<u64> {
-        let others = self.tracks.iter().filter(|t| Some(t.queue.id()) != exempt);
-        let last_busy = |track: &Track| {
-            let mut spans = track.spans[track.overlapping(&range)].iter();
+    fn search(&self, range: Range<u64>, own_queue: Option<QueueId>) -> Option<u64> {
+        let others = self
+            .queues
+            .iter()
+            .filter(|q| Some(q.queue.id()) != own_queue);
+        let last_busy = |entry: &QueueSpans| {
+            let mut spans = entry.spans[entry.overlapping(&range)].iter();
             Some(
                 spans
-                    .rfind(|span| !track.queue.has_reached(span.value))?
+                    .rfind(|span| !entry.queue.has_reached(span.value))?
                     .end,
             )
         };
         others.filter_map(last_busy).max()
     }
 
-    /// The first and the last fence that each queue has yet to signal on `range`.
+    /// The first and the last fence that each queue has not yet signalled on `range`.
     pub(super) fn fences_on(&self, range: Range<u64>) -> impl Iterator<Item = [Fence; 2]> {
-        self.tracks.iter().filter_map(move |track| {
-            let done = track.queue.signaled_value();
-            let spans = track.spans[track.overlapping(&range)].iter();
+        self.queues.iter().filter_map(move |entry| {
+            let done = entry.queue.signaled_value();
+            let spans = entry.spans[entry.overlapping(&range)].iter();
             let values = spans.map(|span| span.value).filter(|&value| value > done);
-            Some([values.clone().min()?, values.max()?].map(|value| track.queue.fence(value)))
+            Some([values.clone().min()?, values.max()?].map(|value| entry.queue.fence(value)))
         })
     }
 
-    /// Forgets the fences that are signalled, and says whether that was all of them.
-    pub(super) fn sweep(&mut self) -> bool {
-        self.tracks.retain_mut(|track| {
-            track.sweep();
-            !track.spans.is_empty()
+    /// Removes the fences that are signalled, and says whether that was all of them.
+    pub(super) fn prune(&mut self) -> bool {
+        self.queues.retain_mut(|entry| {
+            entry.prune();
+            !entry.spans.is_empty()
         });
-        self.tracks.is_empty()
+        self.queues.is_empty()
     }
 }
 
-impl Track {
+impl QueueSpans {
     fn overlapping(&self, range: &Range<u64>) -> Range<usize> {
         let first = self.spans.partition_point(|span| span.end <= range.start);
         let rest = self.spans[first..].iter();
         first..first + rest.take_while(|span| span.start < range.end).count()
     }
 
-    /// Lays `new` over the spans beneath it. A queue signals in order, so the later value is enough.
-    fn cover(&mut self, mut new: Span) {
-        // Covering adds at most two spans. Sweeping before growing keeps the list short.
+    /// Inserts `new`, replacing the spans under it. A queue signals in order, so the later value is enough.
+    fn insert(&mut self, mut new: Span) {
+        // This adds at most two spans. Pruning before growing keeps the list short.
         if self.spans.capacity() - self.spans.len() < 2 {
-            self.sweep();
+            self.prune();
             self.spans.reserve(self.spans.len() + 8);
         }
         let mut covered = self.overlapping(&(new.start..new.end));
@@ -166,14 +169,14 @@ impl Track {
         }
     }
 
-    fn sweep(&mut self) {
+    fn prune(&mut self) {
         let done = self.queue.signaled_value();
         self.spans.retain(|span| span.value > done);
     }
 }
 
 /// Adds `fence` to a list that holds the last fence of each queue.
-pub(super) fn keep_last(fences: &mut Vec<Fence>, fence: &Fence) {
+pub(super) fn merge_fence(fences: &mut Vec<Fence>, fence: &Fence) {
     let queue = fence.queue().id();
     if let Some(known) = fences.iter_mut().find(|known| known.queue().id() == queue) {
         return known.advance_to(fence.value());
@@ -184,28 +187,33 @@ pub(super) fn keep_last(fences: &mut Vec<Fence>, fence: &Fence) {
 
 #[cfg(test)]
 mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
     use super::*;
     use crate::allocators::device::SimulatedQueue;
+    use crate::allocators::range::seeded;
 
-    #[test]
-    fn exactly_the_bytes_under_a_pending_fence_are_busy() {
-        let mut random = fastrand::Rng::with_seed(3);
-        let gpu = SimulatedQueue::lagging(12);
-        let mut pending = Pending::default();
-        let mut last_use = [0; 128];
-        for _ in 0..1000 {
-            let start = random.usize(..127);
-            let end = random.usize(start + 1..=(start + 30).min(128));
-            let fence = gpu.submit();
-            pending.add(start as u64..end as u64, &fence);
-            last_use[start..end].fill(fence.value());
-            for (byte, value) in (0..).zip(last_use) {
-                let busy = pending.busy_until(byte..byte + 1, None).is_some();
-                assert_eq!(busy, !gpu.queue().has_reached(value));
+    proptest! {
+        #![proptest_config(seeded(16))]
+
+        #[test]
+        fn exactly_the_bytes_under_a_pending_fence_are_busy(uses in vec((0..127_u64, 1..=30_u64), 1..200)) {
+            let gpu = SimulatedQueue::lagging(12);
+            let mut fences = HeapFences::default();
+            let mut last_use = [0; 128];
+            for (start, length) in uses {
+                let (end, fence) = ((start + length).min(128), gpu.submit());
+                fences.add(start..end, &fence);
+                last_use[start as usize..end as usize].fill(fence.value());
+                for (byte, value) in (0..).zip(last_use) {
+                    let is_busy = fences.busy_until(byte..byte + 1, None).is_some();
+                    prop_assert_eq!(is_busy, !gpu.queue().has_reached(value));
+                }
             }
+            prop_assert!(!fences.prune());
+            gpu.complete_all();
+            prop_assert!(fences.prune());
         }
-        assert!(!pending.sweep());
-        gpu.complete_all();
-        assert!(pending.sweep());
     }
 }

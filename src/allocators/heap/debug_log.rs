@@ -8,7 +8,7 @@ const LARGE_ONLY: u64 = 16;
 
 /// The bits of the verbosity mask.
 #[derive(Clone, Copy)]
-pub(super) enum Topic {
+pub(super) enum LogCategory {
     Profile = 1,
     Allocate = 2,
     Recycle = 4,
@@ -16,15 +16,20 @@ pub(super) enum Topic {
 }
 
 #[derive(Default)]
-pub(super) struct Journal {
+pub(super) struct DebugLog {
     pub(super) verbosity: u64,
     lines: Vec<String>,
 }
 
-impl Journal {
-    pub(super) fn note(&mut self, topic: Topic, pool: Option<PoolId>, line: impl Fn() -> String) {
+impl DebugLog {
+    pub(super) fn push(
+        &mut self,
+        category: LogCategory,
+        pool: Option<PoolId>,
+        line: impl Fn() -> String,
+    ) {
         let hidden = self.verbosity & LARGE_ONLY != 0 && pool.is_some_and(PoolId::is_small);
-        if self.verbosity & topic as u64 != 0 && !hidden {
+        if self.verbosity & category as u64 != 0 && !hidden {
             self.lines.push(line());
         }
     }
@@ -35,7 +40,7 @@ impl Journal {
 }
 
 /// Logs `lines`. The caller holds no lock, since a logger may itself allocate.
-pub(super) fn publish(lines: Vec<String>) {
+pub(super) fn write_to_log(lines: Vec<String>) {
     thread_local!(static LOGGING: Cell<bool> = const { Cell::new(false) });
     struct Reset;
     impl Drop for Reset {
@@ -44,7 +49,7 @@ pub(super) fn publish(lines: Vec<String>) {
         }
     }
     // A logger that panics while buffers are being unwound would abort the process, and one that
-    // heard of its own buffers would recurse without end.
+    // was told about its own buffers would recurse without end.
     if !lines.is_empty() && !std::thread::panicking() && !LOGGING.replace(true) {
         let _reset = Reset;
         for line in lines {

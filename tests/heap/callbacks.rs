@@ -41,20 +41,20 @@ fn listen(listener: impl Fn(String) + 'static) {
     LISTENER.replace(Some(Rc::new(listener)));
 }
 
-/// The first word of each message of a short life.
+/// The first word of each message that three allocations and `empty_cache` log.
 fn messages(verbosity: u64) -> String {
     let words = Rc::new(RefCell::new(Vec::new()));
-    let heard = Rc::clone(&words);
+    let recorded = Rc::clone(&words);
     listen(move |line| {
-        heard
+        recorded
             .borrow_mut()
             .extend(line.split(' ').next().map(str::to_owned))
     });
-    let rig = simulated(GIB, &format!("debug_verbosity:{verbosity}"));
+    let fixture = simulated(GIB, &format!("debug_verbosity:{verbosity}"));
     for bytes in [KIB, 4 * MIB, 4 * MIB] {
-        rig.private(bytes);
+        fixture.private(bytes);
     }
-    rig.allocator.empty_cache();
+    fixture.allocator.empty_cache();
     words.take().join(" ")
 }
 
@@ -69,12 +69,12 @@ fn each_bit_of_the_verbosity_has_its_messages() {
 }
 
 #[test]
-fn a_heap_that_goes_after_its_allocator_is_logged() {
+fn a_heap_released_after_its_allocator_is_logged() {
     listen(drop);
-    let rig = simulated(GIB, "debug_verbosity:8");
-    rig.drop_busy(rig.private(MIB));
-    drop(rig.allocator);
-    rig.gpu.complete_all();
+    let fixture = simulated(GIB, "debug_verbosity:8");
+    fixture.drop_busy(fixture.private(MIB));
+    drop(fixture.allocator);
+    fixture.gpu.complete_all();
     let is_release = |line: &String| line.starts_with("released");
     assert!(eventually(|| IN_BACKGROUND
         .lock()
@@ -85,49 +85,51 @@ fn a_heap_that_goes_after_its_allocator_is_logged() {
 
 #[test]
 fn a_logger_may_allocate() {
-    let rig = Rc::new(simulated(GIB, ""));
-    let inner = Rc::clone(&rig);
+    let fixture = Rc::new(simulated(GIB, ""));
+    let inner = Rc::clone(&fixture);
     listen(move |_| drop((inner.private(KIB), inner.allocator.config())));
-    rig.allocator
+    fixture
+        .allocator
         .set_allocator_settings("debug_verbosity:15")
         .unwrap();
-    assert_eq!(rig.allocator.stats().allocations, Some(1));
-    rig.private(MIB);
-    assert_eq!(rig.allocator.stats().live_allocations, Some(0));
+    assert_eq!(fixture.allocator.stats().allocations, Some(1));
+    fixture.private(MIB);
+    assert_eq!(fixture.allocator.stats().live_allocations, Some(0));
     LISTENER.take();
 }
 
 #[test]
 fn a_panicking_logger_loses_no_memory() {
-    let rig = simulated(GIB, "debug_verbosity:15");
+    let fixture = simulated(GIB, "debug_verbosity:15");
     listen(|_| panic!("the logger fails"));
-    assert!(catch_unwind(AssertUnwindSafe(|| rig.private(MIB))).is_err());
+    assert!(catch_unwind(AssertUnwindSafe(|| fixture.private(MIB))).is_err());
     LISTENER.take();
-    rig.allocator.empty_cache();
-    assert_eq!(rig.reserved(), 0);
+    fixture.allocator.empty_cache();
+    assert_eq!(fixture.reserved(), 0);
 }
 
 #[test]
 fn a_callback_may_free_and_allocate() {
-    let rig = Arc::new(simulated(128 * MIB, "high_watermark_ratio:0.5"));
-    let spare = Mutex::new(Some(rig.private(64 * MIB)));
-    let inner = Arc::downgrade(&rig);
-    rig.allocator.set_pressure_callback(move |pressure| {
+    let fixture = Arc::new(simulated(128 * MIB, "high_watermark_ratio:0.5"));
+    let spare = Mutex::new(Some(fixture.private(64 * MIB)));
+    let inner = Arc::downgrade(&fixture);
+    fixture.allocator.set_pressure_callback(move |pressure| {
         assert!(pressure.fences.is_empty());
         out_of_memory(inner.upgrade().unwrap().try_private(MIB));
         spare.lock().unwrap().take();
     });
-    rig.private(32 * MIB);
-    assert_eq!(rig.allocator.stats().out_of_memory_errors, Some(1));
+    fixture.private(32 * MIB);
+    assert_eq!(fixture.allocator.stats().out_of_memory_errors, Some(1));
 }
 
 #[test]
-fn a_panicking_callback_leaves_the_allocator_whole() {
-    let rig = simulated(128 * MIB, "high_watermark_ratio:0.5");
-    rig.allocator
+fn a_panicking_callback_leaves_the_allocator_usable() {
+    let fixture = simulated(128 * MIB, "high_watermark_ratio:0.5");
+    fixture
+        .allocator
         .set_pressure_callback(|_| panic!("the callback fails"));
     for _ in 0..2 {
-        assert!(catch_unwind(AssertUnwindSafe(|| rig.try_private(65 * MIB))).is_err());
+        assert!(catch_unwind(AssertUnwindSafe(|| fixture.try_private(65 * MIB))).is_err());
     }
-    rig.private(64 * MIB);
+    fixture.private(64 * MIB);
 }
