@@ -1,4 +1,4 @@
-//! The committed files that follow from the code. `UPDATE_GENERATED=1 cargo test` rewrites them.
+//! The committed files that follow from the code. `SNAPSHOTS=overwrite cargo test` rewrites them.
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
@@ -8,7 +8,7 @@ use allocconf::Code;
 use crate::support::binary::Sandbox;
 use crate::support::{assert_generated, project_file};
 
-const NOTICE: &str = "<!-- Generated from the code by `UPDATE_GENERATED=1 cargo test`. -->";
+const NOTICE: &str = "<!-- Generated from the code by `SNAPSHOTS=overwrite cargo test`. -->";
 
 /// What `allocconf schema` can describe, from its own usage error.
 fn subjects() -> Vec<String> {

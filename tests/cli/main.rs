@@ -6,5 +6,4 @@ mod support;
 
 mod commands;
 mod generated;
-mod readme;
 mod terminal;

@@ -11,11 +11,11 @@ use allocconf::cpu::allocator_api2::alloc::{AllocError, Allocator};
 #[derive(Default)]
 pub(crate) struct Backing {
     memory: SystemMemory,
-    books: Mutex<Books>,
+    state: Mutex<BackingState>,
 }
 
 #[derive(Default)]
-pub(crate) struct Books {
+pub(crate) struct BackingState {
     /// The size of each request, granted or not.
     pub(crate) asked: Vec<usize>,
     pub(crate) returned: Vec<usize>,
@@ -26,7 +26,7 @@ pub(crate) struct Books {
     held: BTreeMap<usize, Layout>,
 }
 
-impl Books {
+impl BackingState {
     pub(crate) fn held_bytes(&self) -> usize {
         self.held.values().map(Layout::size).sum()
     }
@@ -38,33 +38,33 @@ impl Books {
 }
 
 impl Backing {
-    pub(crate) fn books(&self) -> MutexGuard<'_, Books> {
-        self.books.lock().unwrap()
+    pub(crate) fn state(&self) -> MutexGuard<'_, BackingState> {
+        self.state.lock().unwrap()
     }
 }
 
 // SAFETY: every block is the system's own.
 unsafe impl Allocator for Backing {
     fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
-        let books = &mut *self.books();
-        books.asked.push(layout.size());
-        if books.refusals > 0 {
-            books.refusals -= 1;
+        let state = &mut *self.state();
+        state.asked.push(layout.size());
+        if state.refusals > 0 {
+            state.refusals -= 1;
             return Err(AllocError);
         }
-        if (books.capacity).is_some_and(|most| books.held_bytes() + layout.size() > most) {
+        if (state.capacity).is_some_and(|most| state.held_bytes() + layout.size() > most) {
             return Err(AllocError);
         }
         let block = self.memory.allocate(layout)?;
-        books.held.insert(block.addr().get(), layout);
+        state.held.insert(block.addr().get(), layout);
         Ok(block)
     }
 
     unsafe fn deallocate(&self, start: NonNull<u8>, layout: Layout) {
-        let books = &mut *self.books();
-        assert_eq!(books.held.remove(&start.addr().get()), Some(layout));
-        books.returned.push(layout.size());
-        // SAFETY: the books have just confirmed the caller's promise.
+        let state = &mut *self.state();
+        assert_eq!(state.held.remove(&start.addr().get()), Some(layout));
+        state.returned.push(layout.size());
+        // SAFETY: the state has just confirmed the caller's promise.
         unsafe { self.memory.deallocate(start, layout) }
     }
 }
@@ -72,7 +72,7 @@ unsafe impl Allocator for Backing {
 impl Drop for Backing {
     fn drop(&mut self) {
         if !std::thread::panicking() {
-            assert_eq!(self.books().held_bytes(), 0, "memory was not given back");
+            assert_eq!(self.state().held_bytes(), 0, "memory was not given back");
         }
     }
 }

@@ -11,7 +11,7 @@ fn limited(backing: &Backing, limit_mb: usize) -> Bfc<&Backing> {
 
 fn mebibytes_asked(backing: &Backing) -> Vec<usize> {
     backing
-        .books()
+        .state()
         .asked
         .iter()
         .map(|size| size / MIB)
@@ -22,7 +22,7 @@ fn mebibytes_asked(backing: &Backing) -> Vec<usize> {
 fn regions_double_from_the_first_request_up_to_the_limit() {
     let backing = Backing::default();
     let bfc = limited(&backing, 100);
-    assert!(backing.books().asked.is_empty());
+    assert!(backing.state().asked.is_empty());
     let _all: Vec<_> = (0..100).map(|_| block(&bfc, MIB)).collect();
     assert_eq!(mebibytes_asked(&backing), [2, 4, 8, 16, 32, 38]);
     let limit_bytes = 100 << 20;
@@ -60,14 +60,14 @@ fn the_smallest_hole_wins_then_the_lowest_and_holes_merge() {
     let bfc = Bfc::new(&config(""));
     let pairs = [2048, 1024, 1024].map(|size| (block(&bfc, size), block(&bfc, 1)));
     let holes = pairs.each_ref().map(|(hole, _)| hole.address());
-    let walls = pairs.map(|(_, wall)| wall);
+    let separators = pairs.map(|(_, separator)| separator);
     let refilled = [(); 3].map(|()| block(&bfc, 1000));
     assert_eq!(
         refilled.each_ref().map(Block::address),
         [holes[1], holes[2], holes[0]]
     );
 
-    drop((refilled, walls));
+    drop((refilled, separators));
     assert_eq!(bfc.stats().largest_free_block_bytes, Some(2 << 20));
     assert_eq!(block(&bfc, 2 * MIB).address(), holes[0]);
 }
@@ -100,16 +100,16 @@ fn an_aligned_request_finds_its_one_hole_among_many_misaligned_ones() {
 fn a_refused_region_is_asked_for_again_at_nine_tenths() {
     let backing = Backing::default();
     let bfc = limited(&backing, 100);
-    backing.books().refusals = 2;
+    backing.state().refusals = 2;
     let _held = block(&bfc, 1000);
-    assert_eq!(backing.books().asked, [2_097_152, 1_887_488, 1_698_816]);
+    assert_eq!(backing.state().asked, [2_097_152, 1_887_488, 1_698_816]);
 }
 
 #[test]
 fn backing_off_ends_at_the_request_however_small() {
     let backing = Backing::default();
     let bfc = limited(&backing, 100);
-    backing.books().capacity = Some(256);
+    backing.state().capacity = Some(256);
     let _held = block(&bfc, 1);
     assert_eq!(refusal(&bfc, 1, 1).kind, CpuAllocErrorKind::Refused);
     assert_eq!(bfc.stats().out_of_memory_errors, Some(1));
@@ -145,7 +145,7 @@ fn releasing_after_each_step_does_not_make_regions_grow() {
 fn dropping_the_allocator_gives_back_what_was_leaked() {
     let backing = Backing::default();
     std::mem::forget(block(&limited(&backing, 8), 1));
-    assert_eq!(backing.books().returned, [2 * MIB]);
+    assert_eq!(backing.state().returned, [2 * MIB]);
 }
 
 #[test]

@@ -1,7 +1,6 @@
 //! The CPU allocators, through their public interface. `.ci/memcheck` runs these under valgrind.
 #![allow(unsafe_code)]
 
-#[cfg(feature = "cli")]
 #[path = "../support/mod.rs"]
 mod support;
 

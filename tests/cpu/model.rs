@@ -1,13 +1,17 @@
 //! Random requests, frees, resizes and failures on every allocator, with the contents checked.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use allocconf::cpu::allocator_api2::vec::Vec as VecIn;
 use allocconf::cpu::{Bfc, Pool, ProcessState, Tracking};
-use fastrand::Rng;
+use proptest::prelude::{Just, Strategy, any};
+use proptest::sample::Index;
+use proptest::{collection::vec, option, prop_oneof, proptest};
 
 use crate::backing::Backing;
+use crate::support::seeded;
 use crate::*;
 
 /// Which addresses are in use, kept apart from the allocator.
@@ -37,60 +41,85 @@ impl Model {
     }
 }
 
+#[derive(Clone, Debug)]
+enum Operation {
+    Allocate(Layout),
+    Free(Index),
+    Resize(Index, Layout),
+    EmptyCache,
+    /// The backing allocator refuses this many of its next requests.
+    FailRequests(usize),
+    /// The backing allocator grants this many more bytes, or any number.
+    LimitBacking(Option<usize>),
+}
+
+fn layouts() -> impl Strategy<Value = Layout> {
+    let size = prop_oneof![
+        1 => Just(0),
+        7 => (0..6).prop_map(|shift| 64_usize << shift),
+        12 => (0..300_000_usize, 0..16).prop_map(|(size, shift)| size >> shift),
+    ];
+    (size, prop_oneof![4 => 0..7_u32, 1 => 0..18_u32])
+        .prop_map(|(size, bits)| Layout::from_size_align(size, 1_usize << bits).unwrap())
+}
+
+fn operations(max_count: usize) -> impl Strategy<Value = Vec<Operation>> {
+    let operation = prop_oneof![
+        46 => layouts().prop_map(Operation::Allocate),
+        39 => any::<Index>().prop_map(Operation::Free),
+        11 => (any::<Index>(), layouts()).prop_map(|(index, new)| Operation::Resize(index, new)),
+        1 => Just(Operation::EmptyCache),
+        2 => (1..3_usize).prop_map(Operation::FailRequests),
+        1 => option::weighted(0.3, 0..5000_usize).prop_map(Operation::LimitBacking),
+    ];
+    vec(operation, 0..max_count)
+}
+
 /// One thread's allocations, each filled with a byte of its own.
 struct Driver<'a> {
     allocator: &'a dyn CpuAllocator,
+    backing: &'a Backing,
     model: &'a Model,
-    random: Rng,
     live: Vec<(Block<'a>, u8)>,
+    next_fill: u8,
     refusals: u64,
 }
 
 impl<'a> Driver<'a> {
-    fn new(allocator: &'a dyn CpuAllocator, model: &'a Model, seed: u64) -> Self {
+    fn new(allocator: &'a dyn CpuAllocator, backing: &'a Backing, model: &'a Model) -> Self {
         Self {
             allocator,
+            backing,
             model,
-            random: Rng::with_seed(seed),
             live: Vec::new(),
+            next_fill: 0,
             refusals: 0,
         }
     }
 
-    fn layout(&mut self) -> Layout {
-        let random = &mut self.random;
-        let size = match random.u8(..20) {
-            0 => 0,
-            1..8 => 64 << random.u8(..6),
-            _ => random.usize(..300_000) >> random.u8(..16),
-        };
-        let align_bits = if random.u8(..5) == 0 {
-            random.u8(..18)
-        } else {
-            random.u8(..7)
-        };
-        Layout::from_size_align(size, 1 << align_bits).unwrap()
-    }
-
-    fn step(&mut self) {
-        let index = self.random.usize(..self.live.len().max(1));
-        match self.random.u8(..100) {
-            0 => drop(self.allocator.empty_cache()),
-            1..12 if !self.live.is_empty() => self.resize(index),
-            12..54 if !self.live.is_empty() => drop(self.take(index)),
-            _ => {
-                let layout = self.layout();
-                match try_block(self.allocator, layout.size(), layout.align()) {
-                    Ok(block) => self.keep(block),
-                    Err(_) => self.refusals += 1,
-                }
+    fn apply(&mut self, operation: &Operation) {
+        let count = self.live.len();
+        match *operation {
+            Operation::Allocate(new) => match try_block(self.allocator, new.size(), new.align()) {
+                Ok(block) => self.keep(block),
+                Err(_) => self.refusals += 1,
+            },
+            Operation::Free(_) | Operation::Resize(..) if count == 0 => {}
+            Operation::Free(index) => drop(self.take(index.index(count))),
+            Operation::Resize(index, new) => self.resize(index.index(count), new),
+            Operation::EmptyCache => drop(self.allocator.empty_cache()),
+            Operation::FailRequests(requests) => self.backing.state().refusals = requests,
+            Operation::LimitBacking(room) => {
+                let state = &mut *self.backing.state();
+                state.capacity = room.map(|room| state.held_bytes() + room);
             }
         }
     }
 
     fn keep(&mut self, block: Block<'a>) {
         self.model.add(&block);
-        let byte = self.random.u8(..);
+        let byte = self.next_fill;
+        self.next_fill = byte.wrapping_add(1);
         // SAFETY: all of the block is ours.
         unsafe { block.start().write_bytes(byte, block.len()) };
         self.live.push((block, byte));
@@ -103,9 +132,9 @@ impl<'a> Driver<'a> {
         (block, byte)
     }
 
-    fn resize(&mut self, index: usize) {
+    fn resize(&mut self, index: usize, new: Layout) {
         let (mut block, byte) = self.take(index);
-        let (start, old, new) = (block.memory.cast(), block.layout, self.layout());
+        let (start, old) = (block.memory.cast(), block.layout);
         // SAFETY: the block is live, and each call is given sizes in the order that it needs.
         let moved = unsafe {
             if new.size() >= old.size() {
@@ -179,28 +208,25 @@ fn for_each_allocator(test: impl Fn(&(dyn CpuAllocator + Sync), &Backing)) {
 }
 
 #[test]
-fn the_books_match_the_model_while_the_backing_fails_now_and_then() {
-    for seed in 0..3 {
+fn the_statistics_match_the_model_while_the_backing_fails_now_and_then() {
+    let refusals = Cell::new(0);
+    proptest!(seeded(8), |(operations in operations(600))| {
         for_each_allocator(|allocator, backing| {
             let model = Model::default();
-            let mut driver = Driver::new(allocator, &model, seed);
-            for step in 0..800 {
-                if step % 50 == 0 {
-                    let books = &mut *backing.books();
-                    books.refusals = driver.random.usize(..3);
-                    books.capacity = (step % 200 == 0).then(|| books.held_bytes() + 5000);
-                }
-                driver.step();
-                assert_books(&driver, backing);
+            let mut driver = Driver::new(allocator, backing, &model);
+            for operation in &operations {
+                driver.apply(operation);
+                assert_stats_match(&driver, backing);
             }
-            assert!(driver.refusals > 0, "no failure was exercised");
+            refusals.set(refusals.get() + driver.refusals);
             driver.finish();
             assert_empties(allocator);
         });
-    }
+    });
+    assert!(refusals.get() > 0, "no failure was exercised");
 }
 
-fn assert_books(driver: &Driver<'_>, backing: &Backing) {
+fn assert_stats_match(driver: &Driver<'_>, backing: &Backing) {
     let stats = driver.allocator.stats();
     let blocks = || {
         driver
@@ -214,29 +240,32 @@ fn assert_books(driver: &Driver<'_>, backing: &Backing) {
     assert_eq!(stats.requested_bytes, sum(|block| block.layout.size()));
     assert_eq!(
         stats.reserved_bytes,
-        Some(backing.books().held_bytes() as u64)
+        Some(backing.state().held_bytes() as u64)
     );
     assert_eq!(stats.out_of_memory_errors, Some(driver.refusals));
     assert!(sum(|block| block.len()) <= stats.allocated_bytes);
     assert!(stats.allocated_bytes <= stats.reserved_bytes);
     assert!(stats.peak_reserved_bytes <= stats.limit_bytes.or(Some(u64::MAX)));
     if let Some(newest) = blocks().next_back() {
-        assert!(backing.books().covers(newest.address(), newest.len()));
+        assert!(backing.state().covers(newest.address(), newest.len()));
     }
     if let Some(tracker) = driver.allocator.tracker() {
         assert_eq!(Some(tracker.totals().live_bytes), sum(|block| block.len()));
     }
 }
 
-fn drive_from_four_threads(allocator: &(dyn CpuAllocator + Sync), meddle: impl Fn() + Sync) {
-    let (model, meddle) = (&Model::default(), &meddle);
+fn drive_in_threads(
+    allocator: &(dyn CpuAllocator + Sync),
+    backing: &Backing,
+    threads: &[Vec<Operation>],
+) {
+    let model = &Model::default();
     std::thread::scope(|scope| {
-        for seed in 0..4 {
+        for operations in threads {
             scope.spawn(move || {
-                let mut driver = Driver::new(allocator, model, seed);
-                for _ in 0..10 {
-                    meddle();
-                    (0..50).for_each(|_| driver.step());
+                let mut driver = Driver::new(allocator, backing, model);
+                for batch in operations.chunks(50) {
+                    batch.iter().for_each(|operation| driver.apply(operation));
                     std::thread::yield_now();
                 }
                 driver.finish();
@@ -244,13 +273,6 @@ fn drive_from_four_threads(allocator: &(dyn CpuAllocator + Sync), meddle: impl F
         }
     });
     assert_empties(allocator);
-}
-
-#[test]
-fn threads_never_share_a_byte() {
-    for_each_allocator(|allocator, backing| {
-        drive_from_four_threads(allocator, || backing.books().refusals = 2);
-    });
 }
 
 const NODE_TABLES: [&str; 4] = [
@@ -261,24 +283,28 @@ const NODE_TABLES: [&str; 4] = [
 ];
 
 #[test]
-fn threads_never_share_a_byte_of_a_nodes_allocator() {
-    for table in NODE_TABLES {
-        drive_from_four_threads(&ProcessState::new(&config(table)).allocator(0), || ());
-    }
+fn threads_never_share_a_byte() {
+    proptest!(seeded(2), |(threads in vec(operations(500), 4))| {
+        for_each_allocator(|allocator, backing| drive_in_threads(allocator, backing, &threads));
+        for table in NODE_TABLES {
+            let allocator = ProcessState::new(&config(table)).allocator(0);
+            drive_in_threads(&allocator, &Backing::default(), &threads);
+        }
+    });
 }
 
 #[test]
-fn extreme_layouts_are_served_or_refused_and_leave_the_allocator_whole() {
-    const MOST: usize = isize::MAX as usize;
+fn extreme_layouts_are_served_or_refused_and_leave_the_allocator_usable() {
+    const MAX_SIZE: usize = isize::MAX as usize;
     for table in NODE_TABLES {
         let allocator = ProcessState::new(&config(table)).allocator(0);
-        for (size, align) in [(MOST, 1), (MOST - 255, 256), (MOST / 2 + 2, 1)] {
+        for (size, align) in [(MAX_SIZE, 1), (MAX_SIZE - 255, 256), (MAX_SIZE / 2 + 2, 1)] {
             assert_eq!(
                 refusal(&allocator, size, align).requested_bytes,
                 size as u64
             );
         }
-        for (size, align) in [(0, 1), (0, MOST + 1), (1, 16 * MIB), (3 * MIB, 4 * MIB)] {
+        for (size, align) in [(0, 1), (0, MAX_SIZE + 1), (1, 16 * MIB), (3 * MIB, 4 * MIB)] {
             let block = try_block(&allocator, size, align).unwrap();
             Model::default().add(&block);
             // SAFETY: all of the block is ours.

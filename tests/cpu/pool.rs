@@ -3,8 +3,10 @@
 use std::collections::VecDeque;
 
 use allocconf::cpu::{Pool, Tracking};
+use proptest::{collection::vec, prelude::any, proptest, sample::Index};
 
 use crate::backing::Backing;
+use crate::support::seeded;
 use crate::*;
 
 #[test]
@@ -24,7 +26,7 @@ fn powers_of_two_let_near_sizes_share_a_block() {
     for size in [513, 1000, 1024, 1025] {
         drop(block(&pool, size));
     }
-    assert_eq!(backing.books().asked, [1024, 2048]);
+    assert_eq!(backing.state().asked, [1024, 2048]);
 }
 
 #[test]
@@ -34,30 +36,32 @@ fn the_cache_holds_100_blocks_and_evicts_the_oldest() {
     for size in (1..=100).chain([1, 101, 102]) {
         drop(block(&pool, size));
     }
-    assert_eq!(backing.books().returned, [2, 3]);
+    assert_eq!(backing.state().returned, [2, 3]);
     assert_eq!(pool.counters().cached_blocks, 100);
 }
 
 #[test]
 fn reuse_and_eviction_match_a_plain_queue() {
-    let pool = Pool::new(&config("pool_cached_blocks = 6\npool_auto_resize = false"));
-    let mut random = fastrand::Rng::with_seed(3);
-    let (mut live, mut queue) = (Vec::new(), VecDeque::new());
-    for _ in 0..4000 {
-        if live.is_empty() || random.bool() {
-            let (size, hits) = (random.usize(1..6), pool.counters().hits);
-            let newest = queue.iter().rposition(|&(cached, _)| cached == size);
-            let expected = newest.and_then(|at| queue.remove(at));
-            let new = block(&pool, size);
-            let is_hit = pool.counters().hits > hits;
-            assert_eq!(is_hit.then(|| (size, new.address())), expected);
-            live.push(new);
-        } else {
-            let freed = live.swap_remove(random.usize(..live.len()));
-            queue.push_back((freed.len(), freed.address()));
-            queue.drain(..queue.len().saturating_sub(6));
+    let step = (any::<bool>(), 1..6_usize, any::<Index>());
+    proptest!(seeded(16), |(steps in vec(step, 0..500))| {
+        let pool = Pool::new(&config("pool_cached_blocks = 6\npool_auto_resize = false"));
+        let (mut live, mut queue) = (Vec::new(), VecDeque::new());
+        for (allocates, size, index) in steps {
+            if live.is_empty() || allocates {
+                let hits = pool.counters().hits;
+                let newest = queue.iter().rposition(|&(cached, _)| cached == size);
+                let expected = newest.and_then(|at| queue.remove(at));
+                let new = block(&pool, size);
+                let is_hit = pool.counters().hits > hits;
+                assert_eq!(is_hit.then(|| (size, new.address())), expected);
+                live.push(new);
+            } else {
+                let freed = live.swap_remove(index.index(live.len()));
+                queue.push_back((freed.len(), freed.address()));
+                queue.drain(..queue.len().saturating_sub(6));
+            }
         }
-    }
+    });
 }
 
 /// The limits that the cache goes through while no size ever comes twice.
@@ -102,13 +106,13 @@ fn a_cache_of_no_blocks_passes_everything_through() {
     let backing = Backing::default();
     let pool = Pool::with_backing(&config("pool_cached_blocks = 0"), &backing);
     drop(block(&pool, 8));
-    assert_eq!(backing.books().returned, [8]);
+    assert_eq!(backing.state().returned, [8]);
 }
 
 #[test]
 fn the_cache_is_given_up_before_a_request_is_refused() {
     let backing = Backing::default();
-    backing.books().capacity = Some(1000);
+    backing.state().capacity = Some(1000);
     let pool = Pool::with_backing(&config(""), &backing);
     drop(block(&pool, 600));
     let _held = block(&pool, 700);

@@ -78,7 +78,7 @@ impl RegionVisitor for Log {
 }
 
 #[test]
-fn visitors_hear_of_each_region_once_each_way() {
+fn visitors_see_each_region_taken_and_returned_once() {
     for (table, size) in [
         ("numa = true", 100),
         ("numa = true\nuse_bfc = true", 2 * MIB),

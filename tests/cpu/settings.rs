@@ -4,14 +4,14 @@ use allocconf::{Code, Environment, flags};
 
 use crate::*;
 
-fn findings(variables: &[(&str, &str)]) -> Diagnostics {
+fn diagnostics(variables: &[(&str, &str)]) -> Diagnostics {
     let config = Config::from_environment(Environment::from_iter(variables.iter().copied()));
     config.map_or_else(|errors| errors, |config| config.warnings().clone())
 }
 
 #[test]
 fn a_limit_with_a_unit_is_an_error_whose_help_converts_it() {
-    let errors = findings(&[("TF_CPU_BFC_MEM_LIMIT_IN_MB", "4G")]);
+    let errors = diagnostics(&[("TF_CPU_BFC_MEM_LIMIT_IN_MB", "4G")]);
     assert!(errors.has_errors() && errors.len() == 1);
     assert_eq!(
         errors[0].help(),
@@ -20,8 +20,8 @@ fn a_limit_with_a_unit_is_an_error_whose_help_converts_it() {
 }
 
 #[test]
-fn a_setting_of_the_allocator_that_is_off_draws_a_warning() {
-    let warnings = findings(&[("TF_CPU_BFC_MEM_LIMIT_IN_MB", "4096")]);
+fn a_setting_of_the_allocator_that_is_off_gets_a_warning() {
+    let warnings = diagnostics(&[("TF_CPU_BFC_MEM_LIMIT_IN_MB", "4096")]);
     assert!(
         warnings[0]
             .help()
@@ -62,7 +62,7 @@ fn a_misspelt_variable_gets_the_real_name() {
         ("TF_CPU_BFC_MEM_LIMIT_MB", "TF_CPU_BFC_MEM_LIMIT_IN_MB"),
         ("LTC_FORCE_FALBACK", "LTC_FORCE_FALLBACK"),
     ] {
-        let warnings = findings(&[(typed, "1")]);
+        let warnings = diagnostics(&[(typed, "1")]);
         assert_eq!(
             warnings[0].help().unwrap(),
             format!("did you mean `{meant}`?")
@@ -71,12 +71,12 @@ fn a_misspelt_variable_gets_the_real_name() {
 }
 
 #[test]
-fn real_variables_of_other_programs_draw_nothing() {
+fn real_variables_of_other_programs_get_no_diagnostic() {
     let names = "TF_GPU_HOST_MEM_LIMIT_IN_MB TF_CUDA_HOST_MEM_LIMIT_IN_MB TF_GPU_ALLOCATOR TF_BFC_MEMORY_DUMP \
         TF_DEVICE_MIN_SYS_MEMORY_IN_MB TF_PER_DEVICE_MEMORY_LIMIT_MB TF_CUDNN_WORKSPACE_LIMIT_IN_MB \
         TF_MKL_ALLOC_MAX_BYTES TF_ONEDNN_USE_SYSTEM_ALLOCATOR TF_DETERMINISTIC_ALLOCATOR TF_CPP_MIN_LOG_LEVEL \
         TF_FORCE_GPU_ALLOW_GROWTH TF_FORCE_UNIFIED_MEMORY XLA_PJRT_GPU_HOST_MEMORY_LIMIT_GB \
         PYTORCH_ENABLE_MPS_FALLBACK LTC_TS_CUDA LTC_IR_DEBUG LTC_ENABLE_SYMBOLIC_SHAPES";
     let variables: Vec<_> = names.split(' ').map(|name| (name, "1")).collect();
-    assert_eq!(findings(&variables), Diagnostics::default());
+    assert_eq!(diagnostics(&variables), Diagnostics::default());
 }

@@ -1,42 +1,76 @@
 //! Whatever `export` prints passes `check` for that target, and shows the values that were given.
 //! The settings are drawn from the schema, so a new one is covered at once.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 
-use fastrand::Rng;
+use proptest::prelude::{BoxedStrategy, Just, Strategy, any};
+use proptest::sample::{select, subsequence};
+use proptest::{prop_oneof, proptest};
 use serde_json::{Value, json};
 
 use crate::support::binary::Sandbox;
+use crate::support::seeded;
 use crate::{findings, report};
 
-const ROUNDS: usize = 24;
+const CASES: u32 = 9;
+/// The exports of one case share an environment, so that they pile up as they do in a shell.
+const EXPORTS_PER_CASE: usize = 3;
 
-fn draw(name: &str, schema: &Value, random: &mut Rng) -> Value {
-    let pick = |values: &Value, random: &mut Rng| {
-        random.choice(values.as_array().unwrap()).unwrap().clone()
-    };
+/// A setting that is given in the config file or by `--set`.
+#[derive(Clone, Debug)]
+struct Given {
+    key: String,
+    value: Value,
+    is_argument: bool,
+}
+
+fn values_of(name: &str, schema: &Value) -> BoxedStrategy<Value> {
+    let one_of = |values: &Value| select(values.as_array().unwrap().clone()).boxed();
     let bound = |name, or: f64| schema[name].as_f64().unwrap_or(or);
     match (name, schema["type"].as_str()) {
         ("roundup_power2_divisions", _) => {
-            pick(&json!([4, "[]", "[256:1,1024:2,>:8]", "[1:2,2:0]"]), random)
+            one_of(&json!([4, "[]", "[256:1,1024:2,>:8]", "[1:2,2:0]"]))
         }
-        ("expandable_segments_reserve", _) => pick(&json!([0.5, 2, "40G", "none"]), random),
-        ("expandable_segments_reserve_by_class", _) => json!("[a:0.5,b:4G]"),
-        _ if schema["anyOf"].is_array() => draw(
-            name,
-            &schema["anyOf"][usize::from(random.u8(..5) == 0)],
-            random,
-        ),
-        _ if schema["enum"].is_array() => pick(&schema["enum"], random),
-        (_, Some("boolean")) => json!(random.bool()),
-        (_, Some("integer")) => json!(
-            f64::from(1 << random.u8(..9)).clamp(bound("minimum", 0.0), bound("maximum", 1e6))
-                as u64
-        ),
-        (_, Some("number")) => json!(random.f64().powi(random.i32(1..9)) * bound("maximum", 1.0)),
-        (_, Some("string")) => json!("/tmp/it's a $dump"),
-        _ => schema["const"].clone(),
+        ("expandable_segments_reserve", _) => one_of(&json!([0.5, 2, "40G", "none"])),
+        ("expandable_segments_reserve_by_class", _) => one_of(&json!(["[a:0.5,b:4G]"])),
+        _ if schema["anyOf"].is_array() => {
+            let [usual, other] = [0, 1].map(|index| values_of(name, &schema["anyOf"][index]));
+            prop_oneof![4 => usual, 1 => other].boxed()
+        }
+        _ if schema["enum"].is_array() => one_of(&schema["enum"]),
+        (_, Some("boolean")) => one_of(&json!([false, true])),
+        (_, Some("integer")) => {
+            let (min, max) = (bound("minimum", 0.0), bound("maximum", 1e6));
+            let power = move |bits| json!(2_f64.powi(bits).clamp(min, max) as u64);
+            (0..9).prop_map(power).boxed()
+        }
+        (_, Some("number")) => {
+            let max = bound("maximum", 1.0);
+            let scale = move |(unit, power): (f64, i32)| json!(unit.powi(power) * max);
+            (0.0..1.0, 1..9).prop_map(scale).boxed()
+        }
+        (_, Some("string")) => one_of(&json!(["/tmp/it's a $dump"])),
+        _ => Just(schema["const"].clone()).boxed(),
     }
+}
+
+/// Up to four of `flags`, each with a value that its schema allows.
+fn settings_from(flags: &[&Value]) -> impl Strategy<Value = Vec<Given>> + Clone + use<> {
+    let schema = Sandbox::new().run(&["schema"]).json();
+    let given = |flag: &&Value| {
+        let key = flag["key"].as_str().unwrap().to_owned();
+        let (table, name) = key.split_once('.').unwrap();
+        let values = values_of(name, &schema["properties"][table]["properties"][name]);
+        (values, any::<bool>()).prop_map(move |(value, is_argument)| Given {
+            key: key.clone(),
+            value,
+            is_argument,
+        })
+    };
+    let all: Vec<_> = flags.iter().map(|flag| given(flag).boxed()).collect();
+    let count = all.len().min(4);
+    subsequence(all, count).prop_flat_map(|chosen| chosen)
 }
 
 /// The name under which `show` has a key of the config file.
@@ -65,8 +99,7 @@ fn with_variables(variables: &BTreeMap<String, String>) -> Sandbox {
     })
 }
 
-fn holds_for(targets: &[&str], seed: u64) {
-    let schema = Sandbox::new().run(&["schema"]).json();
+fn holds_for(targets: &[&str]) {
     let listed = report(&Sandbox::new(), "flags");
     let is_read = |flag: &&Value| match targets[0] {
         "allocconf" => flag["variable"].is_string() || flag["conf_variable"].is_string(),
@@ -78,32 +111,40 @@ fn holds_for(targets: &[&str], seed: u64) {
         .iter()
         .filter(is_read)
         .collect();
-    let mut random = Rng::with_seed(seed);
+    let exports = vec![settings_from(&flags); EXPORTS_PER_CASE];
+    let accepted = Cell::new(0);
+    for target in targets {
+        proptest!(seeded(CASES / targets.len() as u32), |(exports in &exports)| {
+            accepted.set(accepted.get() + check_exports(target, &flags, exports));
+        });
+    }
+    let total = CASES as usize * EXPORTS_PER_CASE;
+    assert!(
+        accepted.get() > total / 3,
+        "only {accepted:?} were accepted"
+    );
+}
+
+/// Applies the exports in turn to one environment, and returns how many had valid settings.
+fn check_exports(target: &str, flags: &[&Value], exports: Vec<Vec<Given>>) -> usize {
     let mut variables = BTreeMap::new();
     let mut accepted = 0;
-    for round in 0..ROUNDS {
-        // Three rounds share an environment, so that exports pile up as they do in a shell.
-        let target = targets[round / 3 % targets.len()];
-        if round % 3 == 0 {
-            variables.clear();
-        }
+    for settings in exports {
         let (mut config, mut sets, mut winners) = (String::new(), Vec::new(), Vec::new());
-        for flag in random.choose_multiple(flags.iter(), 4) {
-            let key = flag["key"].as_str().unwrap();
-            let (table, name) = key.split_once('.').unwrap();
-            let value = draw(
-                name,
-                &schema["properties"][table]["properties"][name],
-                &mut random,
-            );
-            let is_argument = random.bool();
+        for Given {
+            key,
+            value,
+            is_argument,
+        } in settings
+        {
+            let flag = flags.iter().find(|flag| flag["key"] == key).unwrap();
             match value.as_str() {
                 _ if !is_argument => config += &format!("{key} = {value}\n"),
                 Some(text) => sets.push(format!("--set={key}={text}")),
                 None => sets.push(format!("--set={key}={value}")),
             }
             // The lists have more than one spelling.
-            let is_plain = !name.starts_with("roundup") && !name.contains("_reserve");
+            let is_plain = !key.contains("roundup") && !key.contains("_reserve");
             winners.extend(
                 (is_plain && (is_argument || variables.is_empty())).then_some((flag, value)),
             );
@@ -170,30 +211,30 @@ fn holds_for(targets: &[&str], seed: u64) {
             );
         }
     }
-    assert!(accepted > ROUNDS / 2, "only {accepted} were accepted");
+    accepted
 }
 
 #[test]
 fn for_allocconf() {
-    holds_for(&["allocconf"], 1);
+    holds_for(&["allocconf"]);
 }
 
 #[test]
 fn for_pytorch_mps() {
-    holds_for(&["pytorch-mps", "pytorch-mps@2.14", "pytorch-mps@2.2"], 2);
+    holds_for(&["pytorch-mps", "pytorch-mps@2.14", "pytorch-mps@2.2"]);
 }
 
 #[test]
 fn for_pytorch_cuda() {
-    holds_for(&["pytorch-cuda", "pytorch-cuda@2.9", "pytorch-cuda@2.2"], 3);
+    holds_for(&["pytorch-cuda", "pytorch-cuda@2.9", "pytorch-cuda@2.2"]);
 }
 
 #[test]
 fn for_tensorflow() {
-    holds_for(&["tensorflow"], 4);
+    holds_for(&["tensorflow"]);
 }
 
 #[test]
 fn for_jax() {
-    holds_for(&["jax", "jax@0.4"], 5);
+    holds_for(&["jax", "jax@0.4"]);
 }

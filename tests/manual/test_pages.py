@@ -1,7 +1,8 @@
-"""The manual's transcripts are real, and its links lead somewhere.
+"""The transcripts of the pages that run Python are real, and the manual's links lead somewhere.
 
-A page's `console` blocks run in order, in one folder. `cat` of a file that is not there makes it.
-`UPDATE_GENERATED=1 .ci/python tests/manual` rewrites their output and their plots.
+A page's `console` blocks run in order, in one folder. `cat` of a file that is not there creates it.
+`SNAPSHOTS=overwrite .ci/python tests/manual` rewrites their output and their plots.
+`main.rs` checks the other pages.
 """
 
 import os
@@ -16,6 +17,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(?ms)(?<=^```console\n).*?(?=^```)")
+RUNS_PYTHON = re.compile(r"(?m)^\$.* python ")
 STEP = re.compile(r"(?ms)^\$ ([^\n]*)\n(.*?)(?=^\$ |\Z)")
 
 
@@ -35,13 +37,13 @@ def output_of(command, folder, programs):
 
 
 def assert_current(path, text):
-    if os.environ.get("UPDATE_GENERATED"):
+    if os.environ.get("SNAPSHOTS") == "overwrite":
         path.write_text(text)
     assert path.read_text() == text
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.stem
+    "page", [page for page in PAGES if RUNS_PYTHON.search(page.read_text())], ids=lambda p: p.stem
 )
 def test_transcripts_are_real(page, tmp_path, allocconf):
     (tmp_path / "tests").symlink_to(ROOT / "tests")

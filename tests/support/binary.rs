@@ -44,7 +44,7 @@ impl Sandbox {
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_allocconf"));
         command
-            .args(on_a_known_device(arguments))
+            .args(with_fixed_device(arguments))
             .current_dir(self.path())
             .env_clear()
             .envs(self.variables.clone())
@@ -58,7 +58,7 @@ impl Sandbox {
 }
 
 /// On a Mac the default device is the real GPU, whose figures no test can know.
-fn on_a_known_device<'a>(arguments: &[&'a str]) -> Vec<&'a str> {
+fn with_fixed_device<'a>(arguments: &[&'a str]) -> Vec<&'a str> {
     let mut arguments = arguments.to_vec();
     if cfg!(target_os = "macos")
         && let [

@@ -43,11 +43,11 @@ pub fn load(set: &str) -> Vec<Case> {
 #[cfg(feature = "cli")]
 pub fn assert_all_pass(cases: &[Case]) {
     assert!(!cases.is_empty());
-    let faults: Vec<String> = cases
+    let failures: Vec<String> = cases
         .iter()
-        .filter_map(|case| Some(format!("{}: {}", case.id, case.fault()?)))
+        .filter_map(|case| Some(format!("{}: {}", case.id, case.failure()?)))
         .collect();
-    assert!(faults.is_empty(), "{}", faults.join("\n"));
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
 #[cfg(feature = "cli")]
@@ -76,28 +76,32 @@ impl Case {
         sandbox.run(&arguments)
     }
 
-    fn fault(&self) -> Option<String> {
+    fn failure(&self) -> Option<String> {
         let check = self.run("check");
-        let findings = check.json()["diagnostics"].clone();
-        let loud: Vec<&Value> = findings
+        let diagnostics = check.json()["diagnostics"].clone();
+        let problems: Vec<&Value> = diagnostics
             .as_array()
             .unwrap()
             .iter()
-            .filter(|finding| finding["severity"] != "note")
+            .filter(|diagnostic| diagnostic["severity"] != "note")
             .collect();
         let worst = ["error", "warning"]
             .into_iter()
-            .find(|&severity| loud.iter().any(|finding| finding["severity"] == severity))
+            .find(|&severity| {
+                problems
+                    .iter()
+                    .any(|diagnostic| diagnostic["severity"] == severity)
+            })
             .unwrap_or("ok");
-        let text = findings.to_string();
+        let text = diagnostics.to_string();
         let is_right = self.expect.iter().any(|expected| expected == worst)
             && check.status == i32::from(worst == "error")
-            && loud
+            && problems
                 .iter()
-                .all(|finding| finding["source"].is_string() && finding["line"].is_u64())
+                .all(|diagnostic| diagnostic["source"].is_string() && diagnostic["line"].is_u64())
             && self
                 .line
-                .is_none_or(|line| loud.iter().any(|finding| finding["line"] == line))
+                .is_none_or(|line| problems.iter().any(|diagnostic| diagnostic["line"] == line))
             && self.mentions.iter().all(|mention| text.contains(mention));
         if !is_right {
             return Some(format!("status {} with {text}, for {self:?}", check.status));

@@ -15,7 +15,7 @@
 // Threads   Any thread may call any function on any handle, at the same time as others.
 // Callbacks They must return: no exception and no longjmp may leave one.
 //
-// Generated from the Rust source by `UPDATE_GENERATED=1 cargo test -p allocconf-c`.
+// Generated from the Rust source by `SNAPSHOTS=overwrite cargo test -p allocconf-c`.
 
 #ifndef ALLOCCONF_H
 #define ALLOCCONF_H

@@ -1,9 +1,10 @@
-//! The committed header follows from the code. `UPDATE_GENERATED=1` rewrites it.
+//! The committed header follows from the code. `SNAPSHOTS=overwrite` rewrites it.
 
-#[path = "../../../tests/support/generated.rs"]
-mod generated;
+use std::path::{Path, PathBuf};
 
-use generated::{assert_generated, project_file};
+fn project_file(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
 
 #[test]
 fn the_header_is_current() {
@@ -22,7 +23,7 @@ fn the_header_is_current() {
         .replace("struct allocconf_location *", "const allocconf_location *")
         .replace("struct allocconf_", "allocconf_")
         .replace("typedef allocconf_", "typedef struct allocconf_");
-    assert_generated("include/allocconf.h", &header);
+    snapbox::assert_data_eq!(header, snapbox::file!["../include/allocconf.h": Text].raw());
 }
 
 #[test]

@@ -9,10 +9,10 @@ use allocator_api2::alloc::{AllocError, Allocator};
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
-use super::chunks::{Chunks, GRAIN};
+use super::chunks::{Chunks, GRANULARITY};
 use super::usage::Usage;
 use super::{
-    CpuAllocError, CpuAllocErrorKind, CpuAllocator, Held, SystemMemory, empty_block, lock,
+    CpuAllocError, CpuAllocErrorKind, CpuAllocator, RawBlock, SystemMemory, empty_block, lock,
 };
 use crate::allocators::config::{Config, cpu};
 use crate::allocators::range::BlockId;
@@ -32,9 +32,9 @@ pub struct Bfc<B: Allocator = SystemMemory> {
 
 struct State {
     chunks: Chunks,
-    /// Each region with its first chunk.
-    regions: Slab<(Held, BlockId)>,
-    /// By address, each allocation's chunk and the bytes that it asked for.
+    /// The regions, each with its first chunk.
+    regions: Slab<(RawBlock, BlockId)>,
+    /// Maps each allocation's address to its chunk and its requested size.
     live: FxHashMap<usize, (BlockId, u64)>,
     next_region_bytes: u64,
     usage: Usage,
@@ -80,20 +80,20 @@ impl<B: Allocator> Bfc<B> {
         let mut bytes = target.min(room);
         let region = loop {
             let length = usize::try_from(bytes).ok();
-            let align = align.max(GRAIN) as usize;
-            match length.and_then(|length| Held::take(&self.backing, length, align)) {
+            let align = align.max(GRANULARITY) as usize;
+            match length.and_then(|length| RawBlock::allocate(&self.backing, length, align)) {
                 Some(region) => break region,
                 None if bytes == size => return Err(CpuAllocErrorKind::Refused),
-                None => bytes = backed_off(bytes).max(size),
+                None => bytes = back_off(bytes).max(size),
             }
         };
         // The size doubles once for each region: to cover this request, or else for the next.
         state.next_region_bytes = if target == state.next_region_bytes {
-            target.saturating_add(target) & !(GRAIN - 1)
+            target.saturating_add(target) & !(GRANULARITY - 1)
         } else {
             target
         };
-        state.usage.take_region(bytes);
+        state.usage.add_region(bytes);
         let slot = state.regions.vacant_entry();
         let first = state.chunks.add_region(slot.key() as u32, bytes);
         slot.insert((region, first));
@@ -101,11 +101,11 @@ impl<B: Allocator> Bfc<B> {
     }
 }
 
-/// 90% of `bytes` in whole grains, and always less than `bytes`.
-fn backed_off(bytes: u64) -> u64 {
+/// 90% of `bytes` in multiples of the granularity, and always less than `bytes`.
+fn back_off(bytes: u64) -> u64 {
     (bytes - bytes.div_ceil(10))
-        .next_multiple_of(GRAIN)
-        .min(bytes - GRAIN)
+        .next_multiple_of(GRANULARITY)
+        .min(bytes - GRANULARITY)
 }
 
 // SAFETY: `allocate` is this, and `empty_cache` gives back only regions that are wholly free.
@@ -116,14 +116,14 @@ unsafe impl<B: Allocator> CpuAllocator for Bfc<B> {
         }
         // A layout is smaller than 2^63 bytes, so rounding it cannot overflow.
         let (requested, align) = (layout.size() as u64, layout.align() as u64);
-        let size = requested.next_multiple_of(GRAIN);
+        let size = requested.next_multiple_of(GRANULARITY);
         let state = &mut *lock(&self.state);
         let start_of = |region: u32| state.regions[region as usize].0.start.addr().get() as u64;
         let (free, skip) = match state.chunks.best_fit(size, align, start_of) {
             Some(fit) => fit,
             None => match self.add_region(state, size, align) {
                 Ok(whole) => (whole, 0),
-                Err(kind) => return Err(state.usage.refuse(kind, layout)),
+                Err(kind) => return Err(state.usage.record_failure(kind, layout)),
             },
         };
         let id = state.chunks.take(free, skip, size);
@@ -155,21 +155,21 @@ unsafe impl<B: Allocator> CpuAllocator for Bfc<B> {
             state.regions.retain(|_, &mut (region, first)| {
                 let is_free = state.chunks.remove_region_if_free(first);
                 if is_free {
-                    state.usage.return_region(region.bytes());
+                    state.usage.remove_region(region.bytes());
                     unused.push(region);
                 }
                 !is_free
             });
-            // Or a program that releases after each step would soon take its whole limit at once.
+            // Without this reset, a program that releases after each step would soon reserve its whole limit.
             if !unused.is_empty() {
                 state.next_region_bytes = FIRST_REGION;
             }
         }
         for region in &unused {
-            // SAFETY: no chunk of it is in use, and it is off the books.
-            unsafe { region.give_back(&self.backing) };
+            // SAFETY: no chunk of it is in use, and it has been removed from the state.
+            unsafe { region.deallocate(&self.backing) };
         }
-        unused.iter().map(Held::bytes).sum()
+        unused.iter().map(RawBlock::bytes).sum()
     }
 }
 
@@ -198,7 +198,7 @@ impl<B: Allocator> Drop for Bfc<B> {
     fn drop(&mut self) {
         for (region, _) in lock(&self.state).regions.drain() {
             // SAFETY: an allocation is valid only as long as its allocator.
-            unsafe { region.give_back(&self.backing) };
+            unsafe { region.deallocate(&self.backing) };
         }
     }
 }

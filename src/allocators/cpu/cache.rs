@@ -6,7 +6,7 @@ use std::collections::hash_map::Entry;
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
-use super::Held;
+use super::RawBlock;
 
 /// A block's neighbours in the order of freeing.
 #[derive(Clone, Copy)]
@@ -21,15 +21,15 @@ impl Links {
     }
 }
 
-struct Cached {
-    block: Held,
-    among_all: Links,
-    among_alike: Links,
+struct Node {
+    block: RawBlock,
+    lru: Links,
+    same_layout: Links,
 }
 
 #[derive(Default)]
 pub(super) struct Cache {
-    slots: Slab<Cached>,
+    slots: Slab<Node>,
     oldest: Option<usize>,
     newest: Option<usize>,
     newest_by_layout: FxHashMap<Layout, usize>,
@@ -40,58 +40,58 @@ impl Cache {
         self.slots.len()
     }
 
-    pub(super) fn put(&mut self, block: Held) {
+    pub(super) fn put(&mut self, block: RawBlock) {
         let slot = self.slots.vacant_key();
-        let alike = self.newest_by_layout.insert(block.layout, slot);
+        let same_layout = self.newest_by_layout.insert(block.layout, slot);
         let previous = self.newest.replace(slot);
-        self.slots.insert(Cached {
+        self.slots.insert(Node {
             block,
-            among_all: Links::after(previous),
-            among_alike: Links::after(alike),
+            lru: Links::after(previous),
+            same_layout: Links::after(same_layout),
         });
         match previous {
-            Some(previous) => self.slots[previous].among_all.newer = Some(slot),
+            Some(previous) => self.slots[previous].lru.newer = Some(slot),
             None => self.oldest = Some(slot),
         }
-        if let Some(alike) = alike {
-            self.slots[alike].among_alike.newer = Some(slot);
+        if let Some(same_layout) = same_layout {
+            self.slots[same_layout].same_layout.newer = Some(slot);
         }
     }
 
     /// The block of this layout that was freed last, and so is likeliest to be in the CPU's cache.
-    pub(super) fn take(&mut self, layout: Layout) -> Option<Held> {
+    pub(super) fn take(&mut self, layout: Layout) -> Option<RawBlock> {
         let Entry::Occupied(mut newest) = self.newest_by_layout.entry(layout) else {
             return None;
         };
         let slot = *newest.get();
-        match self.slots[slot].among_alike.older {
+        match self.slots[slot].same_layout.older {
             Some(older) => {
                 newest.insert(older);
-                self.slots[older].among_alike.newer = None;
+                self.slots[older].same_layout.newer = None;
             }
             None => drop(newest.remove()),
         }
         Some(self.remove(slot))
     }
 
-    pub(super) fn take_oldest(&mut self) -> Option<Held> {
+    pub(super) fn take_oldest(&mut self) -> Option<RawBlock> {
         let slot = self.oldest?;
-        match self.slots[slot].among_alike.newer {
-            Some(newer) => self.slots[newer].among_alike.older = None,
+        match self.slots[slot].same_layout.newer {
+            Some(newer) => self.slots[newer].same_layout.older = None,
             None => drop(self.newest_by_layout.remove(&self.slots[slot].block.layout)),
         }
         Some(self.remove(slot))
     }
 
-    fn remove(&mut self, slot: usize) -> Held {
+    fn remove(&mut self, slot: usize) -> RawBlock {
         let removed = self.slots.remove(slot);
-        let Links { older, newer } = removed.among_all;
+        let Links { older, newer } = removed.lru;
         match older {
-            Some(older) => self.slots[older].among_all.newer = newer,
+            Some(older) => self.slots[older].lru.newer = newer,
             None => self.oldest = newer,
         }
         match newer {
-            Some(newer) => self.slots[newer].among_all.older = older,
+            Some(newer) => self.slots[newer].lru.older = older,
             None => self.newest = older,
         }
         removed.block

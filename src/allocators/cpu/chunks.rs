@@ -8,23 +8,23 @@ use std::collections::BTreeMap;
 use crate::allocators::range::{Block, BlockId, Ranges};
 
 /// Every chunk's size and address is a multiple of this.
-pub(super) const GRAIN: u64 = 256;
+pub(super) const GRANULARITY: u64 = 256;
 /// A chunk less than twice the request is split only to save this much.
-const LARGEST_SURPLUS: u64 = 128 << 20;
-/// How many tight chunks an over-aligned request tries before it takes one that is sure to fit.
-const TIGHT_CANDIDATES: usize = 8;
+const MAX_INTERNAL_FRAGMENTATION: u64 = 128 << 20;
+/// How many best-fit chunks an over-aligned request tries before it takes one that is sure to fit.
+const MAX_ALIGNMENT_PROBES: usize = 8;
 
 /// Size, region and offset: the best chunk for a request is the first that fits.
-type Order = (u64, u32, u64);
+type SortKey = (u64, u32, u64);
 
-fn order(block: &Block) -> Order {
+fn sort_key(block: &Block) -> SortKey {
     (block.size, block.region, block.offset)
 }
 
 #[derive(Default)]
 pub(super) struct Chunks {
     ranges: Ranges,
-    free: BTreeMap<Order, BlockId>,
+    free: BTreeMap<SortKey, BlockId>,
 }
 
 impl Chunks {
@@ -35,14 +35,14 @@ impl Chunks {
     /// Adds a region as one free chunk, whose id goes on naming the region's first chunk.
     pub(super) fn add_region(&mut self, region: u32, size: u64) -> BlockId {
         let id = self.ranges.add_region(region, region, size);
-        self.list(id);
+        self.index_free(id);
         id
     }
 
     /// Forgets the region that starts with `first`, if all of it is free.
     pub(super) fn remove_region_if_free(&mut self, first: BlockId) -> bool {
         let block = self.ranges.block(first);
-        let is_free = block.is_whole() && self.free.remove(&order(block)).is_some();
+        let is_free = block.is_whole() && self.free.remove(&sort_key(block)).is_some();
         if is_free {
             self.ranges.remove_region(first);
         }
@@ -58,30 +58,32 @@ impl Chunks {
         start_of: impl Fn(u32) -> u64,
     ) -> Option<(BlockId, u64)> {
         let at_least = |size| self.free.range((size, 0, 0)..);
-        let fit = |(&(length, region, offset), &id): (&Order, &BlockId)| {
+        let fit = |(&(length, region, offset), &id): (&SortKey, &BlockId)| {
             let skip = (start_of(region) + offset).wrapping_neg() & (align - 1);
             (skip <= length - size).then_some((id, skip))
         };
         // Aligned requests leave misaligned gaps behind, and trying them all would take quadratic time.
         let mut tight = at_least(size);
-        (tight.by_ref().take(TIGHT_CANDIDATES).find_map(fit))
-            .or_else(|| at_least(size.saturating_add(align.saturating_sub(GRAIN))).find_map(fit))
+        (tight.by_ref().take(MAX_ALIGNMENT_PROBES).find_map(fit))
+            .or_else(|| {
+                at_least(size.saturating_add(align.saturating_sub(GRANULARITY))).find_map(fit)
+            })
             .or_else(|| tight.find_map(fit))
     }
 
     /// Takes at least `size` bytes from a free chunk, after the first `skip`, which stay free.
     pub(super) fn take(&mut self, id: BlockId, skip: u64, size: u64) -> BlockId {
         let block = *self.ranges.block(id);
-        self.free.remove(&order(&block));
+        self.free.remove(&sort_key(&block));
         let surplus = block.size - skip - size;
-        let splits = surplus >= size.min(LARGEST_SURPLUS);
+        let splits = surplus >= size.min(MAX_INTERNAL_FRAGMENTATION);
         let size = if splits { size } else { size + surplus };
         let taken = self.ranges.take_at(id, block.offset + skip, size);
         if skip > 0 {
-            self.list(id);
+            self.index_free(id);
         }
         if splits {
-            self.list(self.ranges.block(taken).above());
+            self.index_free(self.ranges.block(taken).above());
         }
         taken
     }
@@ -96,14 +98,14 @@ impl Chunks {
                 self.free.remove(&(end - start, freed.region, start));
             }
         }
-        self.list(id);
+        self.index_free(id);
     }
 
     pub(super) fn largest_free(&self) -> u64 {
         self.free.last_key_value().map_or(0, |(order, _)| order.0)
     }
 
-    fn list(&mut self, id: BlockId) {
-        self.free.insert(order(self.ranges.block(id)), id);
+    fn index_free(&mut self, id: BlockId) {
+        self.free.insert(sort_key(self.ranges.block(id)), id);
     }
 }

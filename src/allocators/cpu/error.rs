@@ -36,13 +36,13 @@ pub enum CpuAllocErrorKind {
 impl fmt::Display for CpuAllocError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         /// The commonest page size. An alignment up to it is never why a request failed.
-        const ORDINARY_ALIGNMENT: u64 = 4096;
+        const PAGE_ALIGNMENT: u64 = 4096;
         write!(
             f,
             "out of CPU memory for {}",
             human_bytes(self.requested_bytes)
         )?;
-        if self.alignment > ORDINARY_ALIGNMENT {
+        if self.alignment > PAGE_ALIGNMENT {
             write!(f, " aligned to {}", human_bytes(self.alignment))?;
         }
         let (allocated, reserved) = (self.allocated_bytes, self.reserved_bytes);

@@ -19,12 +19,12 @@
 mod bfc;
 mod cache;
 mod chunks;
-#[cfg(feature = "replay")]
-mod counted;
 mod error;
 mod numa;
 mod pool;
 mod process;
+#[cfg(feature = "replay")]
+mod simulated;
 mod system;
 mod tracking;
 mod usage;
@@ -37,11 +37,11 @@ pub use allocator_api2;
 use allocator_api2::alloc::Allocator;
 
 pub use bfc::Bfc;
-#[cfg(feature = "replay")]
-pub(crate) use counted::{CountedAllocator, CountedBlock};
 pub use error::{CpuAllocError, CpuAllocErrorKind};
 pub use pool::{Pool, PoolCounters};
 pub use process::{NodeAllocator, Owner, ProcessState, Strategy};
+#[cfg(feature = "replay")]
+pub(crate) use simulated::{SimulatedCpuAllocator, SimulatedCpuBlock};
 pub use system::{Region, RegionVisitor, SystemMemory};
 pub use tracking::{LiveAllocation, Tracker, Tracking, TrackingTotals};
 
@@ -74,30 +74,31 @@ pub unsafe trait CpuAllocator: Allocator {
     }
 }
 
-/// The answer to a request for zero bytes.
+/// The dangling block that serves a request for zero bytes.
 fn empty_block(layout: Layout) -> NonNull<[u8]> {
     let aligned = NonNull::new(ptr::without_provenance_mut(layout.align()));
     NonNull::slice_from_raw_parts(aligned.unwrap_or(NonNull::dangling()), 0)
 }
 
-/// Only a visitor or a backing allocator can panic under a lock, and the books are straight whenever one is called.
+/// Ignores poisoning: only a visitor or a backing allocator can panic under a lock, and the state is
+/// consistent whenever one is called.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Memory from a backing allocator, which its holder gives back exactly once.
+/// Memory from a backing allocator, which its owner deallocates exactly once.
 #[derive(Clone, Copy, Debug)]
-struct Held {
+struct RawBlock {
     start: NonNull<u8>,
     layout: Layout,
 }
 
 // SAFETY: it stands for bytes that one allocator owns and never reads. That allocator crosses
 // threads only if its backing allocator can.
-unsafe impl Send for Held {}
+unsafe impl Send for RawBlock {}
 
-impl Held {
-    fn take(backing: &impl Allocator, size: usize, align: usize) -> Option<Self> {
+impl RawBlock {
+    fn allocate(backing: &impl Allocator, size: usize, align: usize) -> Option<Self> {
         let layout = Layout::from_size_align(size, align).ok()?;
         let start = backing.allocate(layout).ok()?.cast();
         Some(Self { start, layout })
@@ -110,8 +111,8 @@ impl Held {
     /// # Safety
     ///
     /// It came from `backing`, and nothing refers to it any more.
-    unsafe fn give_back(self, backing: &impl Allocator) {
-        // SAFETY: the caller vouches for the block, and the layout is the one it was taken with.
+    unsafe fn deallocate(self, backing: &impl Allocator) {
+        // SAFETY: the caller guarantees that the block is unused, and the layout is the one it was allocated with.
         unsafe { backing.deallocate(self.start, self.layout) }
     }
 }

@@ -11,7 +11,7 @@ mod platform {
     use libc::{c_ulong, c_void};
 
     /// The most nodes that a kernel can be built for.
-    const MOST_NODES: usize = 1024;
+    const MAX_NODES: usize = 1024;
     const WORD_BITS: usize = c_ulong::BITS as usize;
 
     fn page_size() -> usize {
@@ -59,13 +59,13 @@ mod platform {
     }
 
     fn bind(start: NonNull<u8>, length: usize, node: usize) -> io::Result<()> {
-        // The kernel reads one bit less than it is told to, and checkers read as many. A spare word suits both.
-        let mut nodes: [c_ulong; MOST_NODES / WORD_BITS + 1] = [0; _];
-        if node >= MOST_NODES {
+        // The kernel reads one bit less than it is told to, but valgrind checks them all, hence the spare word.
+        let mut nodes: [c_ulong; MAX_NODES / WORD_BITS + 1] = [0; _];
+        if node >= MAX_NODES {
             return Err(io::Error::from_raw_os_error(libc::EINVAL));
         }
         nodes[node / WORD_BITS] = 1 << (node % WORD_BITS);
-        let (policy, bits, flags) = (libc::MPOL_BIND as c_ulong, MOST_NODES + 1, 0 as c_ulong);
+        let (policy, bits, flags) = (libc::MPOL_BIND as c_ulong, MAX_NODES + 1, 0 as c_ulong);
         // SAFETY: mbind changes where the pages come from, not what they hold, and only reads `nodes`.
         let status = unsafe {
             libc::syscall(

@@ -10,18 +10,18 @@ use allocator_api2::alloc::{AllocError, Allocator};
 use super::cache::Cache;
 use super::usage::Usage;
 use super::{
-    CpuAllocError, CpuAllocErrorKind, CpuAllocator, Held, SystemMemory, empty_block, lock,
+    CpuAllocError, CpuAllocErrorKind, CpuAllocator, RawBlock, SystemMemory, empty_block, lock,
 };
 use crate::allocators::config::Config;
 use crate::allocators::config::cpu::{self, PoolRounding};
 use crate::allocators::stats::MemoryStats;
 
 /// What `malloc` gives anyway. Requests that need less share their blocks.
-const LEAST_ALIGNMENT: usize = 16;
+const MIN_ALIGNMENT: usize = 16;
 const EVICTIONS_PER_CHECK: u64 = 1000;
 /// The cache grows if more than one free in this many evicts, and more than one request in this many misses.
-const TOLERATED_ONE_IN: u64 = 500;
-const LEAST_GROWN_CACHE: usize = 100;
+const THRASHING_ONE_IN: u64 = 500;
+const MIN_RESIZED_LIMIT: usize = 100;
 
 /// Takes a block from the system for each request, unless a freed one has just that size and alignment.
 ///
@@ -98,10 +98,10 @@ impl<B: Allocator> Pool<B> {
             PoolRounding::Exact => request.size(),
             PoolRounding::PowerOfTwo => request.size().checked_next_power_of_two()?,
         };
-        Layout::from_size_align(size, request.align().max(LEAST_ALIGNMENT)).ok()
+        Layout::from_size_align(size, request.align().max(MIN_ALIGNMENT)).ok()
     }
 
-    fn obtain(&self, layout: Layout, requested: u64) -> Option<Held> {
+    fn take_or_allocate(&self, layout: Layout, requested: u64) -> Option<RawBlock> {
         {
             let state = &mut *lock(&self.state);
             if let Some(block) = state.cache.take(layout) {
@@ -111,16 +111,16 @@ impl<B: Allocator> Pool<B> {
             }
             state.counters.misses += 1;
         }
-        let ask = || Held::take(&self.backing, layout.size(), layout.align());
+        let ask = || RawBlock::allocate(&self.backing, layout.size(), layout.align());
         let block = ask().or_else(|| (self.empty_cache() > 0).then(ask)?)?;
         let usage = &mut lock(&self.state).usage;
-        usage.take_region(block.bytes());
+        usage.add_region(block.bytes());
         usage.allocate(requested, block.bytes());
         Some(block)
     }
 
     /// Caches `block`, and returns the one that must go back to the system.
-    fn cache(&self, block: Held, requested: u64) -> Option<Held> {
+    fn cache(&self, block: RawBlock, requested: u64) -> Option<RawBlock> {
         let state = &mut *lock(&self.state);
         state.usage.free(requested, block.bytes());
         state.counters.frees += 1;
@@ -129,7 +129,7 @@ impl<B: Allocator> Pool<B> {
             return None;
         }
         let evicted = state.cache.take_oldest()?;
-        state.usage.return_region(evicted.bytes());
+        state.usage.remove_region(evicted.bytes());
         state.counters.evictions += 1;
         if self.auto_resize {
             state.counters.grow_if_thrashing();
@@ -140,13 +140,13 @@ impl<B: Allocator> Pool<B> {
 
 impl PoolCounters {
     fn grow_if_thrashing(&mut self) {
-        let is_common = |count: u64, among: u64| count > among / TOLERATED_ONE_IN;
+        let is_common = |count: u64, among: u64| count > among / THRASHING_ONE_IN;
         if self.evictions.is_multiple_of(EVICTIONS_PER_CHECK)
             && is_common(self.evictions, self.frees)
             && is_common(self.misses, self.hits + self.misses)
         {
             let cache_limit = match self.cache_limit {
-                ..LEAST_GROWN_CACHE => LEAST_GROWN_CACHE,
+                ..MIN_RESIZED_LIMIT => MIN_RESIZED_LIMIT,
                 limit => limit + limit / 10,
             };
             *self = Self {
@@ -164,11 +164,11 @@ unsafe impl<B: Allocator> CpuAllocator for Pool<B> {
             return Ok(empty_block(layout));
         }
         let rounded = self.block_layout(layout);
-        match rounded.and_then(|rounded| self.obtain(rounded, layout.size() as u64)) {
+        match rounded.and_then(|rounded| self.take_or_allocate(rounded, layout.size() as u64)) {
             Some(block) => Ok(NonNull::slice_from_raw_parts(block.start, layout.size())),
             None => Err(lock(&self.state)
                 .usage
-                .refuse(CpuAllocErrorKind::Refused, layout)),
+                .record_failure(CpuAllocErrorKind::Refused, layout)),
         }
     }
 
@@ -181,17 +181,17 @@ unsafe impl<B: Allocator> CpuAllocator for Pool<B> {
     }
 
     fn empty_cache(&self) -> u64 {
-        let unused: Vec<Held> = {
+        let unused: Vec<RawBlock> = {
             let State { cache, usage, .. } = &mut *lock(&self.state);
             iter::from_fn(|| cache.take_oldest())
-                .inspect(|block| usage.return_region(block.bytes()))
+                .inspect(|block| usage.remove_region(block.bytes()))
                 .collect()
         };
         for block in &unused {
             // SAFETY: it was freed, and has left the cache.
-            unsafe { block.give_back(&self.backing) };
+            unsafe { block.deallocate(&self.backing) };
         }
-        unused.iter().map(Held::bytes).sum()
+        unused.iter().map(RawBlock::bytes).sum()
     }
 }
 
@@ -206,13 +206,13 @@ unsafe impl<B: Allocator> Allocator for Pool<B> {
         let Some(rounded) = self.block_layout(layout).filter(|_| layout.size() > 0) else {
             return;
         };
-        let block = Held {
+        let block = RawBlock {
             start,
             layout: rounded,
         };
         if let Some(evicted) = self.cache(block, layout.size() as u64) {
             // SAFETY: it was freed, and has left the cache.
-            unsafe { evicted.give_back(&self.backing) };
+            unsafe { evicted.deallocate(&self.backing) };
         }
     }
 }

@@ -101,7 +101,8 @@ impl ProcessState {
         if let Some(allocator) = lock(&self.0.nodes).get(&key) {
             return allocator.clone();
         }
-        // Building may log, and a logger may allocate from here, so no lock is held. A loser of the race has taken no memory.
+        // Building may log, and a logger may allocate from here, so no lock is held. A thread that
+        // loses the race drops its allocator, which has no memory yet.
         let built = self.build(node);
         lock(&self.0.nodes).entry(key).or_insert(built).clone()
     }
@@ -149,7 +150,7 @@ fn share(config: &Config, allocator: impl CpuAllocator + Send + Sync + 'static) 
     }
 }
 
-/// By address, the size and node of each region that is held.
+/// Maps each region's start address to its size and node.
 #[derive(Default)]
 struct RegionMap(Mutex<BTreeMap<usize, (usize, u32)>>);
 

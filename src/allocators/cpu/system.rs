@@ -1,4 +1,4 @@
-//! The memory behind the allocators, and the visitors that watch it come and go.
+//! The memory behind the allocators, and the visitors that are told of its allocation and release.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::fmt;
@@ -21,7 +21,7 @@ pub struct Region {
     pub node: u32,
 }
 
-/// Is told of each region, for instance to register it with a GPU or a network card.
+/// A callback for each region, for instance to register it with a GPU or a network card.
 ///
 /// It may be called with the allocator's lock held, so it must not call that allocator.
 pub trait RegionVisitor: Send + Sync {
@@ -52,9 +52,9 @@ impl SystemMemory {
     /// Binding needs Linux, a node that exists, and permission, which a container may withhold.
     /// Without them this logs a warning and gives unbound memory: see [`is_bound`](Self::is_bound).
     pub fn on_node(node: u32) -> Self {
-        let trial = Layout::new::<u8>();
+        let probe = Layout::new::<u8>();
         // SAFETY: the page was mapped just now, and nobody has seen it.
-        let bound = numa::map_on_node(trial, node).map(|page| unsafe { numa::unmap(page, trial) });
+        let bound = numa::map_on_node(probe, node).map(|page| unsafe { numa::unmap(page, probe) });
         if let Err(cause) = &bound {
             log::warn!(target: "allocconf", "cannot bind memory to NUMA node {node}, so it may lie on any: {cause}");
         }
@@ -109,7 +109,7 @@ unsafe impl Allocator for SystemMemory {
         for visitor in self.visitors.iter().rev() {
             visitor.returned(self.region(start, layout));
         }
-        // SAFETY: the caller vouches that `allocate` gave this block, which it did by the same branch.
+        // SAFETY: the caller guarantees that `allocate` gave this block, which it did by the same branch.
         unsafe {
             if self.is_bound {
                 numa::unmap(start, layout);

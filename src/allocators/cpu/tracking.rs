@@ -20,10 +20,10 @@ pub struct Tracking<A> {
 
 /// The live allocations of a [`Tracking`] allocator, from [`CpuAllocator::tracker`].
 #[derive(Debug)]
-pub struct Tracker(Mutex<Books>);
+pub struct Tracker(Mutex<TrackerState>);
 
 #[derive(Debug, Default)]
-struct Books {
+struct TrackerState {
     live: FxHashMap<usize, LiveAllocation>,
     last_id: u64,
     total_bytes: u64,
@@ -79,32 +79,32 @@ impl Tracker {
 
     /// The bytes allocated in all, at the peak, and now.
     pub fn totals(&self) -> TrackingTotals {
-        let books = lock(&self.0);
+        let state = lock(&self.0);
         TrackingTotals {
-            total_bytes: books.total_bytes,
-            peak_bytes: books.live_bytes.peak,
-            live_bytes: books.live_bytes.now,
+            total_bytes: state.total_bytes,
+            peak_bytes: state.live_bytes.peak,
+            live_bytes: state.live_bytes.now,
         }
     }
 
     fn add(&self, block: NonNull<[u8]>, layout: Layout) {
-        let books = &mut *lock(&self.0);
-        books.last_id += 1;
+        let state = &mut *lock(&self.0);
+        state.last_id += 1;
         let allocation = LiveAllocation {
-            id: books.last_id,
+            id: state.last_id,
             address: block.addr().get(),
             requested_bytes: layout.size() as u64,
             allocated_bytes: block.len() as u64,
         };
-        books.total_bytes = books.total_bytes.saturating_add(allocation.allocated_bytes);
-        books.live_bytes.add(allocation.allocated_bytes);
-        books.live.insert(allocation.address, allocation);
+        state.total_bytes = state.total_bytes.saturating_add(allocation.allocated_bytes);
+        state.live_bytes.add(allocation.allocated_bytes);
+        state.live.insert(allocation.address, allocation);
     }
 
     fn remove(&self, start: NonNull<u8>) {
-        let books = &mut *lock(&self.0);
-        if let Some(allocation) = books.live.remove(&start.addr().get()) {
-            books.live_bytes.now -= allocation.allocated_bytes;
+        let state = &mut *lock(&self.0);
+        if let Some(allocation) = state.live.remove(&start.addr().get()) {
+            state.live_bytes.now -= allocation.allocated_bytes;
         }
     }
 }

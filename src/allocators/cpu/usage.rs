@@ -1,4 +1,4 @@
-//! The figures that both allocators keep.
+//! The statistics that both allocators keep.
 
 use std::alloc::Layout;
 
@@ -27,9 +27,9 @@ pub(super) struct Usage {
     largest: u64,
     allocations: u64,
     frees: u64,
-    regions_taken: u64,
-    regions_returned: u64,
-    refusals: u64,
+    regions_added: u64,
+    regions_removed: u64,
+    failures: u64,
 }
 
 impl Usage {
@@ -46,22 +46,26 @@ impl Usage {
         self.frees += 1;
     }
 
-    pub(super) fn take_region(&mut self, bytes: u64) {
+    pub(super) fn add_region(&mut self, bytes: u64) {
         self.reserved.add(bytes);
-        self.regions_taken += 1;
+        self.regions_added += 1;
     }
 
-    pub(super) fn return_region(&mut self, bytes: u64) {
+    pub(super) fn remove_region(&mut self, bytes: u64) {
         self.reserved.now -= bytes;
-        self.regions_returned += 1;
+        self.regions_removed += 1;
     }
 
     pub(super) fn reserved_bytes(&self) -> u64 {
         self.reserved.now
     }
 
-    pub(super) fn refuse(&mut self, kind: CpuAllocErrorKind, layout: Layout) -> CpuAllocError {
-        self.refusals += 1;
+    pub(super) fn record_failure(
+        &mut self,
+        kind: CpuAllocErrorKind,
+        layout: Layout,
+    ) -> CpuAllocError {
+        self.failures += 1;
         CpuAllocError {
             kind,
             requested_bytes: layout.size() as u64,
@@ -89,9 +93,9 @@ impl Usage {
             largest_allocation_bytes: Some(self.largest),
             allocations: Some(self.allocations),
             live_allocations: Some(self.allocations - self.frees),
-            heaps_created: Some(self.regions_taken),
-            heaps_released: Some(self.regions_returned),
-            out_of_memory_errors: Some(self.refusals),
+            heaps_created: Some(self.regions_added),
+            heaps_released: Some(self.regions_removed),
+            out_of_memory_errors: Some(self.failures),
             ..MemoryStats::default()
         }
     }

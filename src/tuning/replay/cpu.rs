@@ -2,7 +2,7 @@
 
 use super::{AllocatorKind, Replay, ReplayError, Report, Subject};
 use crate::allocators::config::Config;
-use crate::allocators::cpu::{CountedAllocator, CountedBlock, CpuAllocError, Strategy};
+use crate::allocators::cpu::{CpuAllocError, SimulatedCpuAllocator, SimulatedCpuBlock, Strategy};
 use crate::allocators::stats::MemoryStats;
 use crate::diagnostic::{Code, Diagnostic, Diagnostics};
 use crate::tuning::trace::{Operation, TraceError};
@@ -36,7 +36,7 @@ impl Replay<'_> {
         strategy: Strategy,
         operations: &mut dyn Iterator<Item = Result<Operation, TraceError>>,
     ) -> Result<Report, ReplayError> {
-        let allocator = CountedAllocator::new(self.config, strategy);
+        let allocator = SimulatedCpuAllocator::new(self.config, strategy);
         Ok(Report {
             device: "simulated CPU memory".to_owned(),
             ..self.drive(allocator, operations, None)?
@@ -44,19 +44,19 @@ impl Replay<'_> {
     }
 }
 
-impl Subject for CountedAllocator {
-    type Handle = CountedBlock;
+impl Subject for SimulatedCpuAllocator {
+    type Handle = SimulatedCpuBlock;
     type Error = CpuAllocError;
 
-    fn allocate(&self, bytes: u64) -> Result<CountedBlock, CpuAllocError> {
-        self.take(bytes)
+    fn allocate(&self, bytes: u64) -> Result<SimulatedCpuBlock, CpuAllocError> {
+        self.try_allocate(bytes)
     }
 
-    fn free(&self, block: CountedBlock) {
-        self.give_back(block);
+    fn free(&self, block: SimulatedCpuBlock) {
+        self.deallocate(block);
     }
 
     fn stats(&self) -> MemoryStats {
-        self.figures()
+        self.memory_stats()
     }
 }

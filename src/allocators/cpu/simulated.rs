@@ -1,4 +1,4 @@
-//! The allocators over addresses with no memory behind them, so that a replay of tens of GiB takes none.
+//! The allocators over fake addresses, so that a replay of tens of GiB needs no memory.
 
 use std::alloc::Layout;
 use std::cell::Cell;
@@ -14,24 +14,24 @@ use crate::allocators::stats::MemoryStats;
 /// What TensorFlow asks for each tensor.
 const TENSOR_ALIGNMENT: usize = 64;
 
-/// An allocator whose blocks can be counted, but not reached.
-pub(crate) struct CountedAllocator(Box<dyn CpuAllocator>);
+/// An allocator whose blocks have addresses but no memory.
+pub(crate) struct SimulatedCpuAllocator(Box<dyn CpuAllocator>);
 
-pub(crate) struct CountedBlock(NonNull<u8>, Layout);
+pub(crate) struct SimulatedCpuBlock(NonNull<u8>, Layout);
 
-impl CountedAllocator {
+impl SimulatedCpuAllocator {
     pub(crate) fn new(config: &Config, strategy: Strategy) -> Self {
-        let addresses = Addresses { next: Cell::new(1) };
+        let addresses = FakeAddresses { next: Cell::new(1) };
         Self(match strategy {
             Strategy::Bfc => Box::new(Bfc::with_backing(config, addresses)),
             Strategy::Pool => Box::new(Pool::with_backing(config, addresses)),
         })
     }
 
-    pub(crate) fn take(&self, bytes: u64) -> Result<CountedBlock, CpuAllocError> {
+    pub(crate) fn try_allocate(&self, bytes: u64) -> Result<SimulatedCpuBlock, CpuAllocError> {
         let size = usize::try_from(bytes).unwrap_or(usize::MAX);
         let layout = Layout::from_size_align(size, TENSOR_ALIGNMENT).map_err(|_| {
-            let stats = self.figures();
+            let stats = self.memory_stats();
             CpuAllocError {
                 kind: CpuAllocErrorKind::Refused,
                 requested_bytes: bytes,
@@ -40,27 +40,30 @@ impl CountedAllocator {
                 reserved_bytes: stats.reserved_bytes.unwrap_or(0),
             }
         })?;
-        Ok(CountedBlock(self.0.try_allocate(layout)?.cast(), layout))
+        Ok(SimulatedCpuBlock(
+            self.0.try_allocate(layout)?.cast(),
+            layout,
+        ))
     }
 
-    pub(crate) fn give_back(&self, CountedBlock(start, layout): CountedBlock) {
-        // SAFETY: a block is given back once, by value, and no memory is at stake.
+    pub(crate) fn deallocate(&self, SimulatedCpuBlock(start, layout): SimulatedCpuBlock) {
+        // SAFETY: a block is consumed, so it is freed once, and it has no real memory.
         unsafe { self.0.deallocate(start, layout) }
     }
 
-    pub(crate) fn figures(&self) -> MemoryStats {
+    pub(crate) fn memory_stats(&self) -> MemoryStats {
         self.0.stats()
     }
 }
 
 /// Hands out rising addresses, and none twice.
-struct Addresses {
+struct FakeAddresses {
     next: Cell<usize>,
 }
 
-// SAFETY: blocks never overlap. Nothing looks behind them: `Bfc` and `Pool` keep their books
-// elsewhere, and a `CountedBlock` hides its pointer.
-unsafe impl Allocator for Addresses {
+// SAFETY: blocks never overlap. Nothing dereferences them: `Bfc` and `Pool` keep their metadata
+// elsewhere, and a `SimulatedCpuBlock` hides its pointer.
+unsafe impl Allocator for FakeAddresses {
     fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
         let start = self.next.get().checked_next_multiple_of(layout.align());
         let start = start.and_then(NonZero::new).ok_or(AllocError)?;
