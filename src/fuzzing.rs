@@ -7,7 +7,7 @@ use crate::diagnostic::{Diagnostics, Location};
 use crate::explain::Context;
 use crate::runtimes::export::{Destination, Export, Shell};
 use crate::runtimes::{Survey, Target};
-use crate::scan::Scan;
+use crate::scan::ScanOptions;
 use crate::settings::source::{Environment, Sources, text_file};
 
 static DEVICE: LazyLock<DeviceInfo> =
@@ -60,7 +60,7 @@ pub fn decode(bytes: &[u8]) -> Option<String> {
 
 /// The findings of `allocconf check NAME`. `None` if the name is of no known kind.
 pub fn scan(name: &str, text: &str) -> Option<Diagnostics> {
-    let scan = Scan {
+    let scan = ScanOptions {
         target: None,
         device: &DEVICE,
         allowed: &[],

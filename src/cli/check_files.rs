@@ -10,7 +10,7 @@ pub(super) fn run(check: &Check, console: &mut Console) -> Outcome {
     use super::console::Format;
     use super::outcome::Status;
     use super::table::counted;
-    use crate::scan::Scan;
+    use crate::scan::ScanOptions;
 
     if check.settings.is_given() {
         return Err(Failure::message(
@@ -18,7 +18,7 @@ pub(super) fn run(check: &Check, console: &mut Console) -> Outcome {
         ));
     }
     let device = check.settings.open_device()?;
-    let scan = Scan {
+    let scan = ScanOptions {
         target: check.target.as_ref(),
         device: device.info(),
         allowed: &check.allow,

@@ -4,7 +4,7 @@ use std::fmt;
 
 macro_rules! codes {
     ($($(#[doc = $doc:literal])+ $variant:ident = $name:literal,)+) => {
-        /// The kind of a finding. A code keeps its name and its meaning in every release.
+        /// The kind of a diagnostic. A code keeps its name and its meaning in every release.
         #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
         #[non_exhaustive]
         pub enum Code {
@@ -61,7 +61,7 @@ codes! {
     NoEffect = "no-effect",
     /// No variable that this release of the runtime reads can carry the setting, so it is left out.
     CannotExpress = "cannot-express",
-    /// The runtime does not read the value as it was meant, or does so only by luck.
+    /// The runtime does not read the value as it was meant, or does so only by accident.
     Misread = "misread",
     /// The variable is ignored, because another one is set.
     HiddenVariable = "hidden-variable",
@@ -89,11 +89,11 @@ codes! {
     InvalidEncoding = "invalid-encoding",
     /// The input is larger, or nested more deeply, than the limit.
     PastLimit = "past-limit",
-    /// One source has so many findings that the rest are left out.
+    /// One source has so many diagnostics that the rest are left out.
     TooManyFindings = "too-many-findings",
     /// The command was used wrongly, or could not finish, and so has no results.
     CommandFailed = "command-failed",
-    /// A program declared its flags wrongly. This is for its author to mend.
+    /// A program declared its flags wrongly. This is for its author to fix.
     InvalidDeclaration = "invalid-declaration",
 }
 

@@ -24,7 +24,7 @@ impl Edit {
     }
 }
 
-/// Edits that together clear a finding.
+/// Edits that together clear a diagnostic.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Fix {
     pub(crate) edits: Vec<Edit>,

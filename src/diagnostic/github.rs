@@ -1,19 +1,19 @@
-//! A finding as a workflow command of GitHub Actions, which shows it beside the line in a pull request.
+//! A diagnostic as a workflow command of GitHub Actions, which shows it beside the line in a pull request.
 
 use std::fmt::Write;
 
 use crate::diagnostic::text::printable;
 use crate::diagnostic::{Diagnostic, Severity};
 
-pub(crate) fn annotation(finding: &Diagnostic) -> String {
-    let level = match finding.severity() {
+pub(crate) fn annotation(diagnostic: &Diagnostic) -> String {
+    let level = match diagnostic.severity() {
         Severity::Error => "error",
         Severity::Warning => "warning",
         Severity::Note => "notice",
     };
     let mut command = format!("::{level} ");
-    let mut lines = vec![finding.message().to_owned()];
-    match finding.location() {
+    let mut lines = vec![diagnostic.message().to_owned()];
+    match diagnostic.location() {
         Some(at) if at.source.is_variable => lines.push(format!("in {}", at.source())),
         Some(at) => {
             let (line, column) = (at.line(), at.column());
@@ -29,15 +29,20 @@ pub(crate) fn annotation(finding: &Diagnostic) -> String {
         None => {}
     }
     lines.extend(
-        finding
+        diagnostic
             .related
             .iter()
             .map(|label| format!("{}: {}", label.location, label.text)),
     );
-    lines.extend(finding.notes().iter().map(|note| format!("note: {note}")));
-    lines.extend(finding.help().map(|help| format!("help: {help}")));
+    lines.extend(
+        diagnostic
+            .notes()
+            .iter()
+            .map(|note| format!("note: {note}")),
+    );
+    lines.extend(diagnostic.help().map(|help| format!("help: {help}")));
     let lines: Vec<String> = lines.iter().map(|line| data(line)).collect();
-    let title = property(&format!("{} ({})", finding.code(), finding.target()));
+    let title = property(&format!("{} ({})", diagnostic.code(), diagnostic.target()));
     format!("{command}title={title}::{}", lines.join("%0A"))
 }
 

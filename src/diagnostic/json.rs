@@ -1,4 +1,4 @@
-//! A finding as JSON. The doc comments here are the descriptions in the report schemas.
+//! A diagnostic as JSON. The doc comments here are the descriptions in the report schemas.
 
 use std::collections::BTreeMap;
 
@@ -6,30 +6,31 @@ use serde::{Serialize, Serializer};
 
 use super::{Diagnostic, Fix, Label, Location, Severity};
 
-/// One finding.
+/// One diagnostic.
 #[derive(Serialize)]
 #[cfg_attr(feature = "cli", derive(schemars::JsonSchema))]
-struct Finding<'a> {
+struct JsonDiagnostic<'a> {
     severity: Severity,
-    /// The kind of finding. A code keeps its name and meaning in every release.
+    /// The kind of diagnostic. A code keeps its name and meaning in every release.
     code: &'static str,
-    /// The runtime that the finding is about.
+    /// The runtime that the diagnostic is about.
     target: &'a str,
     message: &'a str,
     help: Option<&'a str>,
     #[serde(flatten)]
-    place: Place<'a>,
-    /// Other places that have a part in the finding.
-    related: Vec<Place<'a>>,
+    place: JsonPlace<'a>,
+    /// Other places that have a part in the diagnostic.
+    related: Vec<JsonPlace<'a>>,
     notes: &'a [String],
     /// The help as changes that a program can apply.
-    fix: Option<Correction<'a>>,
+    fix: Option<JsonFix<'a>>,
 }
 
-/// A place in the input. Every field is null for a finding about a default.
+/// A place in the input. Every field is null for a diagnostic about a default.
 #[derive(Serialize)]
 #[cfg_attr(feature = "cli", derive(schemars::JsonSchema))]
-struct Place<'a> {
+#[cfg_attr(feature = "cli", schemars(rename = "Place"))]
+struct JsonPlace<'a> {
     /// A path, a variable's name, or `--set`.
     source: Option<&'a str>,
     /// From 1.
@@ -44,16 +45,18 @@ struct Place<'a> {
 
 #[derive(Serialize)]
 #[cfg_attr(feature = "cli", derive(schemars::JsonSchema))]
-struct Correction<'a> {
+#[cfg_attr(feature = "cli", schemars(rename = "Correction"))]
+struct JsonFix<'a> {
     /// Replacements in files and arguments. They do not overlap.
-    edits: Vec<Replacement<'a>>,
+    edits: Vec<JsonEdit<'a>>,
     /// Variables to set, or to unset where the value is null.
     env: BTreeMap<String, Option<String>>,
 }
 
 #[derive(Serialize)]
 #[cfg_attr(feature = "cli", derive(schemars::JsonSchema))]
-struct Replacement<'a> {
+#[cfg_attr(feature = "cli", schemars(rename = "Replacement"))]
+struct JsonEdit<'a> {
     source: &'a str,
     line: usize,
     column: usize,
@@ -62,7 +65,7 @@ struct Replacement<'a> {
     replacement: &'a str,
 }
 
-impl<'a> Place<'a> {
+impl<'a> JsonPlace<'a> {
     fn new(label: Option<&'a Label>) -> Self {
         let location = label.map(|label| &label.location);
         Self {
@@ -75,9 +78,9 @@ impl<'a> Place<'a> {
     }
 }
 
-impl<'a> Correction<'a> {
+impl<'a> JsonFix<'a> {
     fn new(fix: &'a Fix) -> Self {
-        let edits = fix.edits().map(|edit| Replacement {
+        let edits = fix.edits().map(|edit| JsonEdit {
             source: edit.location.source(),
             line: edit.location.line(),
             column: edit.location.column(),
@@ -93,20 +96,20 @@ impl<'a> Correction<'a> {
 
 impl Serialize for Diagnostic {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        Finding {
+        JsonDiagnostic {
             severity: self.severity,
             code: self.code.name(),
             target: &self.target,
             message: &self.message,
             help: self.help(),
-            place: Place::new(self.primary.as_ref()),
+            place: JsonPlace::new(self.primary.as_ref()),
             related: self
                 .related
                 .iter()
-                .map(|label| Place::new(Some(label)))
+                .map(|label| JsonPlace::new(Some(label)))
                 .collect(),
             notes: &self.notes,
-            fix: self.fix().map(Correction::new),
+            fix: self.fix().map(JsonFix::new),
         }
         .serialize(serializer)
     }
@@ -119,6 +122,6 @@ impl schemars::JsonSchema for Diagnostic {
     }
 
     fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
-        Finding::json_schema(generator)
+        JsonDiagnostic::json_schema(generator)
     }
 }

@@ -1,4 +1,4 @@
-//! All the findings of one pass.
+//! All the diagnostics of one pass.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fmt;
@@ -8,10 +8,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 use super::text::quoted;
 use super::{Code, Diagnostic, Severity};
 
-/// Each finding quotes its source, so without a cap the output would grow with the square of the input.
-const MOST_PER_SOURCE: usize = 100;
+/// Each diagnostic quotes its source, so without a cap the output would grow with the square of the input.
+const MAX_PER_SOURCE: usize = 100;
 
-/// A list of findings. As an error it holds at least one of [`Severity::Error`].
+/// A list of diagnostics. As an error it holds at least one of [`Severity::Error`].
 ///
 /// `Display` and `Debug` both render it, so that `fn main() -> Result<(), Diagnostics>` reads well.
 #[derive(Clone, Default, PartialEq, serde::Serialize)]
@@ -20,24 +20,24 @@ const MOST_PER_SOURCE: usize = 100;
 pub struct Diagnostics(Vec<Diagnostic>);
 
 impl Diagnostics {
-    /// Adds a finding.
+    /// Adds a diagnostic.
     pub fn push(&mut self, diagnostic: Diagnostic) {
         self.0.push(diagnostic);
     }
 
-    /// How many findings have this severity.
+    /// How many diagnostics have this severity.
     pub fn count(&self, severity: Severity) -> usize {
         self.iter()
             .filter(|diagnostic| diagnostic.severity == severity)
             .count()
     }
 
-    /// Whether any finding is an error.
+    /// Whether any diagnostic is an error.
     pub fn has_errors(&self) -> bool {
         self.count(Severity::Error) > 0
     }
 
-    /// The findings as rustc would print them, with ANSI colours if `color` is true.
+    /// The diagnostics as rustc would print them, with ANSI colours if `color` is true.
     pub fn render(&self, color: bool) -> String {
         let rendered: Vec<String> = self
             .iter()
@@ -77,7 +77,7 @@ impl Diagnostics {
         }
     }
 
-    /// Puts the findings in reading order, source by source, and cuts off a flood from any one source.
+    /// Puts the diagnostics in reading order, source by source, and caps the number from each source.
     pub(crate) fn tidy(&mut self) {
         let source_of =
             |diagnostic: &Diagnostic| diagnostic.location().map(|at| Arc::as_ptr(&at.source));
@@ -92,16 +92,16 @@ impl Diagnostics {
             }
             by_source[rank].push(diagnostic);
         }
-        for mut findings in by_source {
-            findings.sort_by_key(|diagnostic| diagnostic.location().map(|at| at.span.start));
-            let rest = findings.split_off(findings.len().min(MOST_PER_SOURCE));
-            self.0.extend(findings);
+        for mut diagnostics in by_source {
+            diagnostics.sort_by_key(|diagnostic| diagnostic.location().map(|at| at.span.start));
+            let rest = diagnostics.split_off(diagnostics.len().min(MAX_PER_SOURCE));
+            self.0.extend(diagnostics);
             self.0.extend(summary(&rest));
         }
     }
 }
 
-/// One finding that stands for all of `rest`, and is as severe as the worst of them.
+/// One diagnostic that stands for all of `rest`, and is as severe as the worst of them.
 fn summary(rest: &[Diagnostic]) -> Option<Diagnostic> {
     let worst = rest.iter().max_by_key(|diagnostic| diagnostic.severity)?;
     let place = rest.first()?.location();

@@ -12,7 +12,7 @@ pub(crate) struct SourceText {
     pub(crate) name: String,
     pub(crate) text: String,
     pub(crate) is_variable: bool,
-    /// If set, excerpts keep within these stretches, which are in order: the rest may be secret.
+    /// If set, excerpts show only these sorted ranges, since the rest may be secret.
     shown: OnceLock<Vec<Range<usize>>>,
 }
 
@@ -37,7 +37,7 @@ impl SourceText {
         })
     }
 
-    /// Where columns start to count: a variable's name is shown, but is no part of its value.
+    /// Where columns start to count: a variable's name is shown, but is not part of its value.
     fn body_start(&self) -> usize {
         if self.is_variable {
             self.text.len().min(self.name.len() + 1)
@@ -70,8 +70,8 @@ impl SourceText {
     }
 
     #[cfg(feature = "scan")]
-    pub(crate) fn show_only(&self, stretches: Vec<Range<usize>>) {
-        self.shown.get_or_init(|| stretches);
+    pub(crate) fn show_only(&self, ranges: Vec<Range<usize>>) {
+        self.shown.get_or_init(|| ranges);
     }
 
     /// How much around `offset` an excerpt may show.
@@ -79,8 +79,8 @@ impl SourceText {
         let Some(shown) = self.shown.get() else {
             return 0..self.text.len();
         };
-        let next = shown.partition_point(|stretch| stretch.end < offset);
-        let around = shown.get(next).filter(|stretch| stretch.start <= offset);
+        let next = shown.partition_point(|range| range.end < offset);
+        let around = shown.get(next).filter(|range| range.start <= offset);
         around.cloned().unwrap_or(offset..offset)
     }
 
@@ -95,7 +95,7 @@ impl SourceText {
     }
 }
 
-/// A stretch of a file, a variable or an argument. It displays as `source:line:column`.
+/// A range of a file, a variable or an argument. It displays as `source:line:column`.
 #[derive(Clone, Eq, PartialEq)]
 pub struct Location {
     pub(crate) source: Arc<SourceText>,
@@ -135,18 +135,18 @@ impl Location {
             .unwrap_or_default()
     }
 
-    /// A part of this stretch, by offsets into [`Self::text`].
+    /// A part of this range, by offsets into [`Self::text`].
     pub(crate) fn part(&self, range: Range<usize>) -> Self {
         self.source
             .at(self.span.start + range.start..self.span.start + range.end)
     }
 
-    /// From the start of this stretch to the end of `last`.
+    /// From the start of this range to the end of `last`.
     pub(crate) fn through(&self, last: &Self) -> Self {
         self.source.at(self.span.start..last.span.end)
     }
 
-    /// What stands between this stretch and `next`.
+    /// What stands between this range and `next`.
     pub(crate) fn until(&self, next: &Self) -> Self {
         self.source.at(self.span.end..next.span.start)
     }

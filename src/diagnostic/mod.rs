@@ -1,4 +1,4 @@
-//! Findings as data. Terminal text and JSON are views of the same values.
+//! Diagnostics as data. Terminal text and JSON are views of the same values.
 
 mod code;
 mod fix;
@@ -20,7 +20,7 @@ pub use list::Diagnostics;
 pub use location::Location;
 pub(crate) use location::SourceText;
 
-/// How much a finding matters.
+/// How much a diagnostic matters.
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd, serde::Serialize)]
 #[cfg_attr(feature = "cli", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
@@ -29,7 +29,7 @@ pub enum Severity {
     Note,
     /// The runtime starts, but a setting is ignored, deprecated or dangerous.
     Warning,
-    /// The runtime would refuse to start, or would use a value that the user plainly did not mean.
+    /// The runtime would refuse to start, or would use a value that the user clearly did not mean.
     Error,
 }
 
@@ -50,7 +50,7 @@ pub(crate) struct Label {
     pub(crate) text: String,
 }
 
-/// One finding: what is wrong, where, and what to write instead.
+/// One diagnostic: what is wrong, where, and what to write instead.
 ///
 /// It displays as rustc's messages do, and serializes as an item of `allocconf check --format json`.
 #[derive(Clone, Debug, PartialEq)]
@@ -71,7 +71,7 @@ pub struct Diagnostic {
 pub(crate) const OWN_TARGET: &str = "allocconf";
 
 impl Diagnostic {
-    /// A finding with no place yet.
+    /// A diagnostic with no place yet.
     pub fn new(severity: Severity, code: Code, message: impl Into<String>) -> Self {
         Self {
             severity,
@@ -87,22 +87,22 @@ impl Diagnostic {
         }
     }
 
-    /// A finding of [`Severity::Error`].
+    /// A diagnostic of [`Severity::Error`].
     pub fn error(code: Code, message: impl Into<String>) -> Self {
         Self::new(Severity::Error, code, message)
     }
 
-    /// A finding of [`Severity::Warning`].
+    /// A diagnostic of [`Severity::Warning`].
     pub fn warning(code: Code, message: impl Into<String>) -> Self {
         Self::new(Severity::Warning, code, message)
     }
 
-    /// A finding of [`Severity::Note`].
+    /// A diagnostic of [`Severity::Note`].
     pub fn note(code: Code, message: impl Into<String>) -> Self {
         Self::new(Severity::Note, code, message)
     }
 
-    /// Underlines the offending text. A default value has no location, and is passed over.
+    /// Underlines the offending text. For a default value, which has no location, it does nothing.
     #[must_use]
     pub fn at<'a>(
         mut self,
@@ -113,7 +113,7 @@ impl Diagnostic {
         self
     }
 
-    /// Points at another place that has a part in the finding.
+    /// Points at another place that has a part in the diagnostic.
     #[must_use]
     pub fn with_related<'a>(
         mut self,

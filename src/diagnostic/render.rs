@@ -1,4 +1,4 @@
-//! A finding as rustc would print it.
+//! A diagnostic as rustc would print it.
 
 use std::ops::Range;
 
@@ -8,7 +8,7 @@ use super::text::{is_invisible_mark, printable};
 use super::{Diagnostic, Fix, Label, Location, OWN_TARGET, Severity};
 
 /// A line of more bytes than this is cut down to the part around the underlined text.
-const LONGEST_LINE: usize = 200;
+const MAX_LINE_BYTES: usize = 200;
 const CONTEXT: usize = 40;
 const ELLIPSIS: &str = "...";
 /// The renderer adds a column of its own to a path, and that is wrong for a variable or a cut line.
@@ -16,7 +16,7 @@ const ELLIPSIS: &str = "...";
 const PLACE_END: char = '\u{200b}';
 
 impl Diagnostic {
-    /// The finding as rustc would print it, with ANSI colours if `color` is true.
+    /// The diagnostic as rustc would print it, with ANSI colours if `color` is true.
     pub fn render(&self, color: bool) -> String {
         let level = match self.severity {
             Severity::Error => Level::ERROR,
@@ -35,23 +35,26 @@ impl Diagnostic {
             .notes
             .iter()
             .map(|note| Level::NOTE.message(printable(note)));
-        let finding = Group::with_title(title)
+        let diagnostic = Group::with_title(title)
             .elements(self.excerpts())
             .elements(notes);
 
         let help = self.help().map(printable);
         let groups = match (help, self.fix().and_then(difference)) {
             (Some(help), Some(patched)) => {
-                vec![finding, Level::HELP.secondary_title(help).element(patched)]
+                vec![
+                    diagnostic,
+                    Level::HELP.secondary_title(help).element(patched),
+                ]
             }
-            (help, _) => vec![finding.elements(help.map(|help| Level::HELP.message(help)))],
+            (help, _) => vec![diagnostic.elements(help.map(|help| Level::HELP.message(help)))],
         };
         let renderer = if color {
             Renderer::styled()
         } else {
             Renderer::plain()
         };
-        let rendered = renderer.term_width(2 * LONGEST_LINE).render(&groups);
+        let rendered = renderer.term_width(2 * MAX_LINE_BYTES).render(&groups);
         let lines = rendered
             .lines()
             .map(|line| line.split_once(PLACE_END).map_or(line, |(kept, _)| kept));
@@ -105,7 +108,7 @@ impl Diagnostic {
 /// The line before and after a fix, if the fix rewrites a part of one short line.
 fn difference(fix: &Fix) -> Option<Snippet<'_, Patch<'_>>> {
     let excerpt = Excerpt::around(&fix.edits.first()?.location);
-    let is_simple = |text: &str| text.len() <= LONGEST_LINE && printable(text) == text;
+    let is_simple = |text: &str| text.len() <= MAX_LINE_BYTES && printable(text) == text;
     let line = excerpt.location.source.at(excerpt.line.clone());
     let stays_on_line = fix
         .edits
@@ -137,10 +140,10 @@ impl<'a> Excerpt<'a> {
         let line = location.source.line_around(location.span.start);
         let showable = location.source.showable_around(location.span.start);
         let mut shown = line.start.max(showable.start)..line.end.min(showable.end);
-        if shown.len() > LONGEST_LINE {
+        if shown.len() > MAX_LINE_BYTES {
             let start = location.span.start.saturating_sub(CONTEXT).max(shown.start);
             let end = (location.span.end + CONTEXT)
-                .min(start + LONGEST_LINE)
+                .min(start + MAX_LINE_BYTES)
                 .min(shown.end);
             shown = location.source.at(start..end).span;
         }
@@ -174,7 +177,7 @@ impl<'a> Excerpt<'a> {
 
     fn snippet<T: Clone>(&self) -> Snippet<'a, T> {
         let source = &self.location.source;
-        // The renderer has pictures for ASCII controls. The stand-ins for the rest keep their length in bytes.
+        // The renderer has pictures for ASCII controls. The replacements for the rest keep their length in bytes.
         let text = source.text[self.shown.clone()]
             .replace(|c| matches!(c, '\u{80}'..='\u{9f}'), "\u{bf}")
             .replace(is_invisible_mark, "\u{fffd}");

@@ -1,4 +1,4 @@
-//! Did-you-mean. A wrong hint does more harm than none, so opposites are never offered for each other.
+//! "Did you mean" suggestions. A wrong one does harm, so opposites are never offered for each other.
 
 use strsim::osa_distance;
 
@@ -17,22 +17,20 @@ const UNITS: [&[&str]; 7] = [
     &["ms"],
     &["s", "sec", "secs", "seconds"],
 ];
-const MOST_SUGGESTIONS: usize = 3;
+const MAX_SUGGESTIONS: usize = 3;
 /// What [`misspelt`] allows in a long name.
-const MOST_SLIPS_IN_ANY_NAME: usize = 2;
+const MAX_TYPOS: usize = 2;
 
-/// The names that `typed` is a slip of the fingers away from: the nearest, and any that tie with it.
+/// The names that `typed` is a typo away from: the nearest, and any that tie with it.
 ///
 /// This is strict enough to try on names that may belong to anyone, such as a whole environment.
 pub(crate) fn misspelt<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
-    let mut close = nearest(typed, names, |name| {
-        (name.len() / 8).min(MOST_SLIPS_IN_ANY_NAME)
-    });
+    let mut close = nearest(typed, names, |name| (name.len() / 8).min(MAX_TYPOS));
     close.retain(|name| !swaps_short_word(typed, name));
     close
 }
 
-/// Two slips in one short word make another word, as `MLU` is to `MPS`.
+/// Two typos in one short word make another word, as `MLU` is to `MPS`.
 fn swaps_short_word(typed: &str, name: &str) -> bool {
     let (typed, name) = (words(typed), words(name));
     let is_swapped =
@@ -87,7 +85,7 @@ pub(crate) fn similar<'a>(
         .collect();
     // Between `high_x` and `low_x` we may offer both, but must not pick for someone who typed `x`.
     let is_guess = matches!(related[..], [only] if !agrees(&typed_words, only));
-    if is_guess || related.len() > MOST_SUGGESTIONS {
+    if is_guess || related.len() > MAX_SUGGESTIONS {
         Vec::new()
     } else {
         related
@@ -97,19 +95,19 @@ pub(crate) fn similar<'a>(
 fn nearest<'a>(
     typed: &str,
     names: impl IntoIterator<Item = &'a str>,
-    slips: fn(&str) -> usize,
+    max_typos: fn(&str) -> usize,
 ) -> Vec<&'a str> {
     let letters = Letters::of(typed);
     let mut best = (usize::MAX, Vec::new());
     for name in names {
         if typed.len() > 2 * name.len() + 8
-            || letters.fewest_slips(Letters::of(name)) > slips(name)
-            || surplus_letters(typed, name) > slips(name)
+            || letters.min_distance(Letters::of(name)) > max_typos(name)
+            || surplus_letters(typed, name) > max_typos(name)
         {
             continue;
         }
-        let distance = osa_distance(&squeezed(typed), &squeezed(name));
-        if distance > slips(name)
+        let distance = osa_distance(&normalized(typed), &normalized(name));
+        if distance > max_typos(name)
             || distance > best.0
             || distance > 0 && !agrees(&words(typed), name)
         {
@@ -123,7 +121,7 @@ fn nearest<'a>(
     best.1
 }
 
-/// A tighter floor under the edit distance: how many letters one name has that the other lacks.
+/// A tighter lower bound on the edit distance: how many letters one name has that the other lacks.
 fn surplus_letters(one: &str, other: &str) -> usize {
     let mut balance = [0_isize; 32];
     for (name, step) in [(one, 1), (other, -1)] {
@@ -150,8 +148,8 @@ impl Letters {
         Self(letters.fold(0, |set, letter| set | 1 << (letter % 32)))
     }
 
-    /// A floor under the edit distance: one slip brings in at most one letter, and takes out at most one.
-    fn fewest_slips(self, other: Self) -> usize {
+    /// A lower bound on the edit distance: one typo adds at most one letter and removes at most one.
+    fn min_distance(self, other: Self) -> usize {
         (self.0 & !other.0)
             .count_ones()
             .max((other.0 & !self.0).count_ones()) as usize
@@ -159,7 +157,7 @@ impl Letters {
 
     /// False only if [`misspelt`] cannot take the one name for the other.
     pub(crate) fn may_be_misspelling_of(self, other: Self) -> bool {
-        self.fewest_slips(other) <= MOST_SLIPS_IN_ANY_NAME
+        self.min_distance(other) <= MAX_TYPOS
     }
 }
 
@@ -180,11 +178,11 @@ fn agrees(typed_words: &[String], name: &str) -> bool {
         })
 }
 
-/// Whether `word` is `other`, the start of it, or one slip from it.
+/// Whether `word` is `other`, the start of it, or one typo from it.
 fn resembles(word: &str, other: &str) -> bool {
     let is_start = word.len() >= 2 && other.starts_with(word);
-    let may_be_slip = word.len().max(other.len()) >= 3 && word.len().abs_diff(other.len()) <= 1;
-    word == other || is_start || may_be_slip && osa_distance(word, other) <= 1
+    let may_be_typo = word.len().max(other.len()) >= 3 && word.len().abs_diff(other.len()) <= 1;
+    word == other || is_start || may_be_typo && osa_distance(word, other) <= 1
 }
 
 fn words(name: &str) -> Vec<String> {
@@ -194,8 +192,8 @@ fn words(name: &str) -> Vec<String> {
         .collect()
 }
 
-/// Letter case and separators are the commonest slips, so they cost nothing.
-fn squeezed(name: &str) -> String {
+/// The name in lower case and without separators, since differences in those do not count as typos.
+fn normalized(name: &str) -> String {
     name.chars()
         .filter(|c| c.is_alphanumeric())
         .flat_map(char::to_lowercase)
@@ -217,7 +215,7 @@ mod tests {
     ];
 
     #[test]
-    fn slips_and_missing_words_find_the_key() {
+    fn typos_and_missing_words_find_the_key() {
         for typed in [
             "HIGH_WATERMARK_RATIO",
             "high-watermak-ratio",
@@ -235,7 +233,7 @@ mod tests {
     }
 
     #[test]
-    fn a_key_of_no_side_gets_both_or_neither() {
+    fn a_key_without_high_or_low_suggests_both_or_neither() {
         assert_eq!(similar("watermark_ratio", KEYS), [HIGH, LOW]);
         for typed in [
             "max_watermark_ratio",
@@ -248,7 +246,7 @@ mod tests {
     }
 
     #[test]
-    fn no_slip_in_one_side_suggests_the_other() {
+    fn no_typo_in_high_suggests_low_or_the_reverse() {
         for (meant, opposite) in [(HIGH, LOW), (LOW, HIGH)] {
             for at in 0..meant.len() {
                 for (length, letter) in ('a'..='z')

@@ -1,8 +1,8 @@
-//! A user's text inside our own: it stays text, and stays short.
+//! Escapes, quotes and shortens the user's text for use in messages.
 
 use std::borrow::Cow;
 
-const LONGEST_QUOTE: usize = 200;
+const MAX_QUOTE_BYTES: usize = 200;
 
 /// The marks that hide or reorder text on a terminal.
 pub(super) fn is_invisible_mark(c: char) -> bool {
@@ -31,7 +31,7 @@ pub(crate) fn printable(text: &str) -> Cow<'_, str> {
 
 /// `text` in backticks, printable and cut to a readable length.
 pub(crate) fn quoted(text: &str) -> String {
-    let end = text.floor_char_boundary(LONGEST_QUOTE);
+    let end = text.floor_char_boundary(MAX_QUOTE_BYTES);
     let cut = if end < text.len() { "..." } else { "" };
     format!("`{}{cut}`", printable(&text[..end]))
 }

@@ -1,117 +1,123 @@
-//! The findings for one file.
+//! The diagnostics for one file.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::formats::{DEEPEST_NESTING, Obstacle, read};
-use super::groups::Checker;
-use super::kind::Kind;
+use super::env_sets::EnvSetChecker;
+use super::file_report::FileReport;
+use super::formats::context::MAX_NESTING;
+use super::formats::{ReadError, read};
+use super::kind::FileKind;
+use super::options::ScanOptions;
 use super::redact::Redactor;
-use super::{Checked, Scan, allow, flow, mistakes};
+use super::{flow, mistakes, suppression};
 use crate::diagnostic::text::quoted;
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, SourceText};
-use crate::runtimes::Survey;
+use crate::runtimes::check_config_file;
 use crate::settings::source::Sources;
 
-pub(super) fn check(scan: Scan<'_>, kind: Kind, file: &Arc<SourceText>) -> Checked {
-    let (script, obstacle) = read(kind, &file.text);
-    let verdict = flow::follow(&script);
-    let mut findings = Vec::new();
-    for (setting, mistake) in &verdict.mistakes {
-        findings.extend(mistakes::finding(scan, file, setting, mistake));
+pub(super) fn check(
+    options: ScanOptions<'_>,
+    kind: FileKind,
+    file: &Arc<SourceText>,
+) -> FileReport {
+    let (script, read_error) = read(kind, &file.text);
+    let flow_result = flow::follow(&script);
+    let mut diagnostics = Vec::new();
+    for (setting, mistake) in &flow_result.mistakes {
+        diagnostics.extend(mistakes::diagnostic(options, file, setting, mistake));
     }
-    let mut checker = Checker::new(scan, file, &script);
-    for group in &verdict.groups {
-        findings.extend(checker.findings(group));
+    let mut checker = EnvSetChecker::new(options, file, &script);
+    for env_set in &flow_result.env_sets {
+        diagnostics.extend(checker.diagnostics(env_set));
     }
 
-    // A name that the file reads back is its own, unless it is plainly a misspelling.
-    findings.retain(|finding| {
-        let diagnostic = &finding.diagnostic;
+    // A name that the file reads back is its own, unless it is clearly a misspelling.
+    diagnostics.retain(|found| {
+        let diagnostic = &found.diagnostic;
         diagnostic.code != Code::UnknownVariable
             || diagnostic.fix.is_some()
             || diagnostic
                 .location()
-                .is_none_or(|at| !script.consumed.contains(at.text()))
+                .is_none_or(|at| !script.read_by_file.contains(at.text()))
     });
 
     let mut seen = HashSet::new();
     let mut redactor = Redactor::default();
-    findings.retain(|finding| {
-        let place = finding.diagnostic.location().map(|at| at.span.clone());
-        let is_reported = !scan.allowed.contains(&finding.diagnostic.code)
-            && seen.insert((finding.diagnostic.code, place))
-            && !allow::is_silenced(finding, kind);
+    diagnostics.retain(|found| {
+        let place = found.diagnostic.location().map(|at| at.span.clone());
+        let is_reported = !options.allowed.contains(&found.diagnostic.code)
+            && seen.insert((found.diagnostic.code, place))
+            && !suppression::is_suppressed(found, kind);
         if is_reported {
-            redactor.admit(finding);
+            redactor.allow_showing(found);
         }
         is_reported
     });
     redactor.apply(file);
-    let mut findings: Diagnostics = findings
+    let mut diagnostics: Diagnostics = diagnostics
         .into_iter()
-        .map(|finding| finding.diagnostic)
+        .map(|found| found.diagnostic)
         .collect();
-    findings.tidy();
-    if verdict.is_cut_short && !scan.allowed.contains(&Code::PastLimit) {
+    diagnostics.tidy();
+    if flow_result.hit_limit && !options.allowed.contains(&Code::PastLimit) {
         let message = format!(
             "{} has too many branches or variables to follow, so some values are checked only one by one",
             quoted(&file.name)
         );
-        findings.push(Diagnostic::note(Code::PastLimit, message).at(&file.at(0..0), ""));
+        diagnostics.push(Diagnostic::note(Code::PastLimit, message).at(&file.at(0..0), ""));
     }
-    Checked {
-        findings,
-        has_settings: !verdict.groups.is_empty() || !verdict.mistakes.is_empty(),
-        obstacle: obstacle.map(|obstacle| describe(&obstacle, file)),
+    FileReport {
+        diagnostics,
+        has_settings: !flow_result.env_sets.is_empty() || !flow_result.mistakes.is_empty(),
+        read_error: read_error.map(|read_error| describe(&read_error, file)),
     }
 }
 
-pub(super) fn check_config(scan: Scan<'_>, file: &SourceText) -> Checked {
+pub(super) fn check_config(options: ScanOptions<'_>, file: &SourceText) -> FileReport {
     let sources = Sources::new().toml_text(&file.name, &*file.text);
     if let Some(failure) = sources.failures().first() {
-        return Checked::blocked(failure.clone());
+        return FileReport::failed(failure.clone());
     }
-    let is_reported = |finding: &Diagnostic| {
-        !scan.allowed.contains(&finding.code)
-            && finding
-                .location()
-                .is_some_and(|at| !allow::is_silenced_at(at, finding.code, Kind::Config))
+    let is_reported = |diagnostic: &Diagnostic| {
+        !options.allowed.contains(&diagnostic.code)
+            && diagnostic.location().is_some_and(|at| {
+                !suppression::is_suppressed_at(at, diagnostic.code, FileKind::Config)
+            })
     };
-    Checked {
-        findings: Survey::of_file(scan.target, &sources, scan.device)
-            .diagnostics
+    FileReport {
+        diagnostics: check_config_file(&sources, options.target, options.device)
             .into_iter()
             .filter(is_reported)
             .collect(),
         has_settings: true,
-        obstacle: None,
+        read_error: None,
     }
 }
 
-fn describe(obstacle: &Obstacle, file: &Arc<SourceText>) -> Diagnostic {
+fn describe(read_error: &ReadError, file: &Arc<SourceText>) -> Diagnostic {
     let name = quoted(&file.name);
-    match obstacle {
-        Obstacle::TooDeep(place) => {
+    match read_error {
+        ReadError::TooDeep(place) => {
             let message = format!(
-                "{name} nests more deeply than the limit of {DEEPEST_NESTING}, so not all of it is checked"
+                "{name} nests more deeply than the limit of {MAX_NESTING}, so not all of it is checked"
             );
             Diagnostic::error(Code::PastLimit, message).at(&file.at(place.clone()), "too deep")
         }
-        Obstacle::TooCostly(place) => {
+        ReadError::TooCostly(place) => {
             let message =
                 format!("{name} takes too much work to parse, so not all of it is checked");
             Diagnostic::error(Code::PastLimit, message)
                 .at(&file.at(place.clone()), "reading stopped here")
         }
-        Obstacle::Template(place) => {
+        ReadError::Template(place) => {
             let message = format!(
                 "{name} is a template that is not YAML until it is filled in, so not all of it is checked"
             );
             Diagnostic::note(Code::UnreadableFile, message)
                 .at(&file.at(place.clone()), "reading stopped here")
         }
-        Obstacle::Malformed(format, place, cause) => {
+        ReadError::Malformed(format, place, cause) => {
             let message = format!("{name} is not valid {format}, so not all of it is checked");
             Diagnostic::error(Code::UnreadableFile, message).at(&file.at(place.clone()), cause)
         }

@@ -8,74 +8,85 @@ use std::cell::Cell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use super::plan::Plan;
-use super::script::{Assignment, Destination, Loss, Scope, Script, Step, each_step};
-use super::state::{Binding, Bindings, State};
+use super::flow_result::{EnvSet, EvaluatedAssignment, FlowResult, Mistake};
+use super::plan::FlowPlan;
+use super::script::{AssignedTo, Assignment, Loss, Scope, Script, Step, each_step};
+use super::state::{Binding, Bindings, FlowState};
 use super::syntax::Syntax;
 use super::timing;
-use super::verdict::{Group, Mistake, Setting, Verdict};
 use crate::runtimes::is_known;
 
-pub(super) fn follow(script: &Script) -> Verdict<'_> {
-    let plan = Plan::new(script);
-    let mut verdict = Verdict::default();
-    verdict.is_cut_short = plan.is_cut_short;
-    for (index, route) in plan.routes.iter().enumerate() {
-        let mut run = Run {
+pub(super) fn follow(script: &Script) -> FlowResult<'_> {
+    let plan = FlowPlan::new(script);
+    let mut flow_result = FlowResult::default();
+    flow_result.hit_limit = plan.hit_limit;
+    for (index, path) in plan.paths.iter().enumerate() {
+        let mut interpreter = Interpreter {
             script,
             plan: &plan,
-            mapping: route.mapping,
+            mapping: path.mapping,
             is_first: index == 0,
-            verdict: &mut verdict,
+            flow_result: &mut flow_result,
         };
-        let mut state = State::default();
-        run.block(&script.steps, Some(&route.arms), &mut state);
-        run.finish(&state, &State::default());
+        let mut state = FlowState::default();
+        interpreter.block(&script.steps, Some(&path.arms), &mut state);
+        interpreter.finish(&state, &FlowState::default());
     }
-    verdict.add_unchecked();
-    verdict
+    flow_result.add_unchecked();
+    flow_result
 }
 
-/// The arms that are still to be taken, or `None` inside an arm that may not be.
-type Way<'r, 'a> = Option<&'r [&'a [Step]]>;
+/// The arms that the current path has yet to take, or `None` inside an arm that is off the path.
+type PendingArms<'r, 'a> = Option<&'r [&'a [Step]]>;
 
-struct Run<'r, 'a> {
+struct Interpreter<'r, 'a> {
     script: &'a Script,
-    plan: &'r Plan<'a>,
+    plan: &'r FlowPlan<'a>,
     /// The Python dictionary that this run follows in place of the environment.
     mapping: Option<&'a str>,
     is_first: bool,
-    verdict: &'r mut Verdict<'a>,
+    flow_result: &'r mut FlowResult<'a>,
 }
 
-impl<'a> Run<'_, 'a> {
+impl<'a> Interpreter<'_, 'a> {
     /// Returns whether the steps after this block are reached.
-    fn block(&mut self, steps: &'a [Step], way: Way<'_, 'a>, state: &mut State<'a>) -> bool {
+    fn block(
+        &mut self,
+        steps: &'a [Step],
+        pending: PendingArms<'_, 'a>,
+        state: &mut FlowState<'a>,
+    ) -> bool {
         for step in steps {
             match step {
-                Step::Set(assignment) => self.set(assignment, steps, way.is_some(), state),
-                Step::Unset(key) if self.mapping.is_none() => self.unset(key, way.is_some(), state),
-                Step::Clear(mapping) if self.mapping == Some(mapping) && way.is_some() => {
-                    self.finish(state, &State::default());
+                Step::Set(assignment) => self.set(assignment, steps, pending.is_some(), state),
+                Step::Unset(key) if self.mapping.is_none() => {
+                    self.unset(key, pending.is_some(), state)
+                }
+                Step::Clear(mapping) if self.mapping == Some(mapping) && pending.is_some() => {
+                    self.finish(state, &FlowState::default());
                     state.bindings.retain(|_, binding| !binding.is_exported);
                 }
                 Step::Unset(_) | Step::Clear(_) => {}
                 Step::Include => state.has_includes = true,
-                Step::Forget => self.forget(state),
-                Step::Glance => state.mark_exported_read(),
+                Step::InvalidateLocals => self.invalidate_locals(state),
+                Step::ReadExports => state.mark_exported_read(),
                 Step::MayRead => self.may_read(state),
                 Step::Launch => self.launch(state),
-                Step::Reach(stage, place) => {
-                    if way.is_some() && !state.stages.iter().any(|(known, _)| known == stage) {
-                        state.stages.push((*stage, place.clone()));
+                Step::FrameworkInit(point, place) => {
+                    if pending.is_some()
+                        && !state.init_points.iter().any(|(known, _)| known == point)
+                    {
+                        state.init_points.push((*point, place.clone()));
                     }
                 }
-                Step::Branch(arms) => match arms.iter().find_map(|arm| taken(arm, way)) {
+                Step::Branch(arms) => match arms.iter().find_map(|arm| taken(arm, pending)) {
                     Some((arm, rest)) if !self.block(arm, Some(rest), state) => return false,
                     Some(_) => {}
-                    None => arms.iter().for_each(|arm| self.pass_by(arm, state)),
+                    None => arms
+                        .iter()
+                        .for_each(|arm| self.merge_untaken_arm(arm, state)),
                 },
-                Step::Function(body) => match taken(body, way) {
+                Step::Function(body) => match taken(body, pending) {
                     Some((_, rest)) => {
                         self.enter_function(body, state);
                         self.block(body, Some(rest), state);
@@ -83,13 +94,13 @@ impl<'a> Run<'_, 'a> {
                     }
                     None => self.define_function(body, state),
                 },
-                Step::Scope(scope, inner) => self.scope(*scope, inner, way, state),
-                Step::Loose(inner) => {
+                Step::Scope(scope, inner) => self.scope(*scope, inner, pending, state),
+                Step::Unordered(inner) => {
                     state.mark_read();
                     self.define_function(inner, state);
                 }
-                Step::Exit if way.is_some() => {
-                    self.leave_early(state);
+                Step::Exit if pending.is_some() => {
+                    self.exit_early(state);
                     return false;
                 }
                 Step::Exit => {}
@@ -98,8 +109,8 @@ impl<'a> Run<'_, 'a> {
         true
     }
 
-    /// A way out before the rest is set, as after `--help`, is not where the settings are used.
-    fn leave_early(&self, state: &mut State<'a>) {
+    /// An early exit, as after `--help`, does not use the settings, so later assignments count as unknown.
+    fn exit_early(&self, state: &mut FlowState<'a>) {
         let place = |assignment: &Assignment| assignment.name.whole_place().start;
         let latest = state
             .bindings
@@ -108,20 +119,20 @@ impl<'a> Run<'_, 'a> {
             .max();
         for &(_, first) in self.plan.tracked.values() {
             if Some(place(first)) > latest {
-                state.blur(first);
+                state.mark_unknown(first);
             }
         }
     }
 
-    fn forget(&self, state: &mut State<'a>) {
+    fn invalidate_locals(&self, state: &mut FlowState<'a>) {
         let assignments = state.bindings.values().map(|binding| binding.by);
         let own: Vec<_> = assignments
             .filter(|by| !self.plan.is_setting(&by.key))
             .collect();
-        own.into_iter().for_each(|by| state.blur(by));
+        own.into_iter().for_each(|by| state.mark_unknown(by));
     }
 
-    fn pass_by(&mut self, arm: &'a [Step], state: &mut State<'a>) {
+    fn merge_untaken_arm(&mut self, arm: &'a [Step], state: &mut FlowState<'a>) {
         if matches!(arm.last(), Some(Step::Exit)) {
             self.block(arm, None, &mut state.clone());
         } else {
@@ -129,7 +140,7 @@ impl<'a> Run<'_, 'a> {
         }
     }
 
-    fn define_function(&mut self, body: &'a [Step], state: &mut State<'a>) {
+    fn define_function(&mut self, body: &'a [Step], state: &mut FlowState<'a>) {
         for step in body {
             match step {
                 Step::Set(assignment) => self.set(assignment, body, false, state),
@@ -144,8 +155,8 @@ impl<'a> Run<'_, 'a> {
         }
     }
 
-    /// What the rest of the file sets may hold when a function is called. Only constants are sure.
-    fn enter_function(&mut self, body: &'a [Step], state: &mut State<'a>) {
+    /// Any assignment in the file may have run before a function is called, so only constants stay known.
+    fn enter_function(&mut self, body: &'a [Step], state: &mut FlowState<'a>) {
         let mut inside: HashMap<&str, usize> = HashMap::new();
         each_step(body, &mut |step| {
             if let Step::Set(assignment) = step {
@@ -155,13 +166,19 @@ impl<'a> Run<'_, 'a> {
         for (key, &(count, example)) in &self.plan.tracked {
             let is_constant = count == 1 && state.bindings.contains_key(key);
             if !is_constant && inside.get(key) != Some(&count) {
-                state.blur(example);
+                state.mark_unknown(example);
             }
         }
         state.has_includes |= self.plan.has_includes;
     }
 
-    fn scope(&mut self, scope: Scope, steps: &'a [Step], way: Way<'_, 'a>, outer: &mut State<'a>) {
+    fn scope(
+        &mut self,
+        scope: Scope,
+        steps: &'a [Step],
+        pending: PendingArms<'_, 'a>,
+        outer: &mut FlowState<'a>,
+    ) {
         let mut state = outer.clone();
         if scope == Scope::Container {
             state.mark_read();
@@ -179,86 +196,92 @@ impl<'a> Run<'_, 'a> {
             }
         }
         let entry = state.clone();
-        self.block(steps, way, &mut state);
-        if let Scope::Throwaway(shell) = scope {
+        self.block(steps, pending, &mut state);
+        if let Scope::Temporary(shell) = scope {
             for binding in state.made_since(&entry) {
                 if !binding.is_read.get() {
                     binding.is_checked.set(true);
-                    self.verdict
-                        .add_mistake(binding.setting(), Mistake::Lost(Loss::Throwaway(shell)));
+                    self.flow_result
+                        .add_mistake(binding.setting(), Mistake::Lost(Loss::Temporary(shell)));
                 }
             }
         }
         self.finish(&state, &entry);
     }
 
-    fn set(&mut self, by: &'a Assignment, block: &'a [Step], is_sure: bool, state: &mut State<'a>) {
+    fn set(
+        &mut self,
+        by: &'a Assignment,
+        block: &'a [Step],
+        is_sure: bool,
+        state: &mut FlowState<'a>,
+    ) {
         let is_tracked = self.plan.tracked.contains_key(&*by.key);
         let is_setting = self.plan.is_setting(&by.key)
-            && match by.destination {
-                Destination::Helper => false,
+            && match by.assigned_to {
+                AssignedTo::Local => false,
                 // A name that is only like one of ours may be the script's own variable.
-                Destination::ShellVariable => {
+                AssignedTo::ShellVariable => {
                     is_known(&by.key) || self.script.exported.contains(&by.key)
                 }
                 _ => true,
             };
-        let is_ours = match &by.destination {
-            Destination::Mapping(mapping) => self.mapping == Some(mapping),
-            Destination::Helper => true,
-            Destination::Nowhere(_) => false,
+        let is_ours = match &by.assigned_to {
+            AssignedTo::Mapping(mapping) => self.mapping == Some(mapping),
+            AssignedTo::Local => true,
+            AssignedTo::Lost(_) => false,
             _ => self.mapping.is_none(),
         };
         let is_bound = is_sure && is_ours && is_tracked;
         let value = (is_bound || self.is_first && is_setting)
             .then(|| state.evaluate(&by.value))
             .flatten()
-            .and_then(|value| self.verdict.screen(by, value))
+            .and_then(|value| self.flow_result.checkable_value(by, value))
             .map(Rc::new);
-        let setting = Setting {
+        let setting = EvaluatedAssignment {
             assignment: by,
             value,
         };
-        match by.destination {
-            Destination::Nowhere(loss) if is_setting && self.is_first => {
-                return self.verdict.add_mistake(setting, Mistake::Lost(loss));
+        match by.assigned_to {
+            AssignedTo::Lost(loss) if is_setting && self.is_first => {
+                return self.flow_result.add_mistake(setting, Mistake::Lost(loss));
             }
-            _ if is_setting => self.verdict.expect_check(&setting),
+            _ if is_setting => self.flow_result.expect_check(&setting),
             _ => {}
         }
         if !is_ours || !is_tracked {
             return;
         }
         if !is_sure {
-            return state.blur(by);
+            return state.mark_unknown(by);
         }
 
         let earlier = state.bindings.get(&*by.key).cloned();
         if is_setting {
-            self.release(&by.key, state);
+            self.check_before_change(&by.key, state);
             let old = earlier.as_ref().map(|earlier| earlier.setting());
             let is_unread = earlier.as_ref().is_some_and(|earlier| {
                 // A Dockerfile's `ARG` is there to be overridden.
                 let is_argument =
-                    earlier.by.syntax == Syntax::Docker && earlier.by.destination != by.destination;
+                    earlier.by.syntax == Syntax::Docker && earlier.by.assigned_to != by.assigned_to;
                 !earlier.is_read.get() && std::ptr::eq(earlier.block, block) && !is_argument
             });
             if let Some(old) = old
                 .as_ref()
                 .filter(|old| is_unread && setting.discards(old))
             {
-                self.verdict
+                self.flow_result
                     .add_mistake(old.clone(), Mistake::Replaced(setting.clone()));
             }
             if by.name.whole_place().start > self.script.last_child
-                && let Some(late) = timing::too_late(&setting, old.as_ref(), &state.stages)
+                && let Some(late) = timing::too_late(&setting, old.as_ref(), &state.init_points)
             {
-                self.verdict.add_mistake(setting.clone(), late);
+                self.flow_result.add_mistake(setting.clone(), late);
             }
         }
         let is_exported = is_setting
-            && (by.destination != Destination::ShellVariable
-                || self.script.passed_on.contains(&by.key)
+            && (by.assigned_to != AssignedTo::ShellVariable
+                || self.script.used_or_exported.contains(&by.key)
                 || earlier.is_some_and(|earlier| earlier.is_exported));
         let binding = Binding {
             by,
@@ -271,17 +294,17 @@ impl<'a> Run<'_, 'a> {
         state.bindings.insert(&by.key, Rc::new(binding));
     }
 
-    fn unset(&mut self, key: &str, is_sure: bool, state: &mut State<'a>) {
+    fn unset(&mut self, key: &str, is_sure: bool, state: &mut FlowState<'a>) {
         if is_sure {
-            self.release(key, state);
+            self.check_before_change(key, state);
             state.bindings.remove(key);
         } else if let Some(by) = state.bindings.get(key).map(|binding| binding.by) {
-            state.blur(by);
+            state.mark_unknown(by);
         }
     }
 
-    /// A value that is about to change was meant for the commands that have seen it.
-    fn release(&mut self, key: &str, state: &mut State<'a>) {
+    /// Checks a value that is about to change together with the variables that the last command saw.
+    fn check_before_change(&mut self, key: &str, state: &mut FlowState<'a>) {
         let is_due = |seen: &mut Rc<Bindings<'a>>| {
             seen.get(key)
                 .is_some_and(|binding| !binding.is_checked.get())
@@ -291,39 +314,39 @@ impl<'a> Run<'_, 'a> {
         }
     }
 
-    fn may_read(&mut self, state: &mut State<'a>) {
+    fn may_read(&mut self, state: &mut FlowState<'a>) {
         self.report_unexported(state);
-        let mut is_news = false;
+        let mut has_unread = false;
         for binding in state.bindings.values() {
-            is_news |= binding.is_exported && !binding.is_read.replace(true);
+            has_unread |= binding.is_exported && !binding.is_read.replace(true);
         }
-        if is_news {
+        if has_unread {
             state.seen = Some(Rc::new(state.bindings.clone()));
         }
     }
 
-    fn launch(&mut self, state: &mut State<'a>) {
+    fn launch(&mut self, state: &mut FlowState<'a>) {
         self.report_unexported(state);
         state.mark_read();
         self.check(&state.bindings, state.has_includes);
     }
 
-    fn report_unexported(&mut self, state: &State<'a>) {
+    fn report_unexported(&mut self, state: &FlowState<'a>) {
         // A file that is sourced may export them.
         for binding in state.bindings.values().filter(|_| !self.plan.has_includes) {
             if !binding.is_exported
-                && binding.by.destination == Destination::ShellVariable
+                && binding.by.assigned_to == AssignedTo::ShellVariable
                 && self.plan.is_setting(&binding.by.key)
                 && !binding.is_read.replace(true)
             {
-                self.verdict
+                self.flow_result
                     .add_mistake(binding.setting(), Mistake::Lost(Loss::NotExported));
             }
         }
     }
 
-    /// Whatever no program has been seen to read is meant for one that starts later.
-    fn finish(&mut self, state: &State<'a>, entry: &State<'a>) {
+    /// Checks the values that no program has read yet, since they are meant for one that starts later.
+    fn finish(&mut self, state: &FlowState<'a>, entry: &FlowState<'a>) {
         if state
             .made_since(entry)
             .any(|binding| !binding.is_checked.get())
@@ -333,32 +356,35 @@ impl<'a> Run<'_, 'a> {
     }
 
     fn check(&mut self, bindings: &Bindings<'a>, is_partial: bool) {
-        let mut group = Group {
+        let mut env_set = EnvSet {
             is_partial,
-            ..Group::default()
+            ..EnvSet::default()
         };
         for (key, binding) in bindings {
             if binding.is_exported && self.plan.is_setting(key) {
                 binding.is_checked.set(true);
                 match binding.value {
-                    Some(_) => group.known.push(binding.setting()),
-                    None => group.unknown.push(key),
+                    Some(_) => env_set.known.push(binding.setting()),
+                    None => env_set.unknown.push(key),
                 }
             }
         }
         // A dictionary usually starts as a copy of the environment.
         if self.mapping.is_some() {
             let inherited = self.plan.in_environment.iter();
-            group
+            env_set
                 .unknown
                 .extend(inherited.filter(|key| !bindings.contains_key(*key)));
         }
-        self.verdict.add_group(group);
+        self.flow_result.add_env_set(env_set);
     }
 }
 
-/// `arm` and the rest of the way, if the way leads through it.
-fn taken<'r, 'a>(arm: &'a [Step], way: Way<'r, 'a>) -> Option<(&'a [Step], &'r [&'a [Step]])> {
-    let (next, rest) = way?.split_first()?;
+/// `arm` and the arms after it, if it is the next one on the path.
+fn taken<'r, 'a>(
+    arm: &'a [Step],
+    pending: PendingArms<'r, 'a>,
+) -> Option<(&'a [Step], &'r [&'a [Step]])> {
+    let (next, rest) = pending?.split_first()?;
     std::ptr::eq(*next, arm).then_some((arm, rest))
 }

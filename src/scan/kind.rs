@@ -3,7 +3,7 @@
 use std::path::Path;
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(super) enum Kind {
+pub(super) enum FileKind {
     Python,
     Notebook,
     Shell,
@@ -37,7 +37,7 @@ const START_UP_FILES: [&str; 9] = [
     "bashrc",
 ];
 
-impl Kind {
+impl FileKind {
     pub(super) fn of_name(path: &Path) -> Option<Self> {
         let lower = path.file_name()?.to_string_lossy().to_ascii_lowercase();
         let name = match lower.rsplit_once('.') {

@@ -1,23 +1,23 @@
-//! The findings that only a file can have: settings that never arrive, come too late or are replaced.
+//! The diagnostics that only a file can have: settings that never arrive, come too late or are replaced.
 
 use std::sync::Arc;
 
-use super::Scan;
-use super::relocate::Finding;
-use super::script::{Loss, Shell, Stage};
+use super::flow_result::{EvaluatedAssignment, Mistake};
+use super::options::ScanOptions;
+use super::relocate::FileDiagnostic;
+use super::script::{Loss, ShellHost};
 use super::syntax::Syntax;
-use super::verdict::{Mistake, Setting};
 use crate::diagnostic::text::quoted;
 use crate::diagnostic::{Code, Diagnostic, Fix, Location, Severity, SourceText};
 use crate::runtimes::{check_variables, concerned_target, is_known};
 
 /// `None` if the variable is no concern of the target.
-pub(super) fn finding(
-    scan: Scan<'_>,
+pub(super) fn diagnostic(
+    options: ScanOptions<'_>,
     file: &Arc<SourceText>,
-    setting: &Setting<'_>,
+    setting: &EvaluatedAssignment<'_>,
     mistake: &Mistake<'_>,
-) -> Option<Finding> {
+) -> Option<FileDiagnostic> {
     let name = quoted(setting.name());
     let at = file.at(setting.assignment.name.whole_place());
     let mut subjects = setting.places();
@@ -26,8 +26,8 @@ pub(super) fn finding(
         Mistake::Lost(Loss::PlainVariable | Loss::NotExported) if !is_known(setting.name()) => {
             return None;
         }
-        Mistake::Lost(loss) => lost(scan, *loss, setting, &at, file),
-        Mistake::Overrun => overrun(setting, file)?,
+        Mistake::Lost(loss) => lost(options, *loss, setting, &at, file),
+        Mistake::TrailingText => trailing_text(setting, file)?,
         Mistake::Replaced(later) => {
             subjects.extend(later.places());
             Diagnostic::warning(
@@ -41,50 +41,46 @@ pub(super) fn finding(
             )
             .with_help(joined(setting, later).unwrap_or_else(|| "remove one of the two".to_owned()))
         }
-        Mistake::Late(stage, place) => {
-            let (event, label) = match stage {
-                Stage::TorchImport => ("PyTorch is loaded", "loads PyTorch"),
-                Stage::Cuda => ("CUDA is in use", "starts CUDA"),
-                Stage::Mps => ("the MPS device is in use", "starts the MPS allocator"),
-                Stage::Jax => ("JAX has started its backend", "starts the backend"),
-                Stage::TensorFlow => ("TensorFlow has created its devices", "creates the devices"),
-            };
-            Diagnostic::warning(
-                Code::SetTooLate,
-                format!("{name} is set after {event}, and is not read again"),
-            )
-            .at(&at, "has no effect")
-            .with_related(&file.at(place.clone()), label)
-            .with_help("move it to the top, before the framework's import")
-        }
-        Mistake::LateBackend(option, import) => {
+        Mistake::Late(point, place) => Diagnostic::warning(
+            Code::SetTooLate,
+            format!("{name} is set after {}, and is not read again", point.event),
+        )
+        .at(&at, "has no effect")
+        .with_related(&file.at(place.clone()), point.label)
+        .with_help("move it to the top, before the framework's import"),
+        Mistake::LateKey {
+            key,
+            module,
+            option,
+            import: (point, import),
+        } => {
             let place = setting
                 .value
                 .as_ref()?
-                .stretches(option.clone())
+                .file_ranges(option.clone())
                 .swap_remove(0);
             Diagnostic::error(
                 Code::SetTooLate,
-                "`backend` is set after `import torch`, which has already chosen one",
+                format!("`{key}` is set after `import {module}`, which has already chosen one"),
             )
             .at(
                 &file.at(place),
                 "fails an internal assertion at the first CUDA allocation",
             )
-            .with_related(&file.at(import.clone()), "loads PyTorch")
+            .with_related(&file.at(import.clone()), point.label)
             .with_help(format!("set {name} before this import"))
         }
     };
-    diagnostic.target = concerned_target(setting.name(), scan.target)?.to_owned();
-    Some(Finding {
+    diagnostic.target = concerned_target(setting.name(), options.target)?.to_owned();
+    Some(FileDiagnostic {
         diagnostic,
         subjects,
     })
 }
 
-fn overrun(setting: &Setting<'_>, file: &Arc<SourceText>) -> Option<Diagnostic> {
+fn trailing_text(setting: &EvaluatedAssignment<'_>, file: &Arc<SourceText>) -> Option<Diagnostic> {
     let head = setting.value.as_ref()?;
-    let place = head.stretches(0..head.len()).pop()?;
+    let place = head.file_ranges(0..head.len()).pop()?;
     // An env file with `export` is also for a shell, where a space ends a value that has no quotes.
     let is_ended = setting.assignment.syntax == Syntax::Export
         && file.text.get(..place.start)?.ends_with('=')
@@ -112,9 +108,9 @@ fn overrun(setting: &Setting<'_>, file: &Arc<SourceText>) -> Option<Diagnostic> 
 }
 
 /// The value with its own faults put right. `None` if one of them has no fix.
-fn repaired(scan: Scan<'_>, name: &str, value: &str) -> Option<String> {
+fn repaired(options: ScanOptions<'_>, name: &str, value: &str) -> Option<String> {
     let variables = [(name, value)].into_iter().collect();
-    let findings = check_variables(&variables, scan.target, scan.device);
+    let diagnostics = check_variables(&variables, options.target, options.device);
     let faults = [
         Code::InvalidValue,
         Code::Misread,
@@ -123,31 +119,31 @@ fn repaired(scan: Scan<'_>, name: &str, value: &str) -> Option<String> {
         Code::Syntax,
         Code::UnknownKey,
     ];
-    let mut own = findings
+    let mut own = diagnostics
         .iter()
-        .filter(|finding| faults.contains(&finding.code));
+        .filter(|diagnostic| faults.contains(&diagnostic.code));
     own.clone()
-        .find_map(|finding| finding.fix()?.variables().remove(name)?)
+        .find_map(|diagnostic| diagnostic.fix()?.variables().remove(name)?)
         .or_else(|| {
-            own.all(|finding| finding.severity < Severity::Error)
+            own.all(|diagnostic| diagnostic.severity < Severity::Error)
                 .then(|| value.to_owned())
         })
 }
 
 fn lost(
-    scan: Scan<'_>,
+    options: ScanOptions<'_>,
     loss: Loss,
-    setting: &Setting<'_>,
+    setting: &EvaluatedAssignment<'_>,
     at: &Location,
     file: &Arc<SourceText>,
 ) -> Diagnostic {
     let name = quoted(setting.name());
     let meant = setting
         .public_value()
-        .and_then(|value| repaired(scan, setting.name(), value));
-    let spelt =
+        .and_then(|value| repaired(options, setting.name(), value));
+    let spelled =
         |syntax: &Syntax| quoted(&syntax.spell(setting.name(), meant.as_deref().unwrap_or("...")));
-    let own = spelt(&setting.assignment.syntax);
+    let own = spelled(&setting.assignment.syntax);
     let (cause, label, help) = match loss {
         Loss::NotAString => {
             let value = setting
@@ -168,7 +164,7 @@ fn lost(
                 .map(|(value, meant)| Fix::replace(&value, format!("'{meant}'")));
             return Diagnostic { fix, ..error };
         }
-        Loss::Cut(cause) => {
+        Loss::Truncated(cause) => {
             return Diagnostic::warning(
                 Code::NeverArrives,
                 format!("only the start of {name} reaches the program: {cause}"),
@@ -176,7 +172,7 @@ fn lost(
             .at(at, "is cut short")
             .with_help(format!("write {own}"));
         }
-        Loss::SignInValue => {
+        Loss::EqualsInValue => {
             return Diagnostic::error(
                 Code::Syntax,
                 format!(
@@ -191,7 +187,7 @@ fn lost(
             "does not get its value",
             format!("write {own}"),
         ),
-        Loss::FalseSpace => (
+        Loss::NonAsciiSpace => (
             "what looks like a space beside `export` is another character".to_owned(),
             "is not set",
             format!("type it again with plain spaces: {own}"),
@@ -206,7 +202,7 @@ fn lost(
             "not in `os.environ`",
             format!("write {own}, before the framework's import"),
         ),
-        Loss::Foreign(command) => (
+        Loss::OtherShell(command) => (
             format!("`{command}` does not set the environment in this shell"),
             "is not set",
             format!("write {own}"),
@@ -216,26 +212,26 @@ fn lost(
             "gone when `cd` ends",
             format!("write {own}, or put it right before the program"),
         ),
-        Loss::Throwaway(shell) => {
+        Loss::Temporary(shell) => {
             let (which, help) = match shell {
-                Shell::Notebook => (
+                ShellHost::Notebook => (
                     "a notebook's `!export` changes a shell of its own",
                     format!(
                         "write {}, before the framework's import",
-                        spelt(&Syntax::Magic)
+                        spelled(&Syntax::Magic)
                     ),
                 ),
-                Shell::Python => (
+                ShellHost::Python => (
                     "this `export` changes a shell of its own",
-                    format!("write {}", spelt(&Syntax::environ())),
+                    format!("write {}", spelled(&Syntax::environ())),
                 ),
-                Shell::DockerRun => (
+                ShellHost::DockerRun => (
                     "each `RUN` has a shell of its own",
-                    format!("write {}", spelt(&Syntax::Docker)),
+                    format!("write {}", spelled(&Syntax::Docker)),
                 ),
-                Shell::PipelineStep => (
+                ShellHost::PipelineStep => (
                     "each step has a shell of its own",
-                    format!("write {} under the job's `env`", spelt(&Syntax::YamlKey)),
+                    format!("write {} under the job's `env`", spelled(&Syntax::YamlKey)),
                 ),
             };
             (which.to_owned(), "gone when that shell ends", help)
@@ -250,7 +246,7 @@ fn lost(
 }
 
 /// The help for two conf strings that set different options, and were meant to add up.
-fn joined(earlier: &Setting<'_>, later: &Setting<'_>) -> Option<String> {
+fn joined(earlier: &EvaluatedAssignment<'_>, later: &EvaluatedAssignment<'_>) -> Option<String> {
     let (first, second) = (earlier.public_value()?, later.public_value()?);
     let is_new = |pair: &str| {
         pair.split_once(':')

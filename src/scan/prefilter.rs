@@ -7,8 +7,8 @@ use rustc_hash::FxHashMap;
 
 use crate::runtimes::{is_of_interest, known_names, name_markers};
 
-/// No name of ours, however misspelt, is longer.
-const LONGEST_NAME: usize = 128;
+/// No known name is longer, even when misspelt.
+const MAX_NAME_BYTES: usize = 128;
 /// How much of a real name has to be there for it to be found in lower case.
 const LOWER_CASE_START: usize = 10;
 /// A name right after one of these is being read, or written about.
@@ -23,17 +23,17 @@ const MENTIONS: [&[u8]; 6] = [
 
 #[derive(Clone, Copy)]
 pub(super) enum Search {
-    /// Passes over most words in lower case: source code is full of the likes of `torch_dtype`.
+    /// Skips most words in lower case: source code is full of the likes of `torch_dtype`.
     Quick,
     AnyCase,
 }
 
-/// One for each thread, since it remembers the words that it has judged.
+/// Each thread has its own, since it caches its result for each word.
 #[derive(Clone)]
 pub(super) struct Prefilter {
     quick: Regex,
     any_case: Regex,
-    judged: FxHashMap<Vec<u8>, bool>,
+    cache: FxHashMap<Vec<u8>, bool>,
 }
 
 impl Prefilter {
@@ -44,7 +44,7 @@ impl Prefilter {
         Self {
             quick: any_of(markers().chain(starts).collect(), false),
             any_case: any_of(markers().collect(), true),
-            judged: FxHashMap::default(),
+            cache: FxHashMap::default(),
         }
     }
 
@@ -65,23 +65,24 @@ impl Prefilter {
                     .rev()
                     .take_while(is_part)
                     .count();
-            // In a notebook or a string, the `n` of `\n` is no part of the name.
+            // In a notebook or a string, the `n` of `\n` is not part of the name.
             start +=
                 usize::from(bytes[..start].ends_with(b"\\") && bytes[start].is_ascii_lowercase());
             at = marker.end() + bytes[marker.end()..].iter().take_while(is_part).count();
             let is_mention = MENTIONS.iter().any(|lead| bytes[..start].ends_with(lead));
-            if !is_mention && at - start <= LONGEST_NAME && self.is_of_interest(&bytes[start..at]) {
+            if !is_mention && at - start <= MAX_NAME_BYTES && self.is_of_interest(&bytes[start..at])
+            {
                 return true;
             }
         }
     }
 
     fn is_of_interest(&mut self, word: &[u8]) -> bool {
-        if let Some(&answer) = self.judged.get(word) {
+        if let Some(&answer) = self.cache.get(word) {
             return answer;
         }
         let answer = str::from_utf8(word).is_ok_and(is_of_interest);
-        self.judged.insert(word.to_owned(), answer);
+        self.cache.insert(word.to_owned(), answer);
         answer
     }
 }

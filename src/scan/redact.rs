@@ -1,9 +1,10 @@
-//! Chooses what excerpts may show of a file, which may hold secrets on the very line of a finding.
+//! Chooses what excerpts may show of a file, which may hold secrets on the very line of a diagnostic.
 
 use std::ops::Range;
 
-use super::relocate::{Finding, line_start_near};
+use super::relocate::FileDiagnostic;
 use super::script::{is_name_character, name_length};
+use super::text::line_start_near;
 use crate::diagnostic::SourceText;
 
 /// The words of assignments and imports, which are shown with the names and values beside them.
@@ -34,7 +35,7 @@ const SYNTAX: &[&str] = &[
 ];
 const PUNCTUATION: &str = " \t\"'\\=:.,;-$%!()[]{}";
 /// How far syntax is followed from a name or a value.
-const FARTHEST: usize = 80;
+const MAX_CONTEXT_BYTES: usize = 80;
 
 #[derive(Default)]
 pub(super) struct Redactor {
@@ -42,8 +43,8 @@ pub(super) struct Redactor {
 }
 
 impl Redactor {
-    pub(super) fn admit(&mut self, finding: &Finding) {
-        let diagnostic = &finding.diagnostic;
+    pub(super) fn allow_showing(&mut self, found: &FileDiagnostic) {
+        let diagnostic = &found.diagnostic;
         let edits = diagnostic
             .fix
             .iter()
@@ -57,11 +58,11 @@ impl Redactor {
         self.shown.extend(
             places
                 .map(|at| at.span.clone())
-                .chain(finding.subjects.iter().cloned()),
+                .chain(found.subjects.iter().cloned()),
         );
     }
 
-    /// Hides everything in `file` but what was admitted, and the syntax around that.
+    /// Hides everything in `file` except the allowed ranges and the syntax around them.
     pub(super) fn apply(self, file: &SourceText) {
         let text = &file.text;
         let widened = self
@@ -71,7 +72,7 @@ impl Redactor {
         let mut ranges: Vec<Range<usize>> = widened.collect();
         ranges.sort_by_key(|range| range.start);
         ranges.dedup_by(|next, last| {
-            let is_near = next.start <= last.end + FARTHEST;
+            let is_near = next.start <= last.end + MAX_CONTEXT_BYTES;
             let touches = next.start <= last.end
                 || is_near && is_looked_up_name(&text[last.end..next.start], &text[last.clone()]);
             if touches {
@@ -103,7 +104,7 @@ fn start_of_syntax(text: &str, at: usize) -> usize {
         return at;
     };
     let before = &text[line..at];
-    // With no sign, no quote but the last and no second statement, nothing before has a value.
+    // Text with no `=`, no earlier quote and no second statement cannot hold another value.
     let is_plain = before
         .trim_end_matches(['"', '\'', '\\'])
         .trim_start()
@@ -126,7 +127,11 @@ fn start_of_syntax(text: &str, at: usize) -> usize {
 
 fn end_of_syntax(text: &str, at: usize) -> usize {
     let mut end = at;
-    while let Some(c) = text[end..].chars().next().filter(|_| end < at + FARTHEST) {
+    while let Some(c) = text[end..]
+        .chars()
+        .next()
+        .filter(|_| end < at + MAX_CONTEXT_BYTES)
+    {
         let word = &text[end..end + name_length(&text[end..])];
         if !PUNCTUATION.contains(c) && !is_syntax(word) {
             break;

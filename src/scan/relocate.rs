@@ -1,50 +1,29 @@
-//! Moves a finding about a variable to the place in the file where that variable is set.
+//! Moves a diagnostic about a variable to the place in the file where that variable is set.
 
 use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::in_place;
-use super::script::looks_like_setting;
+use super::flow_result::EvaluatedAssignment;
+use super::requote;
 use super::syntax::Syntax;
-use super::text::Text;
-use super::verdict::Setting;
+use super::text::{MappedText, line_start_near};
 use crate::diagnostic::{Diagnostic, Edit, Fix, Label, Location, SourceText};
-use crate::runtimes::is_known;
 
-/// A finding in a file.
-pub(super) struct Finding {
+/// A diagnostic in a file.
+pub(super) struct FileDiagnostic {
     pub(super) diagnostic: Diagnostic,
     /// The names and values that it is about, which may be shown. The first is a name.
     pub(super) subjects: Vec<Range<usize>>,
 }
 
-impl Setting<'_> {
-    /// The value, unless it belongs to a variable that is not ours and so may be a secret.
-    pub(super) fn public_value(&self) -> Option<&Text> {
-        self.value
-            .as_deref()
-            .filter(|value| is_known(self.name()) || looks_like_setting(value))
-    }
-
-    pub(super) fn places(&self) -> Vec<Range<usize>> {
-        let mut places = vec![self.assignment.name.whole_place()];
-        places.extend(
-            self.public_value()
-                .into_iter()
-                .flat_map(|value| value.stretches(0..value.len())),
-        );
-        places
-    }
-}
-
 pub(super) fn relocate(
     found: &Diagnostic,
-    group: &[Setting<'_>],
+    env_set: &[EvaluatedAssignment<'_>],
     assigned: &HashSet<&str>,
     file: &Arc<SourceText>,
-) -> Option<Finding> {
-    let setting_of = |at: &Location| group.iter().find(|setting| setting.name() == at.source());
+) -> Option<FileDiagnostic> {
+    let setting_of = |at: &Location| env_set.iter().find(|setting| setting.name() == at.source());
     let mut subjects = Vec::new();
     let mut moved = |label: &Label| {
         let setting = setting_of(&label.location)?;
@@ -76,7 +55,7 @@ pub(super) fn relocate(
         primary: Some(primary),
         related,
         help: found.help_in_file(|name, value| {
-            let model = group.iter().find(|setting| setting.name() == name);
+            let model = env_set.iter().find(|setting| setting.name() == name);
             model.unwrap_or(main).assignment.syntax.spell(name, value)
         }),
         fix: edits.map(|edits| Fix {
@@ -89,20 +68,20 @@ pub(super) fn relocate(
             .filter(|_| found.severity > crate::Severity::Note)
             .map(str::to_owned),
     );
-    Some(Finding {
+    Some(FileDiagnostic {
         diagnostic,
         subjects,
     })
 }
 
-/// Where a stretch of `NAME=value` is in the file.
-fn place(setting: &Setting<'_>, span: &Range<usize>) -> Range<usize> {
+/// Where a range of `NAME=value` is in the file.
+fn place(setting: &EvaluatedAssignment<'_>, span: &Range<usize>) -> Range<usize> {
     let value_start = setting.name().len() + 1;
     match setting.public_value() {
         Some(value) if span.start >= value_start && span.end - value_start <= value.len() => {
-            // What lies between two stretches may be anything.
+            // What lies between two ranges may be anything.
             value
-                .stretches(span.start - value_start..span.end - value_start)
+                .file_ranges(span.start - value_start..span.end - value_start)
                 .swap_remove(0)
         }
         _ => setting.assignment.name.whole_place(),
@@ -110,8 +89,12 @@ fn place(setting: &Setting<'_>, span: &Range<usize>) -> Range<usize> {
 }
 
 /// The edits to the file that do what `edit` does to a variable, if there are such that are safe in any quotes.
-fn rewrite(edit: &Edit, setting: &Setting<'_>, file: &Arc<SourceText>) -> Option<Vec<Edit>> {
-    let replace = |text: &Text, range: Range<usize>, replacement: &str| {
+fn rewrite(
+    edit: &Edit,
+    setting: &EvaluatedAssignment<'_>,
+    file: &Arc<SourceText>,
+) -> Option<Vec<Edit>> {
+    let replace = |text: &MappedText, range: Range<usize>, replacement: &str| {
         let is_plain = |c: char| {
             c.is_ascii_alphanumeric()
                 || "_:.,+-".contains(c)
@@ -119,12 +102,12 @@ fn rewrite(edit: &Edit, setting: &Setting<'_>, file: &Arc<SourceText>) -> Option
         };
         let is_unquoted_comma =
             replacement.contains(',') && setting.assignment.syntax == Syntax::Argument;
-        let [stretch] = &text.stretches(range.clone())[..] else {
+        let [file_range] = &text.file_ranges(range.clone())[..] else {
             return None;
         };
         let empties = replacement.is_empty() && range.len() == text.len();
         let edit = Edit {
-            location: file.at(stretch.clone()),
+            location: file.at(file_range.clone()),
             replacement: replacement.to_owned(),
         };
         if !replacement.chars().all(is_plain) || empties || is_unquoted_comma {
@@ -132,7 +115,7 @@ fn rewrite(edit: &Edit, setting: &Setting<'_>, file: &Arc<SourceText>) -> Option
         } else if std::ptr::eq(text, &setting.assignment.name) {
             Some(edit)
         } else {
-            in_place::fitted(edit, setting.assignment, text, file)
+            requote::requoted(edit, setting.assignment, text, file)
         }
     };
     let (name, span) = (&setting.assignment.name, &edit.location.span);
@@ -158,7 +141,7 @@ fn rewrite(edit: &Edit, setting: &Setting<'_>, file: &Arc<SourceText>) -> Option
 }
 
 /// An edit that sets one more variable next to `beside`.
-fn addition(edit: &Edit, beside: &Setting<'_>, file: &Arc<SourceText>) -> Option<Edit> {
+fn addition(edit: &Edit, beside: &EvaluatedAssignment<'_>, file: &Arc<SourceText>) -> Option<Edit> {
     let (name, value) = edit.replacement.split_once('=')?;
     let at = beside.assignment.name.whole_place().start;
     let line_start = line_start_near(&file.text, at)?;
@@ -174,17 +157,8 @@ fn addition(edit: &Edit, beside: &Setting<'_>, file: &Arc<SourceText>) -> Option
     })
 }
 
-/// The start of the line that holds `at`, unless that is far away.
-pub(super) fn line_start_near(text: &str, at: usize) -> Option<usize> {
-    let from = text.ceil_char_boundary(at.saturating_sub(256));
-    text[from..at]
-        .rfind('\n')
-        .map(|found| from + found + 1)
-        .or((from == 0).then_some(0))
-}
-
 /// Why quotes that look like syntax are in the value.
-fn kept_quotes(setting: &Setting<'_>) -> Option<&'static str> {
+fn kept_quotes(setting: &EvaluatedAssignment<'_>) -> Option<&'static str> {
     setting
         .text()
         .filter(|value| value.starts_with(['"', '\'']))?;

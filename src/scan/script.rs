@@ -3,19 +3,20 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
+use super::init_points::InitPoint;
 use super::syntax::Syntax;
-use super::text::Text;
+use super::text::MappedText;
 
-/// A file's steps, and what its reader learnt about it as a whole.
+/// A file's steps, and what its reader learned about it as a whole.
 #[derive(Default)]
 pub(super) struct Script {
     pub(super) steps: Vec<Step>,
     /// Shell variables that the file exports or uses somewhere.
-    pub(super) passed_on: HashSet<String>,
-    /// Those of them that it exports by name.
+    pub(super) used_or_exported: HashSet<String>,
+    /// The shell variables that it exports by name.
     pub(super) exported: HashSet<String>,
-    /// Variables whose value the file itself puts to use.
-    pub(super) consumed: HashSet<String>,
+    /// Variables that the file itself reads.
+    pub(super) read_by_file: HashSet<String>,
     /// A setting before this offset may be meant for a child process, so it is never too late.
     pub(super) last_child: usize,
 }
@@ -23,28 +24,28 @@ pub(super) struct Script {
 pub(super) enum Step {
     Set(Box<Assignment>),
     Unset(String),
-    /// A Python dictionary starts afresh.
+    /// A Python dictionary is replaced by a new one.
     Clear(String),
     /// Variables that the file does not show may be set, as by `source` or `env_file`.
     Include,
     /// Code that is not followed may change the script's own variables.
-    Forget,
-    /// The exported values may be put to use, though not by the program that they are for.
-    Glance,
-    /// Something runs that may read the environment.
+    InvalidateLocals,
+    /// Something other than the target program may read the exported values, as `echo $NAME > file` does.
+    ReadExports,
+    /// A command or call that may read the environment.
     MayRead,
-    /// A program starts that surely reads it.
+    /// A program that certainly reads the environment starts.
     Launch,
     /// A framework reads its settings, at this place.
-    Reach(Stage, Range<usize>),
-    /// At most one of these happens.
+    FrameworkInit(&'static InitPoint, Range<usize>),
+    /// Alternatives, of which at most one runs.
     Branch(Vec<Vec<Step>>),
-    /// These happen at a time that is not known, or never.
+    /// A function body, which runs at an unknown time or never.
     Function(Vec<Step>),
-    /// These change nothing for the steps that follow.
+    /// Steps whose changes end with the scope, as in a subshell.
     Scope(Scope, Vec<Step>),
-    /// The order of these is not to be trusted, so each value is checked by itself.
-    Loose(Vec<Step>),
+    /// Steps whose order is unknown, so that each value is checked alone.
+    Unordered(Vec<Step>),
     Exit,
 }
 
@@ -53,47 +54,37 @@ pub(super) enum Scope {
     Nested,
     /// It inherits no variable.
     Container,
-    /// A shell that people expect to last, and that does not.
-    Throwaway(Shell),
+    /// A shell that exits after one cell or step, although users often expect its variables to last.
+    Temporary(ShellHost),
 }
 
 #[derive(Clone, Copy, Eq, Hash, PartialEq)]
-pub(super) enum Shell {
+pub(super) enum ShellHost {
     Notebook,
     Python,
     DockerRun,
     PipelineStep,
 }
 
-/// A moment after which some variables are no longer read.
-#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
-pub(super) enum Stage {
-    TorchImport,
-    Cuda,
-    Mps,
-    Jax,
-    TensorFlow,
-}
-
 pub(super) struct Assignment {
     /// The name as it is looked up, which is in capitals on Windows.
     pub(super) key: String,
-    pub(super) name: Text,
-    pub(super) value: Value,
-    pub(super) destination: Destination,
+    pub(super) name: MappedText,
+    pub(super) value: ValueExpr,
+    pub(super) assigned_to: AssignedTo,
     pub(super) syntax: Syntax,
 }
 
 #[derive(Clone, Eq, PartialEq)]
-pub(super) enum Destination {
+pub(super) enum AssignedTo {
     Environment,
     /// The environment, if the name is exported somewhere else.
     ShellVariable,
     /// A variable of the language, which matters only where a value refers to it.
-    Helper,
+    Local,
     /// A Python dictionary that is some process's environment.
     Mapping(String),
-    Nowhere(Loss),
+    Lost(Loss),
 }
 
 /// Why an assignment does not do what it looks like.
@@ -101,24 +92,29 @@ pub(super) enum Destination {
 pub(super) enum Loss {
     Spaces,
     /// White space that is not ASCII, which a shell takes for a part of a word.
-    FalseSpace,
+    NonAsciiSpace,
     NotExported,
     PlainVariable,
     /// This command belongs to another shell.
-    Foreign(&'static str),
+    OtherShell(&'static str),
     OnlyForCd,
     /// Only the start of the value arrives, for this reason.
-    Cut(&'static str),
-    /// `ENV NAME = value`, where the sign is a part of the value.
-    SignInValue,
+    Truncated(&'static str),
+    /// `ENV NAME = value`, where the `=` is a part of the value.
+    EqualsInValue,
     NotAString,
-    Throwaway(Shell),
+    Temporary(ShellHost),
 }
 
 impl Step {
-    pub(super) fn set(name: Text, value: Value, destination: Destination, syntax: Syntax) -> Self {
-        let key = match (&destination, &syntax) {
-            (Destination::Helper, _) => helper_key(&name),
+    pub(super) fn set(
+        name: MappedText,
+        value: ValueExpr,
+        assigned_to: AssignedTo,
+        syntax: Syntax,
+    ) -> Self {
+        let key = match (&assigned_to, &syntax) {
+            (AssignedTo::Local, _) => local_key(&name),
             (_, Syntax::Batch | Syntax::PowerShell) => name.to_ascii_uppercase(),
             _ => name.to_string(),
         };
@@ -126,22 +122,22 @@ impl Step {
             key,
             name,
             value,
-            destination,
+            assigned_to,
             syntax,
         }))
     }
 
-    pub(super) fn export(name: Text, value: Value, syntax: Syntax) -> Self {
-        Self::set(name, value, Destination::Environment, syntax)
+    pub(super) fn export(name: MappedText, value: ValueExpr, syntax: Syntax) -> Self {
+        Self::set(name, value, AssignedTo::Environment, syntax)
     }
 
-    pub(super) fn lost(name: Text, value: Value, loss: Loss, syntax: Syntax) -> Self {
-        Self::set(name, value, Destination::Nowhere(loss), syntax)
+    pub(super) fn lost(name: MappedText, value: ValueExpr, loss: Loss, syntax: Syntax) -> Self {
+        Self::set(name, value, AssignedTo::Lost(loss), syntax)
     }
 
     /// `source` or `eval`: code that may start the program, and set anything.
-    pub(super) fn unseen_code() -> [Self; 3] {
-        [Self::MayRead, Self::Include, Self::Forget]
+    pub(super) fn unknown_code() -> [Self; 3] {
+        [Self::MayRead, Self::Include, Self::InvalidateLocals]
     }
 
     pub(super) fn optional(steps: Vec<Self>) -> Self {
@@ -152,11 +148,18 @@ impl Step {
     pub(super) fn blocks(&self) -> &[Vec<Self>] {
         match self {
             Self::Branch(arms) => arms,
-            Self::Function(steps) | Self::Scope(_, steps) | Self::Loose(steps) => {
+            Self::Function(steps) | Self::Scope(_, steps) | Self::Unordered(steps) => {
                 std::slice::from_ref(steps)
             }
             _ => &[],
         }
+    }
+}
+
+/// Notes that something ran, unless that is what the last step says.
+pub(super) fn may_read(steps: &mut Vec<Step>) {
+    if !matches!(steps.last(), Some(Step::MayRead)) {
+        steps.push(Step::MayRead);
     }
 }
 
@@ -171,39 +174,39 @@ pub(super) fn each_step<'a>(steps: &'a [Step], visit: &mut impl FnMut(&'a Step))
 }
 
 /// Keeps a Python or PowerShell variable apart from the environment variable of the same name.
-pub(super) fn helper_key(name: &str) -> String {
+pub(super) fn local_key(name: &str) -> String {
     format!("${name}")
 }
 
 /// A value as it is written: text, with gaps for what has to be looked up.
 #[derive(Clone, Default)]
-pub(super) struct Value(pub(super) Vec<Part>);
+pub(super) struct ValueExpr(pub(super) Vec<ValuePart>);
 
 #[derive(Clone)]
-pub(super) enum Part {
-    Literal(Text),
+pub(super) enum ValuePart {
+    Literal(MappedText),
     /// The variable's value if the file shows it, else the fallback.
-    Variable(String, Option<Value>),
+    Variable(String, Option<ValueExpr>),
     Unknown,
 }
 
-impl Value {
-    pub(super) fn literal(text: Text) -> Self {
-        Self(vec![Part::Literal(text)])
+impl ValueExpr {
+    pub(super) fn literal(text: MappedText) -> Self {
+        Self(vec![ValuePart::Literal(text)])
     }
 
     pub(super) fn unknown() -> Self {
-        Self(vec![Part::Unknown])
+        Self(vec![ValuePart::Unknown])
     }
 
     pub(super) fn variable(key: String, fallback: Option<Self>) -> Self {
-        Self(vec![Part::Variable(key, fallback)])
+        Self(vec![ValuePart::Variable(key, fallback)])
     }
 
-    pub(super) fn push_text(&mut self, text: &Text, range: Range<usize>) {
+    pub(super) fn push_text(&mut self, text: &MappedText, range: Range<usize>) {
         match self.0.last_mut() {
-            Some(Part::Literal(last)) => last.push(text, range),
-            _ => self.0.push(Part::Literal(text.slice(range))),
+            Some(ValuePart::Literal(last)) => last.push(text, range),
+            _ => self.0.push(ValuePart::Literal(text.slice(range))),
         }
     }
 
@@ -216,15 +219,15 @@ impl Value {
     /// The text before the first gap.
     pub(super) fn head(&self) -> &str {
         match self.0.first() {
-            Some(Part::Literal(text)) => text,
+            Some(ValuePart::Literal(text)) => text,
             _ => "",
         }
     }
 
     /// The text, if there is no gap.
-    pub(super) fn as_text(&self) -> Option<&Text> {
+    pub(super) fn as_text(&self) -> Option<&MappedText> {
         match &self.0[..] {
-            [Part::Literal(text)] => Some(text),
+            [ValuePart::Literal(text)] => Some(text),
             _ => None,
         }
     }
@@ -232,15 +235,15 @@ impl Value {
     /// Without the first `length` bytes of [`Self::head`].
     pub(super) fn after(&self, length: usize) -> Self {
         let mut rest = self.clone();
-        if let Some(Part::Literal(text)) = rest.0.first_mut() {
+        if let Some(ValuePart::Literal(text)) = rest.0.first_mut() {
             *text = text.after(length);
         }
         rest
     }
 
     /// The two halves of `NAME=value`.
-    pub(super) fn as_assignment(&self) -> Option<(Text, Self)> {
-        let Some(Part::Literal(text)) = self.0.first() else {
+    pub(super) fn as_assignment(&self) -> Option<(MappedText, Self)> {
+        let Some(ValuePart::Literal(text)) = self.0.first() else {
             return None;
         };
         let length = name_length(text);
@@ -248,22 +251,22 @@ impl Value {
             .then(|| (text.slice(0..length), self.after(length + 1)))
     }
 
-    /// Whether this is the value of `key` with its last option carried on, and no new one begun.
+    /// Whether this appends to the last option in the value of `key`, without starting a new option.
     pub(super) fn continues(&self, key: &str) -> bool {
         let mut parts = self
             .0
             .iter()
-            .filter(|part| !matches!(part, Part::Literal(text) if text.is_empty()));
-        matches!(parts.next(), Some(Part::Variable(first, _)) if first == key)
-            && parts
-                .next()
-                .is_some_and(|next| !matches!(next, Part::Literal(text) if text.starts_with(',')))
+            .filter(|part| !matches!(part, ValuePart::Literal(text) if text.is_empty()));
+        matches!(parts.next(), Some(ValuePart::Variable(first, _)) if first == key)
+            && parts.next().is_some_and(
+                |next| !matches!(next, ValuePart::Literal(text) if text.starts_with(',')),
+            )
     }
 
     /// Calls `visit` with each variable that the value refers to.
     pub(super) fn each_reference<'a>(&'a self, visit: &mut impl FnMut(&'a str)) {
         for part in &self.0 {
-            if let Part::Variable(key, fallback) = part {
+            if let ValuePart::Variable(key, fallback) = part {
                 visit(key);
                 if let Some(fallback) = fallback {
                     fallback.each_reference(visit);

@@ -5,17 +5,18 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::script::{Assignment, Destination, Part, Stage, Step, Value, looks_like_setting};
-use super::text::Text;
-use super::verdict::Setting;
+use super::flow_result::EvaluatedAssignment;
+use super::init_points::InitPoint;
+use super::script::{AssignedTo, Assignment, Step, ValueExpr, ValuePart, looks_like_setting};
+use super::text::MappedText;
 use crate::runtimes::is_known;
 
 /// Past this many bytes a value is not substituted, since `A=$A$A` doubles with each line.
-const LONGEST_SUBSTITUTION: usize = 4096;
+const MAX_SUBSTITUTION_BYTES: usize = 4096;
 
 pub(super) struct Binding<'a> {
     pub(super) by: &'a Assignment,
-    pub(super) value: Option<Rc<Text>>,
+    pub(super) value: Option<Rc<MappedText>>,
     pub(super) is_exported: bool,
     /// The block that it was set in.
     pub(super) block: &'a [Step],
@@ -24,8 +25,8 @@ pub(super) struct Binding<'a> {
 }
 
 impl<'a> Binding<'a> {
-    pub(super) fn setting(&self) -> Setting<'a> {
-        Setting {
+    pub(super) fn setting(&self) -> EvaluatedAssignment<'a> {
+        EvaluatedAssignment {
             assignment: self.by,
             value: self.value.clone(),
         }
@@ -35,21 +36,21 @@ impl<'a> Binding<'a> {
 pub(super) type Bindings<'a> = BTreeMap<&'a str, Rc<Binding<'a>>>;
 
 #[derive(Clone, Default)]
-pub(super) struct State<'a> {
+pub(super) struct FlowState<'a> {
     pub(super) bindings: Bindings<'a>,
-    /// What the last command saw, if it is not known whether that command cares.
+    /// The variables that the last command saw, if that command may or may not read them.
     pub(super) seen: Option<Rc<Bindings<'a>>>,
-    pub(super) stages: Vec<(Stage, Range<usize>)>,
+    pub(super) init_points: Vec<(&'static InitPoint, Range<usize>)>,
     pub(super) has_includes: bool,
 }
 
-impl<'a> State<'a> {
+impl<'a> FlowState<'a> {
     /// Notes that `by` may have set its variable.
-    pub(super) fn blur(&mut self, by: &'a Assignment) {
+    pub(super) fn mark_unknown(&mut self, by: &'a Assignment) {
         let binding = Binding {
             by,
             value: None,
-            is_exported: by.destination != Destination::Helper,
+            is_exported: by.assigned_to != AssignedTo::Local,
             block: &[],
             is_read: Cell::new(true),
             is_checked: Cell::new(true),
@@ -78,23 +79,23 @@ impl<'a> State<'a> {
         })
     }
 
-    pub(super) fn evaluate(&self, value: &Value) -> Option<Text> {
-        let mut text = Text::default();
+    pub(super) fn evaluate(&self, value: &ValueExpr) -> Option<MappedText> {
+        let mut text = MappedText::default();
         for part in &value.0 {
             match part {
-                Part::Literal(literal) => text.push_all(literal),
-                Part::Unknown => return None,
-                Part::Variable(key, fallback) => {
+                ValuePart::Literal(literal) => text.push_all(literal),
+                ValuePart::Unknown => return None,
+                ValuePart::Variable(key, fallback) => {
                     let binding = self.bindings.get(&**key);
                     if let Some(binding) = binding {
                         binding.is_read.set(true);
                     }
                     match binding.and_then(|binding| binding.value.as_ref()) {
                         Some(known) if !known.is_empty() => {
-                            // Any other variable may hold a secret, which a finding would quote.
+                            // Any other variable may hold a secret, which a diagnostic would quote.
                             let is_public =
                                 is_known(key.trim_start_matches('$')) || looks_like_setting(known);
-                            if !is_public || text.len() + known.len() > LONGEST_SUBSTITUTION {
+                            if !is_public || text.len() + known.len() > MAX_SUBSTITUTION_BYTES {
                                 return None;
                             }
                             text.push_all(known);

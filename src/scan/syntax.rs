@@ -1,6 +1,7 @@
 //! How each format writes an assignment.
 
 use crate::diagnostic::text::shell_word;
+use crate::runtimes::export::Shell;
 
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub(super) enum Syntax {
@@ -32,24 +33,31 @@ impl Syntax {
     }
 
     pub(super) fn spell(&self, name: &str, value: &str) -> String {
-        let word = shell_word(value);
         let string = serde_json::Value::from(value);
+        let word = shell_word(value);
+        // A value that the shell cannot represent is left for the user to write.
+        let in_shell = |shell: Shell| {
+            let line = shell.assignment(name, value);
+            line.or_else(|_| shell.assignment(name, "..."))
+                .unwrap_or_default()
+        };
         match self {
-            Self::Export => format!("export {name}={word}"),
-            Self::Prefix | Self::Argument | Self::Dotenv => format!("{name}={word}"),
+            Self::Export => in_shell(Shell::Sh),
+            Self::Fish => in_shell(Shell::Fish),
+            Self::Docker => in_shell(Shell::Dockerfile),
+            Self::Dotenv => in_shell(Shell::Dotenv),
+            Self::Batch => in_shell(Shell::Cmd),
+            Self::PowerShell => in_shell(Shell::Powershell),
+            Self::Prefix | Self::Argument => format!("{name}={word}"),
             Self::CShell => format!("setenv {name} {word}"),
             Self::Launchctl => format!("launchctl setenv {name} {word}"),
-            Self::Fish => format!("set -gx {name} {word}"),
             Self::Python(mapping) => format!("{mapping}[\"{name}\"] = {string}"),
             Self::PythonItem => format!("\"{name}\": {string}"),
             Self::Magic => format!("%env {name}={value}"),
-            Self::Docker => format!("ENV {name}={word}"),
             Self::YamlKey => format!("{name}: {string}"),
             Self::YamlItem => format!("- {name}={value}"),
             Self::NameAndValue => format!("- {{name: {name}, value: {string}}}"),
             Self::Toml => format!("{name} = {string}"),
-            Self::Batch => format!("set \"{name}={}\"", value.replace('%', "%%")),
-            Self::PowerShell => format!("$env:{name} = '{}'", value.replace('\'', "''")),
         }
     }
 
@@ -59,18 +67,18 @@ impl Syntax {
     pub(super) fn addition(&self, lead: &str, name: &str, value: &str) -> Option<(usize, String)> {
         let statement = lead.trim_start();
         let indent = &lead[..lead.len() - statement.len()];
-        let spelt = self.spell(name, value);
+        let spelled = self.spell(name, value);
         let usual = match self {
             Self::NameAndValue => "- name: ",
-            _ => spelt.split(name).next()?,
+            _ => spelled.split(name).next()?,
         };
         let unquoted = |text: &'_ str| text.trim_end_matches(['"', '\'']).to_owned();
         let is_beside = lead.is_empty() || lead.ends_with([' ', '\t']);
         match self {
             Self::Argument | Self::PythonItem => None,
-            Self::Prefix => is_beside.then(|| (lead.len(), spelt + " ")),
+            Self::Prefix => is_beside.then(|| (lead.len(), spelled + " ")),
             _ if unquoted(statement) == unquoted(usual) => {
-                Some((indent.len(), format!("{spelt}\n{indent}")))
+                Some((indent.len(), format!("{spelled}\n{indent}")))
             }
             _ => None,
         }

@@ -2,9 +2,9 @@
 
 use std::ops::{Deref, Range};
 
-/// A stretch of a [`Text`], from `start` up to the next piece.
+/// A range of a [`MappedText`], from `start` up to the next piece.
 #[derive(Clone, Debug)]
-struct Piece {
+struct Segment {
     start: usize,
     file: Range<usize>,
     /// Byte for byte what the file holds. An escape is not.
@@ -13,29 +13,29 @@ struct Piece {
 
 /// A part of a file with its quotes, escapes and continuations taken out.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Text {
+pub(super) struct MappedText {
     string: String,
-    pieces: Vec<Piece>,
+    segments: Vec<Segment>,
     /// Where in the file an empty text is.
     anchor: usize,
 }
 
-impl Text {
+impl MappedText {
     pub(super) fn of_file(text: &str) -> Self {
         let mut whole = Self::default();
-        whole.push_piece(text, 0..text.len(), true);
+        whole.push_segment(text, 0..text.len(), true);
         whole
     }
 
-    fn push_piece(&mut self, string: &str, file: Range<usize>, is_verbatim: bool) {
+    fn push_segment(&mut self, string: &str, file: Range<usize>, is_verbatim: bool) {
         if string.is_empty() {
             return;
         }
-        match self.pieces.last_mut() {
+        match self.segments.last_mut() {
             Some(last) if is_verbatim && last.is_verbatim && last.file.end == file.start => {
                 last.file.end = file.end;
             }
-            _ => self.pieces.push(Piece {
+            _ => self.segments.push(Segment {
                 start: self.string.len(),
                 file,
                 is_verbatim,
@@ -47,21 +47,21 @@ impl Text {
     /// The parts of `range`, each with its place in the file and whether it is verbatim.
     fn parts(&self, range: Range<usize>) -> impl Iterator<Item = (&str, Range<usize>, bool)> {
         let first = self
-            .pieces
-            .partition_point(|piece| piece.start <= range.start)
+            .segments
+            .partition_point(|segment| segment.start <= range.start)
             .saturating_sub(1);
-        (first..self.pieces.len()).map_while(move |index| {
-            let piece = &self.pieces[index];
-            let next = self.pieces.get(index + 1);
-            let start = piece.start.max(range.start);
+        (first..self.segments.len()).map_while(move |index| {
+            let segment = &self.segments[index];
+            let next = self.segments.get(index + 1);
+            let start = segment.start.max(range.start);
             let end = next.map_or(self.len(), |next| next.start).min(range.end);
-            let file = if piece.is_verbatim {
-                piece.file.start + start - piece.start
-                    ..piece.file.start + end - piece.start.min(end)
+            let file = if segment.is_verbatim {
+                segment.file.start + start - segment.start
+                    ..segment.file.start + end - segment.start.min(end)
             } else {
-                piece.file.clone()
+                segment.file.clone()
             };
-            (start < end).then(|| (&self.string[start..end], file, piece.is_verbatim))
+            (start < end).then(|| (&self.string[start..end], file, segment.is_verbatim))
         })
     }
 
@@ -71,7 +71,7 @@ impl Text {
             self.anchor = other.place(range.start..range.start).start;
         }
         for (string, file, is_verbatim) in other.parts(range) {
-            self.push_piece(string, file, is_verbatim);
+            self.push_segment(string, file, is_verbatim);
         }
     }
 
@@ -81,12 +81,12 @@ impl Text {
 
     /// Appends `string`, which is what `range` of `other` stands for.
     pub(super) fn push_as(&mut self, string: &str, other: &Self, range: Range<usize>) {
-        self.push_piece(string, other.place(range), false);
+        self.push_segment(string, other.place(range), false);
     }
 
     /// Appends what the file does not spell out, such as the line break between two cells.
     pub(super) fn push_implied(&mut self, string: &str) {
-        self.push_piece(string, self.place(self.len()..self.len()), false);
+        self.push_segment(string, self.place(self.len()..self.len()), false);
     }
 
     pub(super) fn slice(&self, range: Range<usize>) -> Self {
@@ -126,7 +126,7 @@ impl Text {
             let before = self[..range.start].char_indices().next_back();
             let at = match before {
                 Some((at, _)) => self.parts(at..range.start).last().map(|part| part.1.end),
-                None => self.pieces.first().map(|piece| piece.file.start),
+                None => self.segments.first().map(|segment| segment.file.start),
             };
             return at.map_or(self.anchor..self.anchor, |at| at..at);
         }
@@ -145,19 +145,19 @@ impl Text {
         self.place(0..self.len())
     }
 
-    /// The stretches of the file that `range` is made of, with nothing else in them.
-    pub(super) fn stretches(&self, range: Range<usize>) -> Vec<Range<usize>> {
-        let mut stretches: Vec<Range<usize>> = Vec::new();
+    /// The ranges of the file that `range` is made of, with nothing else in them.
+    pub(super) fn file_ranges(&self, range: Range<usize>) -> Vec<Range<usize>> {
+        let mut file_ranges: Vec<Range<usize>> = Vec::new();
         for (_, file, _) in self.parts(range.clone()) {
-            match stretches.last_mut() {
+            match file_ranges.last_mut() {
                 Some(last) if last.end == file.start => last.end = file.end,
-                _ => stretches.push(file),
+                _ => file_ranges.push(file),
             }
         }
-        if stretches.is_empty() {
-            stretches.push(self.place(range));
+        if file_ranges.is_empty() {
+            file_ranges.push(self.place(range));
         }
-        stretches
+        file_ranges
     }
 
     /// With the backslash escapes read that JSON, TOML, YAML, Python and `$'...'` have in common.
@@ -223,7 +223,16 @@ fn escape(rest: &str) -> (Option<char>, usize) {
     known.unwrap_or((Some('\\'), 0))
 }
 
-impl Deref for Text {
+/// The start of the line that holds `at`, unless that is far away.
+pub(super) fn line_start_near(text: &str, at: usize) -> Option<usize> {
+    let from = text.ceil_char_boundary(at.saturating_sub(256));
+    text[from..at]
+        .rfind('\n')
+        .map(|found| from + found + 1)
+        .or((from == 0).then_some(0))
+}
+
+impl Deref for MappedText {
     type Target = str;
 
     fn deref(&self) -> &str {
@@ -238,7 +247,7 @@ mod tests {
     #[test]
     fn places_survive_two_layers_of_escapes() {
         let file = r#"x = \"a\\u00e9=b\""#;
-        let python = Text::of_file(file).unescaped();
+        let python = MappedText::of_file(file).unescaped();
         let value = python.slice(5..python.len() - 1).unescaped();
         assert_eq!(&*value, "aé=b");
         assert_eq!(&file[value.place(1..3)], r"\\u00e9");
@@ -248,8 +257,8 @@ mod tests {
     #[test]
     fn folded_text_is_found_again() {
         let file = "a:1,\n    b=2";
-        let folded = Text::of_file(file).aligned("a:1, b=2");
+        let folded = MappedText::of_file(file).aligned("a:1, b=2");
         assert_eq!(&file[folded.place(5..8)], "b=2");
-        assert_eq!(folded.stretches(0..8).len(), 2);
+        assert_eq!(folded.file_ranges(0..8).len(), 2);
     }
 }

@@ -1,8 +1,8 @@
-use crate::{findings, offset, spelt};
+use crate::{diagnostics, expand_names, offset};
 
-/// The file after the fix for its first finding.
+/// The file after the fix for its first diagnostic.
 fn fixed(name: &str, text: &str) -> Option<String> {
-    let found = findings(name, text);
+    let found = diagnostics(name, text);
     let [edit] = &found[0]["fix"]["edits"].as_array()?[..] else {
         panic!("{found:?}")
     };
@@ -13,7 +13,7 @@ fn fixed(name: &str, text: &str) -> Option<String> {
 }
 
 fn in_full(text: &str) -> String {
-    spelt(text)
+    expand_names(text)
         .replace("GROWTH", "TF_FORCE_GPU_ALLOW_GROWTH")
         .replace("SHARE", "XLA_PYTHON_CLIENT_MEM_FRACTION")
 }
@@ -41,7 +41,7 @@ fn a_fix_is_in_the_files_own_syntax_and_clears_the_problem() {
             fixed(name, &in_full(&[lead, old].concat())).as_ref(),
             Some(&wanted)
         );
-        assert!(findings(name, &wanted).is_empty(), "{wanted}");
+        assert!(diagnostics(name, &wanted).is_empty(), "{wanted}");
     }
 }
 

@@ -2,12 +2,12 @@
 
 use crate::support::binary::Sandbox;
 use crate::support::cases;
-use crate::{assert_cases, check, findings, spelt};
+use crate::{assert_cases, check, diagnostics, expand_names};
 
 #[test]
 fn deep_nesting_is_refused_by_name() {
     let nested = |open: &str, middle: &str, close: &str| {
-        [open.repeat(3000), spelt(middle), close.repeat(3000)].concat()
+        [open.repeat(3000), expand_names(middle), close.repeat(3000)].concat()
     };
     let python: String = (0..100)
         .map(|depth| format!("{}if a:\n", " ".repeat(depth)))
@@ -17,7 +17,7 @@ fn deep_nesting_is_refused_by_name() {
         ("a.sh", nested("( ", "export CONF=GOOD", " )")),
         (
             "a.py",
-            format!("{python}{}{}", " ".repeat(100), spelt("CONF = 1")),
+            format!("{python}{}{}", " ".repeat(100), expand_names("CONF = 1")),
         ),
         ("a.yaml", nested("[", "CONF", "]")),
         ("a.yaml", nested("- ", "CONF", "")),
@@ -84,7 +84,7 @@ fn long_chains_are_followed_to_their_end() {
         ),
     ];
     for (name, text) in files {
-        let found = findings(name, &spelt(&text));
+        let found = diagnostics(name, &expand_names(&text));
         assert!(
             matches!(&found[..], [only] if only["text"] == "no"),
             "{}: {found:?}",
@@ -101,7 +101,7 @@ fn a_huge_script_keeps_its_places_and_its_quoting() {
     );
     let shell = format!("cat <<E\n{filler}export CONF=BAD\n{filler}E\nexport PREALLOC=no\n");
     for (name, text) in [("a.py", python), ("a.sh", shell)] {
-        let found = findings(name, &spelt(&text));
+        let found = diagnostics(name, &expand_names(&text));
         assert!(
             matches!(&found[..], [only] if only["line"] == 100_004),
             "{found:?}"
@@ -155,7 +155,7 @@ fn a_no_break_space_does_not_pass_for_a_space() {
 
 #[test]
 fn a_broken_workflow_is_no_template() {
-    let workflow = spelt("env:\n  CONF: ${{ matrix.conf }}\n\tA: 1\n");
+    let workflow = expand_names("env:\n  CONF: ${{ matrix.conf }}\n\tA: 1\n");
     let run = check("a.yaml", &workflow, &[]);
     assert!(
         run.status == 2 && run.stderr.contains("not valid YAML") && !run.stderr.contains("......"),

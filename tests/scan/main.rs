@@ -7,10 +7,10 @@ mod hostile;
 mod output;
 mod paths;
 mod python;
-mod python_habits;
+mod python_idioms;
 mod secrets;
 mod shell;
-mod shell_habits;
+mod shell_idioms;
 #[path = "../support/mod.rs"]
 mod support;
 mod windows;
@@ -19,7 +19,7 @@ use serde_json::Value;
 use support::binary::{Run, Sandbox};
 
 /// Short names for the variables in the tests' files.
-fn spelt(text: &str) -> String {
+fn expand_names(text: &str) -> String {
     text.replace("CONF", "PYTORCH_CUDA_ALLOC_CONF")
         .replace("GENERIC", "PYTORCH_ALLOC_CONF")
         .replace("HIGH", "PYTORCH_MPS_HIGH_WATERMARK_RATIO")
@@ -35,11 +35,11 @@ fn check(name: &str, text: &str, options: &[&str]) -> Run {
 }
 
 /// The errors and warnings.
-fn findings(name: &str, text: &str) -> Vec<Value> {
+fn diagnostics(name: &str, text: &str) -> Vec<Value> {
     let report = check(name, text, &["--format", "json"]).json();
     let all = report["diagnostics"].as_array().unwrap();
     all.iter()
-        .filter(|finding| finding["severity"] != "note")
+        .filter(|diagnostic| diagnostic["severity"] != "note")
         .cloned()
         .collect()
 }
@@ -65,24 +65,24 @@ fn offset(text: &str, place: &Value) -> usize {
     at
 }
 
-/// Each case is a file with `‸` where each finding starts, and those findings' codes.
+/// Each case is a file with `‸` where each diagnostic starts, and those diagnostics' codes.
 ///
-/// Every fix on offer must also clear its finding, and bring no new one.
+/// Every fix on offer must also clear its diagnostic, and bring no new one.
 #[track_caller]
 fn assert_cases(name: &str, cases: &[(&str, &str)]) {
     let mut faults = Vec::new();
     for (marked, codes) in cases {
-        let marked = spelt(marked);
+        let marked = expand_names(marked);
         let text = marked.replace('‸', "");
-        let found = findings(name, &text);
+        let found = diagnostics(name, &text);
         let mut remarked = text.clone();
         found
             .iter()
             .rev()
-            .for_each(|finding| remarked.insert(offset(&text, finding), '‸'));
+            .for_each(|diagnostic| remarked.insert(offset(&text, diagnostic), '‸'));
         let found_codes: Vec<&str> = found
             .iter()
-            .map(|finding| finding["code"].as_str().unwrap())
+            .map(|diagnostic| diagnostic["code"].as_str().unwrap())
             .collect();
         if remarked != marked || found_codes.join(" ") != *codes {
             faults.push(format!(
@@ -91,7 +91,7 @@ fn assert_cases(name: &str, cases: &[(&str, &str)]) {
         }
         for edits in found
             .iter()
-            .filter_map(|finding| finding["fix"]["edits"].as_array())
+            .filter_map(|diagnostic| diagnostic["fix"]["edits"].as_array())
         {
             let mut edits: Vec<_> = edits
                 .iter()
@@ -103,7 +103,7 @@ fn assert_cases(name: &str, cases: &[(&str, &str)]) {
                 let end = at + edit["text"].as_str().unwrap().len();
                 fixed.replace_range(at..end, edit["replacement"].as_str().unwrap());
             }
-            if findings(name, &fixed).len() >= found.len() {
+            if diagnostics(name, &fixed).len() >= found.len() {
                 faults.push(format!("the fix does not help:\n{fixed}"));
             }
         }

@@ -1,5 +1,5 @@
 use crate::support::binary::Sandbox;
-use crate::{assert_cases, check, findings, spelt};
+use crate::{assert_cases, check, diagnostics, expand_names};
 
 #[test]
 fn no_other_variables_value_is_shown() {
@@ -49,9 +49,9 @@ fn no_other_variables_value_is_shown() {
         ),
     ];
     for (name, text) in files {
-        assert!(!findings(name, &spelt(text)).is_empty(), "{text}");
+        assert!(!diagnostics(name, &expand_names(text)).is_empty(), "{text}");
         for format in ["text", "json", "github"] {
-            let run = check(name, &spelt(text), &["--format", format]);
+            let run = check(name, &expand_names(text), &["--format", format]);
             assert!(
                 !format!("{run:?}").contains("hunter"),
                 "{text}\n{}{}",
@@ -64,10 +64,15 @@ fn no_other_variables_value_is_shown() {
 
 #[test]
 fn an_excerpt_keeps_its_real_column() {
-    let run = check("a.sh", &spelt("KEY=secret PREALLOC=no python a.py\n"), &[]);
+    let run = check(
+        "a.sh",
+        &expand_names("KEY=secret PREALLOC=no python a.py\n"),
+        &[],
+    );
     assert!(run.stdout.contains("--> a.sh:1:42\n"), "{}", run.stdout);
     assert!(
-        run.stdout.contains(&spelt("1 | ... PREALLOC=no ...\n")),
+        run.stdout
+            .contains(&expand_names("1 | ... PREALLOC=no ...\n")),
         "{}",
         run.stdout
     );
@@ -90,12 +95,15 @@ fn help_is_in_the_files_own_syntax() {
         ("a.ps1", "$env:HIGH = '0.5'", "`$env:LOW = '0.4'`"),
     ];
     for (name, text, wanted) in files {
-        let finding = &findings(name, &spelt(text))[0];
+        let diagnostic = &diagnostics(name, &expand_names(text))[0];
         assert!(
-            finding["help"].as_str().unwrap().ends_with(&spelt(wanted)),
-            "{finding}"
+            diagnostic["help"]
+                .as_str()
+                .unwrap()
+                .ends_with(&expand_names(wanted)),
+            "{diagnostic}"
         );
-        assert!(finding["fix"].is_object(), "{finding}");
+        assert!(diagnostic["fix"].is_object(), "{diagnostic}");
     }
 }
 
@@ -134,13 +142,13 @@ fn a_comment_silences_one_code_on_one_line() {
 
 #[test]
 fn allow_silences_a_code_for_a_run() {
-    let text = spelt("export PREALLOC=no");
+    let text = expand_names("export PREALLOC=no");
     assert_eq!(check("a.sh", &text, &["--strict"]).status, 1);
     assert_eq!(
         check("a.sh", &text, &["--strict", "--allow", "misread"]).status,
         0
     );
-    let sandbox = Sandbox::new().env(&spelt("PREALLOC"), "no");
+    let sandbox = Sandbox::new().env(&expand_names("PREALLOC"), "no");
     assert_eq!(sandbox.run(&["check", "--strict"]).status, 1);
     assert_eq!(
         sandbox
@@ -155,7 +163,7 @@ fn allow_silences_a_code_for_a_run() {
 
 #[test]
 fn a_target_is_told_only_about_its_own_variables() {
-    let text = spelt("CONF = 'GOOD'");
+    let text = expand_names("CONF = 'GOOD'");
     assert_eq!(
         check("a.py", &text, &["--strict", "--target", "pytorch-cuda"]).status,
         1
@@ -170,7 +178,7 @@ fn a_target_is_told_only_about_its_own_variables() {
 fn annotations_are_one_line_each_and_hold_no_command() {
     let run = check(
         "a,b.py",
-        &spelt(r"os.environ['XLA_CLIENT_MEM_FRACTION'] = '5%\r::stop-commands::x\x1b'"),
+        &expand_names(r"os.environ['XLA_CLIENT_MEM_FRACTION'] = '5%\r::stop-commands::x\x1b'"),
         &["--format", "github"],
     );
     let commands: Vec<&str> = run

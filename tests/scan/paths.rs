@@ -1,18 +1,18 @@
-use crate::spelt;
+use crate::expand_names;
 use crate::support::binary::{Run, Sandbox};
 
 fn sources(run: &Run) -> Vec<String> {
     let report = run.json();
-    let findings = report["diagnostics"].as_array().unwrap();
-    findings
+    let diagnostics = report["diagnostics"].as_array().unwrap();
+    diagnostics
         .iter()
-        .map(|finding| finding["source"].as_str().unwrap().replace('\\', "/"))
+        .map(|diagnostic| diagnostic["source"].as_str().unwrap().replace('\\', "/"))
         .collect()
 }
 
 #[test]
 fn a_folder_is_walked_as_git_would() {
-    let bad = spelt("export CONF=BAD\n");
+    let bad = expand_names("export CONF=BAD\n");
     let sandbox = Sandbox::new()
         .file(".gitignore", "build/\n")
         .file("build/a.sh", &bad)
@@ -51,7 +51,7 @@ fn names_in_the_wrong_case_are_found_in_a_folder() {
 #[test]
 fn the_environment_is_left_out() {
     let sandbox = Sandbox::new()
-        .env(&spelt("CONF"), "nonsense")
+        .env(&expand_names("CONF"), "nonsense")
         .file("a.sh", "ls");
     assert_eq!(sandbox.run(&["check", "a.sh"]).status, 0);
     assert_eq!(sandbox.run(&["check", "a.sh", "--set", "a=1"]).status, 2);
@@ -60,10 +60,10 @@ fn the_environment_is_left_out() {
 #[test]
 fn a_named_file_that_cannot_be_checked_says_why() {
     let sandbox = Sandbox::new()
-        .file("a.sh", spelt("export CONF=BAD"))
+        .file("a.sh", expand_names("export CONF=BAD"))
         .file("notes.txt", "")
         .file("binary.py", "print\0\0")
-        .file("cut.ipynb", spelt("{\"cells\": [\"CONF"));
+        .file("cut.ipynb", expand_names("{\"cells\": [\"CONF"));
     let huge = std::fs::File::create(sandbox.path().join("huge.py")).unwrap();
     huge.set_len((64 << 20) + 1).unwrap();
     for (name, cause) in [
@@ -93,7 +93,7 @@ fn a_named_file_that_cannot_be_checked_says_why() {
 
 #[test]
 fn files_read_the_same_however_they_are_saved() {
-    let text = spelt("# é\n$env:PREALLOC = 'no'\n");
+    let text = expand_names("# é\n$env:PREALLOC = 'no'\n");
     let wide = |text: &str| {
         text.encode_utf16()
             .flat_map(u16::to_le_bytes)
@@ -111,9 +111,9 @@ fn files_read_the_same_however_they_are_saved() {
             .file("a.ps1", bytes)
             .run(&["check", ".", "--format", "json"])
             .json();
-        let finding = &report["diagnostics"][0];
+        let diagnostic = &report["diagnostics"][0];
         assert_eq!(
-            (finding["line"].as_u64(), finding["column"].as_u64()),
+            (diagnostic["line"].as_u64(), diagnostic["column"].as_u64()),
             (Some(2), Some(39))
         );
     }

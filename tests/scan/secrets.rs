@@ -1,4 +1,4 @@
-use crate::{assert_cases, check, spelt};
+use crate::{assert_cases, check, expand_names};
 
 #[test]
 fn a_swallowed_variable_is_reported_and_not_shown() {
@@ -31,7 +31,7 @@ fn a_swallowed_variable_is_reported_and_not_shown() {
 }
 
 #[test]
-fn other_findings_do_not_quote_a_swallowed_variable() {
+fn other_diagnostics_do_not_quote_a_swallowed_variable() {
     for (name, text) in [
         ("a.py", "CONF = 'GOOD token=hunter2'"),
         ("a.sh", "A='GOOD token=hunter2'\nexport CONF=$A"),
@@ -64,7 +64,7 @@ fn our_own_options_are_not_taken_for_other_variables() {
 #[track_caller]
 fn assert_is_hidden(name: &str, text: &str) {
     for format in ["text", "json", "github"] {
-        let run = check(name, &spelt(text), &["--format", format]);
+        let run = check(name, &expand_names(text), &["--format", format]);
         assert!(!format!("{run:?}").contains("hunter"), "{text}\n{run:?}");
     }
 }

@@ -145,7 +145,7 @@ fn alternatives_are_not_mixed() {
 }
 
 #[test]
-fn settings_that_go_astray() {
+fn settings_that_never_arrive() {
     assert_cases(
         "run.sh",
         &[

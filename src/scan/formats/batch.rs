@@ -1,39 +1,40 @@
 //! Batch files of cmd.exe, which takes `set` literally: quotes and spaces stay in the value.
 
-use super::{Reader, handover, program};
-use crate::scan::script::{Loss, Part, Step, Value, name_length};
+use super::context::ReadContext;
+use super::{later_steps, program};
+use crate::scan::script::{Loss, Step, ValueExpr, ValuePart, name_length};
 use crate::scan::syntax::Syntax;
-use crate::scan::text::Text;
+use crate::scan::text::MappedText;
 
-pub(super) fn read(reader: &mut Reader, text: &Text) -> Vec<Step> {
-    let mut scanner = Scanner {
-        reader,
+pub(super) fn read(context: &mut ReadContext, text: &MappedText) -> Vec<Step> {
+    let mut parser = BatchParser {
+        context,
         text,
         at: 0,
         parentheses: 0,
         body_start: None,
     };
-    let mut steps = scanner.block();
+    let mut steps = parser.block();
     // Any `goto` or `call` may lead to a label.
-    while scanner.at < text.len() {
-        scanner.skip_line();
-        steps.push(Step::Function(scanner.block()));
+    while parser.at < text.len() {
+        parser.skip_line();
+        steps.push(Step::Function(parser.block()));
     }
     // So the part before the labels does not end the file.
     steps.retain(|step| !matches!(step, Step::Exit));
     steps
 }
 
-struct Scanner<'a> {
-    reader: &'a mut Reader,
-    text: &'a Text,
+struct BatchParser<'a> {
+    context: &'a mut ReadContext,
+    text: &'a MappedText,
     at: usize,
     parentheses: usize,
     /// A parenthesis here opens no level beyond that of its `if` or `for`.
     body_start: Option<usize>,
 }
 
-impl<'a> Scanner<'a> {
+impl<'a> BatchParser<'a> {
     fn rest(&self) -> &'a str {
         &self.text[self.at..]
     }
@@ -94,22 +95,22 @@ impl<'a> Scanner<'a> {
 
     /// What `read` makes of the text one level deeper, unless that passes the limit.
     fn deeper(&mut self, read: impl FnOnce(&mut Self) -> Vec<Step>) -> Vec<Step> {
-        if !self.reader.descend(self.text, self.at) {
+        if !self.context.descend(self.text, self.at) {
             self.at = self.text.len();
             return Vec::new();
         }
         let steps = read(self);
-        self.reader.ascend();
+        self.context.ascend();
         steps
     }
 
     /// What an `if` or a `for` runs.
     fn body(&mut self) -> Vec<Step> {
-        self.deeper(|scanner| {
-            scanner.skip(&[' ', '\t', '@']);
-            scanner.body_start = Some(scanner.at);
+        self.deeper(|parser| {
+            parser.skip(&[' ', '\t', '@']);
+            parser.body_start = Some(parser.at);
             let mut steps = Vec::new();
-            scanner.line(&mut steps);
+            parser.line(&mut steps);
             steps
         })
     }
@@ -134,7 +135,7 @@ impl<'a> Scanner<'a> {
             while !self.keyword("do") && !self.word().is_empty() {}
             // `for /f` runs what is in these quotes.
             if self.text[start..self.at].contains(['\'', '`']) {
-                steps.push(Step::Glance);
+                steps.push(Step::ReadExports);
             }
             steps.push(Step::optional(self.body()));
         } else if self.keyword("set") {
@@ -142,12 +143,12 @@ impl<'a> Scanner<'a> {
         } else if self.keyword("export") {
             let pair = expand(&self.arguments()).as_assignment();
             steps.extend(pair.map(|(name, value)| {
-                Step::lost(name, value, Loss::Foreign("export"), Syntax::Batch)
+                Step::lost(name, value, Loss::OtherShell("export"), Syntax::Batch)
             }));
         } else if self.keyword("setx") {
             let (name, value) = (self.word(), self.word());
             self.arguments();
-            steps.push(Step::Loose(vec![Step::export(
+            steps.push(Step::Unordered(vec![Step::export(
                 name,
                 expand(&unquoted(&value)),
                 Syntax::Batch,
@@ -163,8 +164,8 @@ impl<'a> Scanner<'a> {
         } else {
             let from = self.at;
             let line = self.arguments();
-            if handover::passes_setting_on(&self.text[from..self.at]) {
-                steps.push(Step::Glance);
+            if later_steps::passes_setting_on(&self.text[from..self.at]) {
+                steps.push(Step::ReadExports);
             }
             let is_word = |c: char| !c.is_whitespace() && c != '"';
             let mut start = 0;
@@ -177,7 +178,7 @@ impl<'a> Scanner<'a> {
                 start += gap + length;
             }
             program::run(
-                self.reader,
+                self.context,
                 Vec::new(),
                 &words.iter().collect::<Vec<_>>(),
                 steps,
@@ -187,7 +188,7 @@ impl<'a> Scanner<'a> {
                 .first()
                 .is_some_and(|word| word.head().eq_ignore_ascii_case("call"))
             {
-                steps.push(Step::Forget);
+                steps.push(Step::InvalidateLocals);
             }
         }
     }
@@ -227,7 +228,7 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    fn word(&mut self) -> Text {
+    fn word(&mut self) -> MappedText {
         self.skip(&[' ', '\t']);
         let mut is_quoted = false;
         let length = self.rest().find(|c| {
@@ -240,9 +241,9 @@ impl<'a> Scanner<'a> {
     }
 
     /// The rest of a command, without its carets and its redirections.
-    fn arguments(&mut self) -> Text {
+    fn arguments(&mut self) -> MappedText {
         self.skip(&[' ', '\t']);
-        let mut plain = Text::default();
+        let mut plain = MappedText::default();
         let (mut is_quoted, mut is_escaped, mut is_redirected) = (false, false, false);
         while let Some(c) = self.rest().chars().next() {
             let is_special = !is_quoted && !is_escaped;
@@ -263,7 +264,7 @@ impl<'a> Scanner<'a> {
     }
 }
 
-fn unquoted(text: &Text) -> Text {
+fn unquoted(text: &MappedText) -> MappedText {
     match text.rfind('"') {
         Some(last) if text.starts_with('"') => {
             text.slice(1..if last > 0 { last } else { text.len() })
@@ -272,8 +273,8 @@ fn unquoted(text: &Text) -> Text {
     }
 }
 
-fn set(arguments: &Text) -> Option<Step> {
-    // `/a` works out a sum, and `/p` asks the user.
+fn set(arguments: &MappedText) -> Option<Step> {
+    // `/a` computes arithmetic, and `/p` asks the user.
     let is_computed = arguments.starts_with('/') && arguments.is_char_boundary(2);
     let pair = unquoted(&if is_computed {
         arguments.after(2).trimmed()
@@ -283,7 +284,7 @@ fn set(arguments: &Text) -> Option<Step> {
     let sign = pair.find('=')?;
     let (name, value) = (pair.slice(0..sign).trimmed(), pair.after(sign + 1));
     Some(if is_computed {
-        Step::export(name, Value::unknown(), Syntax::Batch)
+        Step::export(name, ValueExpr::unknown(), Syntax::Batch)
     } else if name.len() < sign {
         Step::lost(
             name,
@@ -299,12 +300,12 @@ fn set(arguments: &Text) -> Option<Step> {
 }
 
 /// Reads `%NAME%`, `!NAME!` and `%%`.
-fn expand(text: &Text) -> Value {
+fn expand(text: &MappedText) -> ValueExpr {
     // The host of a script fills these in, as with `$(name)` in a pipeline.
     if let Some(gap) = text.find('$') {
-        return expand(&text.slice(0..gap)).followed_by(Value::unknown());
+        return expand(&text.slice(0..gap)).followed_by(ValueExpr::unknown());
     }
-    let mut value = Value::default();
+    let mut value = ValueExpr::default();
     let mut at = 0;
     while let Some(mark) = text[at..].find(['%', '!']).map(|found| at + found) {
         value.push_text(text, at..mark);
@@ -312,7 +313,7 @@ fn expand(text: &Text) -> Value {
         let name = &after[..name_length(after)];
         let is_closed = after[name.len()..].starts_with(&text[mark..=mark]);
         if !is_closed || name.is_empty() && after.len() > 1 {
-            value.0.push(Part::Unknown);
+            value.0.push(ValuePart::Unknown);
             return value;
         }
         if name.is_empty() {
@@ -320,7 +321,7 @@ fn expand(text: &Text) -> Value {
         } else {
             value
                 .0
-                .push(Part::Variable(name.to_ascii_uppercase(), None));
+                .push(ValuePart::Variable(name.to_ascii_uppercase(), None));
         }
         at = mark + name.len() + 2;
     }

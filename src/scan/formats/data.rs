@@ -5,12 +5,13 @@
 use std::collections::HashSet;
 use std::rc::Rc;
 
+use super::context::ReadContext;
 use super::dialect::Dialect;
 use super::words::{self, Quoting};
-use super::{Reader, handover, program, shell};
-use crate::scan::script::{Scope, Shell, Step, Value, looks_like_setting};
+use super::{later_steps, program, shell};
+use crate::scan::script::{Scope, ShellHost, Step, ValueExpr, looks_like_setting};
 use crate::scan::syntax::Syntax;
-use crate::scan::text::Text;
+use crate::scan::text::MappedText;
 
 /// Keys whose text is for a shell. A list under the first kind is one line an item.
 const SCRIPT_KEYS: &[&str] = &[
@@ -28,19 +29,19 @@ const SCRIPT_KEYS: &[&str] = &[
 ];
 const COMMAND_KEYS: &[&str] = &["command", "cmd", "args", "entrypoint"];
 /// How many entries one set of variables may take in through aliases, which can multiply.
-const MOST_MERGED: usize = 1024;
+const MAX_MERGED: usize = 1024;
 
-pub(super) enum Node {
-    Scalar(Text),
-    List(Vec<Rc<Node>>),
-    Map(Vec<(Text, Rc<Node>)>),
+pub(super) enum DataNode {
+    Scalar(MappedText),
+    List(Vec<Rc<DataNode>>),
+    Map(Vec<(MappedText, Rc<DataNode>)>),
     /// A node that is written elsewhere in the file.
-    Alias(Rc<Node>),
-    /// Nothing, or something that another tool works out.
+    Alias(Rc<DataNode>),
+    /// Nothing, or something that another tool computes.
     Unknown,
 }
 
-impl Node {
+impl DataNode {
     fn resolved(&self) -> &Self {
         match self {
             Self::Alias(node) => node,
@@ -48,7 +49,7 @@ impl Node {
         }
     }
 
-    fn text(&self) -> Option<&Text> {
+    fn text(&self) -> Option<&MappedText> {
         match self.resolved() {
             Self::Scalar(text) => Some(text),
             _ => None,
@@ -65,31 +66,33 @@ impl Node {
             .map(|(_, node)| &**node)
     }
 
-    fn at(&self, path: &[&str]) -> Option<&Text> {
+    fn at(&self, path: &[&str]) -> Option<&MappedText> {
         path.iter()
             .try_fold(self, |node, key| node.get(key))?
             .text()
     }
 
     /// A scalar, or the long form that GitLab and Cargo have: a mapping with a `value`.
-    fn value(&self) -> Value {
+    fn value(&self) -> ValueExpr {
         self.text()
             .or_else(|| self.at(&["value"]))
-            .map_or_else(Value::unknown, |text| words::expand(text, Quoting::None))
+            .map_or_else(ValueExpr::unknown, |text| {
+                words::expand(text, Quoting::None)
+            })
     }
 }
 
 /// `key_syntax` is how the format writes a key with its value.
-pub(super) fn read(reader: &mut Reader, root: &Node, key_syntax: Syntax) -> Step {
+pub(super) fn read(context: &mut ReadContext, root: &DataNode, key_syntax: Syntax) -> Step {
     let mut steps = Vec::new();
-    let mut walk = Walk {
-        reader,
+    let mut walk = DataWalker {
+        context,
         key_syntax,
-        shells: Shells::default(),
-        has_handover: false,
+        shells: ShellHints::default(),
+        sets_for_later_steps: false,
     };
     walk.node(root, "", &mut steps);
-    if walk.has_handover {
+    if walk.sets_for_later_steps {
         steps.insert(0, Step::Include);
     }
     Step::Scope(Scope::Nested, steps)
@@ -121,23 +124,23 @@ fn is_environment(key: &str) -> bool {
             .contains(&&*key))
 }
 
-struct Walk<'a> {
-    reader: &'a mut Reader,
+struct DataWalker<'a> {
+    context: &'a mut ReadContext,
     key_syntax: Syntax,
-    shells: Shells,
+    shells: ShellHints,
     /// Some step may set variables for the steps after it.
-    has_handover: bool,
+    sets_for_later_steps: bool,
 }
 
-/// What the mappings round a script say about its shell.
+/// What the mappings around a script say about its shell.
 #[derive(Clone, Copy, Default)]
-struct Shells {
+struct ShellHints {
     chosen: Option<Dialect>,
     of_machine: Dialect,
 }
 
-impl Shells {
-    fn inside(self, map: &Node) -> Self {
+impl ShellHints {
+    fn inside(self, map: &DataNode) -> Self {
         let chosen = map
             .at(&["defaults", "run", "shell"])
             .map(|line| Dialect::named(line));
@@ -161,11 +164,11 @@ impl Shells {
     }
 }
 
-impl Walk<'_> {
-    fn node(&mut self, node: &Node, parent: &str, steps: &mut Vec<Step>) {
+impl DataWalker<'_> {
+    fn node(&mut self, node: &DataNode, parent: &str, steps: &mut Vec<Step>) {
         match node {
-            Node::List(items) => items.iter().for_each(|item| self.node(item, parent, steps)),
-            Node::Map(entries) => {
+            DataNode::List(items) => items.iter().for_each(|item| self.node(item, parent, steps)),
+            DataNode::Map(entries) => {
                 let mut own = Vec::new();
                 let outer = self.shells;
                 self.shells = outer.inside(node);
@@ -181,8 +184,8 @@ impl Walk<'_> {
 
     fn map(
         &mut self,
-        map: &Node,
-        entries: &[(Text, Rc<Node>)],
+        map: &DataNode,
+        entries: &[(MappedText, Rc<DataNode>)],
         parent: &str,
         steps: &mut Vec<Step>,
     ) {
@@ -205,9 +208,9 @@ impl Walk<'_> {
             let is_matrix = parent == "matrix"
                 || parent.is_empty()
                     && &**key == "env"
-                    && matches!(&**node, Node::List(items) if items.iter().all(|item| item.text().is_some() || item.get("secure").is_some()));
+                    && matches!(&**node, DataNode::List(items) if items.iter().all(|item| item.text().is_some() || item.get("secure").is_some()));
             steps.extend(if is_matrix {
-                vec![Step::Loose(variables)]
+                vec![Step::Unordered(variables)]
             } else {
                 variables
             });
@@ -222,27 +225,27 @@ impl Walk<'_> {
             } else if is_task {
                 let task = self.script(node, self.shells.usual());
                 steps.push(Step::Scope(Scope::Nested, task));
-            } else if SCRIPT_KEYS.contains(&&**key) && !matches!(**node, Node::Map(_)) {
+            } else if SCRIPT_KEYS.contains(&&**key) && !matches!(**node, DataNode::Map(_)) {
                 let dialect = match (map.at(&["shell"]), Dialect::named(key)) {
                     (Some(line), _) if &**key != "shell" => Dialect::named(line),
                     (_, Dialect::Unknown) => self.shells.usual(),
                     (_, named) => named,
                 };
                 script.append(&mut self.script(node, dialect));
-            } else if COMMAND_KEYS.contains(&&**key) && !matches!(**node, Node::Map(_)) {
+            } else if COMMAND_KEYS.contains(&&**key) && !matches!(**node, DataNode::Map(_)) {
                 script.append(&mut self.command(node));
-            } else if let Node::Scalar(text) = &**node {
-                // Out of place, a name may be anything: a heading, or a key of the project's own.
+            } else if let DataNode::Scalar(text) = &**node {
+                // Outside an environment block, the name may be a heading or one of the project's own keys.
                 if !is_environment(parent) && is_capitals(key) && looks_like_setting(text) {
                     let step = Step::export(key.clone(), node.value(), self.key_syntax.clone());
-                    steps.push(Step::Loose(vec![step]));
+                    steps.push(Step::Unordered(vec![step]));
                 }
             }
             self.node(node, key, steps);
         }
         if !script.is_empty() {
             let scope = if parent == "steps" && map.get("run").is_some() {
-                Scope::Throwaway(Shell::PipelineStep)
+                Scope::Temporary(ShellHost::PipelineStep)
             } else {
                 Scope::Nested
             };
@@ -251,21 +254,21 @@ impl Walk<'_> {
     }
 
     /// A mapping of names, or a list of `NAME=value` or of `name` and `value` pairs.
-    fn variables(&self, node: &Node) -> Vec<Step> {
+    fn variables(&self, node: &DataNode) -> Vec<Step> {
         let mut steps = Vec::new();
         let mut taken = HashSet::new();
         let mut pending = vec![(node, true)];
         let mut merged = 0;
         while let Some((node, is_own)) = pending.pop() {
-            let is_borrowed = !is_own || matches!(node, Node::Alias(_));
+            let is_borrowed = !is_own || matches!(node, DataNode::Alias(_));
             let mut found = Vec::new();
             match node.resolved() {
-                Node::Map(entries) if !is_borrowed || merged + entries.len() <= MOST_MERGED => {
+                DataNode::Map(entries) if !is_borrowed || merged + entries.len() <= MAX_MERGED => {
                     merged += entries.len();
                     for (key, node) in entries {
                         match node.resolved() {
-                            Node::List(maps) if &**key == "<<" => {
-                                let maps = maps.iter().take(MOST_MERGED).rev();
+                            DataNode::List(maps) if &**key == "<<" => {
+                                let maps = maps.iter().take(MAX_MERGED).rev();
                                 pending.extend(maps.map(|map| (&**map, false)));
                             }
                             _ if &**key == "<<" => pending.push((node, false)),
@@ -273,10 +276,10 @@ impl Walk<'_> {
                         }
                     }
                 }
-                Node::List(items) if !is_borrowed || items.len() <= MOST_MERGED => {
+                DataNode::List(items) if !is_borrowed || items.len() <= MAX_MERGED => {
                     found.extend(items.iter().filter_map(|item| self.item(item)));
                 }
-                Node::Map(_) | Node::List(_) => steps.push(Step::Include),
+                DataNode::Map(_) | DataNode::List(_) => steps.push(Step::Include),
                 _ => {}
             }
             // A mapping's own keys win over the merged ones.
@@ -291,10 +294,12 @@ impl Walk<'_> {
         steps
     }
 
-    fn item(&self, item: &Node) -> Option<(Text, Value, Syntax)> {
+    fn item(&self, item: &DataNode) -> Option<(MappedText, ValueExpr, Syntax)> {
         let Some(text) = item.text() else {
             let name = item.get("name").or_else(|| item.get("key"))?.text()?;
-            let value = item.get("value").map_or_else(Value::unknown, Node::value);
+            let value = item
+                .get("value")
+                .map_or_else(ValueExpr::unknown, DataNode::value);
             return Some((name.clone(), value, Syntax::NameAndValue));
         };
         let syntax = match self.key_syntax {
@@ -305,38 +310,38 @@ impl Walk<'_> {
         let (name, value) = item
             .value()
             .as_assignment()
-            .unwrap_or_else(|| (text.clone(), Value::unknown()));
+            .unwrap_or_else(|| (text.clone(), ValueExpr::unknown()));
         Some((name, value, syntax))
     }
 
-    fn script(&mut self, node: &Node, dialect: Dialect) -> Vec<Step> {
-        let mut text = Text::default();
+    fn script(&mut self, node: &DataNode, dialect: Dialect) -> Vec<Step> {
+        let mut text = MappedText::default();
         let lines = match node {
-            Node::List(items) => items.iter().map(|item| &**item).collect(),
+            DataNode::List(items) => items.iter().map(|item| &**item).collect(),
             _ => vec![node],
         };
         let mut steps = Vec::new();
         for line in lines {
             match line {
-                Node::Scalar(line) => {
+                DataNode::Scalar(line) => {
                     text.push_all(line);
                     text.push_implied("\n");
                 }
-                Node::Alias(_) => steps = vec![Step::Include],
+                DataNode::Alias(_) => steps = vec![Step::Include],
                 _ => {}
             }
         }
-        self.has_handover |= handover::may_set_for_later_steps(&text);
-        steps.append(&mut dialect.read(self.reader, &text));
+        self.sets_for_later_steps |= later_steps::may_set_for_later_steps(&text);
+        steps.append(&mut self.context.read_script(dialect, &text));
         steps
     }
 
     /// One line for a shell, or a list of words.
-    fn command(&mut self, node: &Node) -> Vec<Step> {
-        let Node::List(items) = node else {
+    fn command(&mut self, node: &DataNode) -> Vec<Step> {
+        let DataNode::List(items) = node else {
             return self.script(node, self.shells.usual());
         };
-        let texts: Vec<&Text> = items.iter().filter_map(|item| item.text()).collect();
+        let texts: Vec<&MappedText> = items.iter().filter_map(|item| item.text()).collect();
         // Kubernetes has `sh -c` under `command`, and the script under `args`.
         if let Some(last) = texts
             .last()
@@ -348,12 +353,12 @@ impl Walk<'_> {
                 .is_none_or(|option| option.starts_with('-') && option.ends_with('c'))
             && (texts.len() == 1 || !texts[0].contains("python"))
         {
-            return shell::read(self.reader, last);
+            return shell::read(self.context, last);
         }
-        let line: Vec<Value> = items.iter().map(|item| item.value()).collect();
+        let line: Vec<ValueExpr> = items.iter().map(|item| item.value()).collect();
         let mut steps = Vec::new();
         program::run(
-            self.reader,
+            self.context,
             Vec::new(),
             &line.iter().collect::<Vec<_>>(),
             &mut steps,

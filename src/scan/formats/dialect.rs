@@ -1,8 +1,6 @@
 //! Which shell gets a script that another format holds.
 
-use super::{Reader, batch, powershell, python, shell};
-use crate::scan::script::{Step, name_length};
-use crate::scan::text::Text;
+use crate::scan::script::name_length;
 
 #[derive(Clone, Copy, Default, Eq, PartialEq)]
 pub(super) enum Dialect {
@@ -43,25 +41,10 @@ impl Dialect {
             Self::Unknown
         }
     }
-
-    pub(super) fn read(self, reader: &mut Reader, text: &Text) -> Vec<Step> {
-        match self {
-            Self::Python => vec![Step::Loose(python::read(
-                reader,
-                text,
-                python::Magics::new(),
-            ))],
-            Self::Cmd => batch::read(reader, text),
-            Self::PowerShell => powershell::read(reader, text),
-            _ if text.contains("$env:") => powershell::read(reader, text),
-            Self::Unknown if is_for_cmd(text) => batch::read(reader, text),
-            _ => shell::read(reader, text),
-        }
-    }
 }
 
 /// Whether a script has `set NAME=`, and no `export`.
-fn is_for_cmd(text: &str) -> bool {
+pub(super) fn is_for_cmd(text: &str) -> bool {
     let sets = |command: &str| {
         command
             .trim_start_matches([' ', '\t', '@'])

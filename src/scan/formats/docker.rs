@@ -5,16 +5,18 @@ use std::ops::Range;
 
 use serde_json::value::RawValue;
 
+use super::context::{MAX_NESTING, ReadContext};
 use super::dialect::Dialect;
 use super::notebook::json_string;
+use super::template::without_templates;
 use super::words::{self, Quoting};
-use super::{DEEPEST_NESTING, Reader, cuts, program, without_templates};
-use crate::scan::script::{Destination, Loss, Scope, Shell, Step, Value, name_length};
+use super::{program, word_splitting};
+use crate::scan::script::{AssignedTo, Loss, Scope, ShellHost, Step, ValueExpr, name_length};
 use crate::scan::syntax::Syntax;
-use crate::scan::text::Text;
+use crate::scan::text::MappedText;
 
 #[derive(Default)]
-struct Stage {
+struct BuildStage {
     parent: Option<usize>,
     depth: usize,
     shell: Dialect,
@@ -22,14 +24,14 @@ struct Stage {
     /// `CMD` and `ENTRYPOINT` see every `ENV`, wherever they stand.
     start: Vec<Step>,
     /// The stages that are built on this one, last first.
-    heirs: Vec<Step>,
+    children: Vec<Step>,
 }
 
-pub(super) fn read(reader: &mut Reader, text: &Text) -> Vec<Step> {
+pub(super) fn read(context: &mut ReadContext, text: &MappedText) -> Vec<Step> {
     let text = without_templates(text);
-    let mut stages = vec![Stage::default()];
+    let mut stages = vec![BuildStage::default()];
     let mut named = HashMap::new();
-    let mut lines = Lines::new(&text);
+    let mut lines = InstructionReader::new(&text);
     while let Some(instruction) = lines.instruction() {
         let keyword = instruction[..name_length(&instruction)].to_ascii_uppercase();
         let arguments = instruction.after(keyword.len()).trimmed();
@@ -49,9 +51,9 @@ pub(super) fn read(reader: &mut Reader, text: &Text) -> Vec<Step> {
                 None => Dialect::of_machine(image, Dialect::Unknown),
             };
             named.extend(words.nth(1).map(|name| (name.to_owned(), stages.len())));
-            stages.push(Stage {
+            stages.push(BuildStage {
                 shell,
-                ..Stage::on(parent.unwrap_or(0), &stages)
+                ..BuildStage::on(parent.unwrap_or(0), &stages)
             });
             continue;
         }
@@ -63,8 +65,8 @@ pub(super) fn read(reader: &mut Reader, text: &Text) -> Vec<Step> {
             "ARG" => {
                 let words = words::split(&arguments, 0..arguments.len(), Quoting::Docker);
                 for (name, value) in words.iter().filter_map(|word| word.value.as_assignment()) {
-                    reader.script.passed_on.insert(name.to_string());
-                    let step = Step::set(name, value, Destination::ShellVariable, Syntax::Docker);
+                    context.script.used_or_exported.insert(name.to_string());
+                    let step = Step::set(name, value, AssignedTo::ShellVariable, Syntax::Docker);
                     stage.steps.push(step);
                 }
             }
@@ -72,15 +74,19 @@ pub(super) fn read(reader: &mut Reader, text: &Text) -> Vec<Step> {
                 stage.shell = Dialect::named(arguments.split('"').nth(1).unwrap_or_default())
             }
             "RUN" => {
-                let steps = commands(reader, stage.shell, document.as_ref().unwrap_or(&arguments));
+                let steps = commands(
+                    context,
+                    stage.shell,
+                    document.as_ref().unwrap_or(&arguments),
+                );
                 stage
                     .steps
-                    .push(Step::Scope(Scope::Throwaway(Shell::DockerRun), steps));
+                    .push(Step::Scope(Scope::Temporary(ShellHost::DockerRun), steps));
             }
             "CMD" | "ENTRYPOINT" => {
                 stage.start.push(Step::Scope(
                     Scope::Nested,
-                    commands(reader, stage.shell, &arguments),
+                    commands(context, stage.shell, &arguments),
                 ));
             }
             _ => {}
@@ -88,10 +94,10 @@ pub(super) fn read(reader: &mut Reader, text: &Text) -> Vec<Step> {
     }
     while let Some(mut stage) = stages.pop() {
         stage.steps.append(&mut stage.start);
-        stage.steps.extend(stage.heirs.into_iter().rev());
+        stage.steps.extend(stage.children.into_iter().rev());
         match stage.parent {
             Some(parent) => stages[parent]
-                .heirs
+                .children
                 .push(Step::Scope(Scope::Nested, stage.steps)),
             None => return stage.steps,
         }
@@ -99,10 +105,10 @@ pub(super) fn read(reader: &mut Reader, text: &Text) -> Vec<Step> {
     Vec::new()
 }
 
-impl Stage {
+impl BuildStage {
     fn on(parent: usize, stages: &[Self]) -> Self {
         let depth = stages[parent].depth + 1;
-        if depth < DEEPEST_NESTING {
+        if depth < MAX_NESTING {
             return Self {
                 parent: Some(parent),
                 depth,
@@ -118,7 +124,7 @@ impl Stage {
 }
 
 /// `ENV A=1 B=2`, or the older `ENV A 1`.
-fn variables(arguments: &Text, steps: &mut Vec<Step>) {
+fn variables(arguments: &MappedText, steps: &mut Vec<Step>) {
     let length = name_length(arguments);
     if arguments[length..].starts_with([' ', '\t']) {
         let written = arguments.after(length).trimmed();
@@ -127,7 +133,7 @@ fn variables(arguments: &Text, steps: &mut Vec<Step>) {
             return steps.push(Step::lost(
                 arguments.slice(0..length),
                 value,
-                Loss::SignInValue,
+                Loss::EqualsInValue,
                 Syntax::Docker,
             ));
         }
@@ -141,16 +147,16 @@ fn variables(arguments: &Text, steps: &mut Vec<Step>) {
     let words = words::split(arguments, 0..arguments.len(), Quoting::Docker);
     for (index, word) in words.iter().enumerate() {
         if let Some((name, value)) = word.value.as_assignment() {
-            let cut = words
-                .get(index + 1)
-                .and_then(|next| cuts::at_space(&name, &value, &next.value, Syntax::Docker));
+            let cut = words.get(index + 1).and_then(|next| {
+                word_splitting::at_space(&name, &value, &next.value, Syntax::Docker)
+            });
             steps.push(cut.unwrap_or_else(|| Step::export(name, value, Syntax::Docker)));
         }
     }
 }
 
 /// A shell line, or a JSON list of words.
-fn commands(reader: &mut Reader, shell: Dialect, arguments: &Text) -> Vec<Step> {
+fn commands(context: &mut ReadContext, shell: Dialect, arguments: &MappedText) -> Vec<Step> {
     let mut rest: &str = arguments;
     while rest.starts_with("--") {
         rest = rest
@@ -158,13 +164,13 @@ fn commands(reader: &mut Reader, shell: Dialect, arguments: &Text) -> Vec<Step> 
             .map_or("", |(_, rest)| rest.trim_start());
     }
     let Ok(items) = serde_json::from_str::<Vec<&RawValue>>(rest) else {
-        return shell.read(reader, &arguments.after(arguments.len() - rest.len()));
+        return context.read_script(shell, &arguments.after(arguments.len() - rest.len()));
     };
     let strings = items.iter().filter_map(|item| json_string(arguments, item));
-    let line: Vec<Value> = strings.map(Value::literal).collect();
+    let line: Vec<ValueExpr> = strings.map(ValueExpr::literal).collect();
     let mut steps = Vec::new();
     program::run(
-        reader,
+        context,
         Vec::new(),
         &line.iter().collect::<Vec<_>>(),
         &mut steps,
@@ -172,14 +178,14 @@ fn commands(reader: &mut Reader, shell: Dialect, arguments: &Text) -> Vec<Step> 
     steps
 }
 
-struct Lines<'a> {
-    text: &'a Text,
+struct InstructionReader<'a> {
+    text: &'a MappedText,
     rest: std::vec::IntoIter<Range<usize>>,
     escape: char,
 }
 
-impl<'a> Lines<'a> {
-    fn new(text: &'a Text) -> Self {
+impl<'a> InstructionReader<'a> {
+    fn new(text: &'a MappedText) -> Self {
         let mut directives = text.lines().take_while(|line| line.starts_with('#'));
         let uses_backtick = directives.any(|line| line.replace(' ', "") == "#escape=`");
         Self {
@@ -190,8 +196,8 @@ impl<'a> Lines<'a> {
     }
 
     /// The next instruction on one line. Comments and empty lines may stand between its parts.
-    fn instruction(&mut self) -> Option<Text> {
-        let mut joined = Text::default();
+    fn instruction(&mut self) -> Option<MappedText> {
+        let mut joined = MappedText::default();
         for line in self.rest.by_ref() {
             let written = self.text[line.clone()].trim_end();
             if written.is_empty() || written.trim_start().starts_with('#') {
@@ -210,7 +216,7 @@ impl<'a> Lines<'a> {
     }
 
     /// Moves past the lines of `<<EOF`, if there is one, and returns the script that the shell gets.
-    fn here_document(&mut self, arguments: &Text) -> Option<Text> {
+    fn here_document(&mut self, arguments: &MappedText) -> Option<MappedText> {
         let (before, after) = arguments.split_once("<<")?;
         let after = after.trim_start_matches(['-', '"', '\'']);
         let marker = &after[..name_length(after)];
@@ -220,7 +226,7 @@ impl<'a> Lines<'a> {
         let is_script = before
             .split_whitespace()
             .all(|word| word.starts_with('-') || word.ends_with("sh"));
-        let mut script = Text::default();
+        let mut script = MappedText::default();
         if !is_script {
             script.push(arguments, 0..before.len());
         }

@@ -1,11 +1,11 @@
 //! `.env` files, as Compose and the dotenv libraries read them.
 
 use super::words::{self, Quoting};
-use crate::scan::script::{Step, Value, name_length};
+use crate::scan::script::{Step, ValueExpr, name_length};
 use crate::scan::syntax::Syntax;
-use crate::scan::text::Text;
+use crate::scan::text::MappedText;
 
-pub(super) fn read(text: &Text) -> Vec<Step> {
+pub(super) fn read(text: &MappedText) -> Vec<Step> {
     let mut steps = Vec::new();
     let mut resume = 0;
     for line in text.line_ranges() {
@@ -31,10 +31,10 @@ pub(super) fn read(text: &Text) -> Vec<Step> {
                     if quote == '"' {
                         words::expand(&inner.unescaped(), Quoting::None)
                     } else {
-                        Value::literal(inner)
+                        ValueExpr::literal(inner)
                     }
                 }
-                None => Value::unknown(),
+                None => ValueExpr::unknown(),
             },
             _ => {
                 // A file with `export` is also for a shell, which ends the value at a semicolon.

@@ -6,30 +6,31 @@ use serde::Deserialize;
 use serde_json::error::Category;
 use serde_json::value::RawValue;
 
+use super::context::{MAX_NESTING, ReadContext, ReadError};
 use super::python::{self, Magics};
-use super::{DEEPEST_NESTING, Obstacle, Reader, shell};
-use crate::scan::kind::Kind;
-use crate::scan::script::{Scope, Shell, Step, Value, each_step, name_length};
+use super::shell;
+use crate::scan::kind::FileKind;
+use crate::scan::script::{Scope, ShellHost, Step, ValueExpr, each_step, name_length};
 use crate::scan::syntax::Syntax;
-use crate::scan::text::Text;
+use crate::scan::text::MappedText;
 
 #[derive(Deserialize)]
 struct Notebook<'a> {
     #[serde(borrow)]
-    cells: Vec<Cell<'a>>,
+    cells: Vec<NotebookCell<'a>>,
 }
 
 #[derive(Deserialize)]
-struct Cell<'a> {
+struct NotebookCell<'a> {
     cell_type: String,
     #[serde(borrow)]
     source: Option<&'a RawValue>,
 }
 
-pub(super) fn read(reader: &mut Reader, file: &Text) -> Vec<Step> {
-    // The parser passes over the fields that are not asked for, however deep they are.
+pub(super) fn read(context: &mut ReadContext, file: &MappedText) -> Vec<Step> {
+    // The parser skips the fields that are not asked for, however deep they are.
     if let Some(at) = first_too_deep(file) {
-        reader.stop(Obstacle::TooDeep(at..at));
+        context.stop(ReadError::TooDeep(at..at));
         return Vec::new();
     }
     let notebook: Notebook<'_> = match serde_json::from_str(file) {
@@ -45,11 +46,11 @@ pub(super) fn read(reader: &mut Reader, file: &Text) -> Vec<Step> {
                 }
                 _ => error.to_string(),
             };
-            reader.stop(Obstacle::Malformed("notebook JSON", at..at, cause));
+            context.stop(ReadError::Malformed("notebook JSON", at..at, cause));
             return Vec::new();
         }
     };
-    let (mut program, mut magics) = (Text::default(), Magics::new());
+    let (mut program, mut magics) = (MappedText::default(), Magics::new());
     // A file that a cell writes runs in a process of its own, so nothing in the notebook comes before it.
     let mut steps = Vec::new();
     let code = notebook
@@ -59,16 +60,16 @@ pub(super) fn read(reader: &mut Reader, file: &Text) -> Vec<Step> {
     for source in code.filter_map(|cell| cell.source) {
         let lines: Vec<&RawValue> =
             serde_json::from_str(source.get()).unwrap_or_else(|_| vec![source]);
-        let mut cell = Text::default();
+        let mut cell = MappedText::default();
         lines
             .iter()
             .filter_map(|line| json_string(file, line))
             .for_each(|line| cell.push_all(&line));
         cell.push_implied("\n");
-        steps.extend(written_file(reader, &cell));
-        add_cell(reader, &cell, &mut program, &mut magics);
+        steps.extend(written_file(context, &cell));
+        add_cell(context, &cell, &mut program, &mut magics);
     }
-    steps.append(&mut python::read(reader, &program, magics));
+    steps.append(&mut python::read(context, &program, magics));
     steps
 }
 
@@ -84,28 +85,28 @@ fn first_too_deep(json: &str) -> Option<usize> {
             b']' | b'}' if !is_in_string => depth = depth.saturating_sub(1),
             _ => {}
         }
-        depth > DEEPEST_NESTING
+        depth > MAX_NESTING
     })
 }
 
 /// The script that a `%%writefile` cell holds.
-fn written_file(reader: &mut Reader, cell: &Text) -> Option<Step> {
+fn written_file(context: &mut ReadContext, cell: &MappedText) -> Option<Step> {
     let (header, body) = cell.trim_start().strip_prefix("%%")?.split_once('\n')?;
     let words: Vec<&str> = header.split_whitespace().collect();
     let ["writefile" | "file", options @ .., path] = &words[..] else {
         return None;
     };
     let body = cell.after(cell.len() - body.len());
-    let mut steps = match Kind::of_name(Path::new(path.trim_matches(['"', '\''])))? {
-        Kind::Python => python::read(reader, &body, Magics::new()),
-        Kind::Shell => shell::read(reader, &body),
+    let mut steps = match FileKind::of_name(Path::new(path.trim_matches(['"', '\''])))? {
+        FileKind::Python => python::read(context, &body, Magics::new()),
+        FileKind::Shell => shell::read(context, &body),
         _ => return None,
     };
     if options
         .iter()
         .any(|option| ["-a", "--append"].contains(option))
     {
-        steps = vec![Step::Loose(steps)];
+        steps = vec![Step::Unordered(steps)];
     }
     // It inherits whatever the notebook has set by then.
     steps.insert(0, Step::Include);
@@ -113,7 +114,7 @@ fn written_file(reader: &mut Reader, cell: &Text) -> Option<Step> {
 }
 
 /// The string that `item` holds. It must have been parsed from `within`.
-pub(super) fn json_string(within: &Text, item: &RawValue) -> Option<Text> {
+pub(super) fn json_string(within: &MappedText, item: &RawValue) -> Option<MappedText> {
     let inner = item.get().strip_prefix('"')?.strip_suffix('"')?;
     let start = inner.as_ptr().addr() - within.as_ptr().addr();
     let escaped = within.slice(start..start + inner.len()).unescaped();
@@ -126,8 +127,13 @@ pub(super) fn json_string(within: &Text, item: &RawValue) -> Option<Text> {
 }
 
 /// Appends the cell's Python to `program`, with a `0` for each line that is not Python.
-fn add_cell(reader: &mut Reader, cell: &Text, program: &mut Text, magics: &mut Magics) {
-    let mut stand_in = |program: &mut Text, steps: Vec<Step>| {
+fn add_cell(
+    context: &mut ReadContext,
+    cell: &MappedText,
+    program: &mut MappedText,
+    magics: &mut Magics,
+) {
+    let mut add_placeholder = |program: &mut MappedText, steps: Vec<Step>| {
         magics.insert(program.len(), steps);
         program.push_implied("0\n");
     };
@@ -139,15 +145,15 @@ fn add_cell(reader: &mut Reader, cell: &Text, program: &mut Text, magics: &mut M
         let mut words = header.split_whitespace().filter(|&word| word != "script");
         match words.next() {
             Some("bash" | "sh" | "shell" | "zsh") => {
-                return stand_in(
+                return add_placeholder(
                     program,
-                    throwaway(reader, &cell.after(cell.len() - body.len())),
+                    temporary_shell(context, &cell.after(cell.len() - body.len())),
                 );
             }
             Some("time" | "timeit" | "capture" | "prun") => {}
             Some(name) if name.starts_with("python") => {
-                reader.script.last_child = cell.whole_place().end;
-                return stand_in(program, vec![Step::MayRead]);
+                context.script.last_child = cell.whole_place().end;
+                return add_placeholder(program, vec![Step::MayRead]);
             }
             _ => return,
         }
@@ -174,14 +180,14 @@ fn add_cell(reader: &mut Reader, cell: &Text, program: &mut Text, magics: &mut M
         }
         program.push(cell, line.start..start);
         let skipped = captured.map_or(0, |(name, _)| name.len() + 2);
-        stand_in(
+        add_placeholder(
             program,
-            magic(reader, &cell.slice(start + skipped..line.end)),
+            magic(context, &cell.slice(start + skipped..line.end)),
         );
     }
 }
 
-fn magic(reader: &mut Reader, line: &Text) -> Vec<Step> {
+fn magic(context: &mut ReadContext, line: &MappedText) -> Vec<Step> {
     let mut line = line.trimmed();
     // IPython fills in `{expression}`.
     let mut at = 0;
@@ -194,25 +200,25 @@ fn magic(reader: &mut Reader, line: &Text) -> Vec<Step> {
         }
     }
     if line.starts_with('!') {
-        return throwaway(reader, &line.after(1));
+        return temporary_shell(context, &line.after(1));
     }
     let length = 1 + name_length(&line[1..]);
     match &line[1..length] {
         "env" | "set_env" => set_env(&line.after(length).trimmed()).into_iter().collect(),
-        "sx" | "system" => throwaway(reader, &line.after(length)),
+        "sx" | "system" => temporary_shell(context, &line.after(length)),
         "dotenv" => vec![Step::Include],
         _ => vec![Step::MayRead],
     }
 }
 
 /// `%env NAME=value` or `%env NAME value`. Quotes and comments are a part of the value.
-fn set_env(arguments: &Text) -> Option<Step> {
+fn set_env(arguments: &MappedText) -> Option<Step> {
     let sign = arguments.find('=').or_else(|| arguments.find(' '))?;
     let value = arguments.after(sign + 1).trimmed();
     let value = if value.contains('$') {
-        Value::unknown()
+        ValueExpr::unknown()
     } else {
-        Value::literal(value)
+        ValueExpr::literal(value)
     };
     Some(Step::export(
         arguments.slice(0..sign).trimmed(),
@@ -221,15 +227,15 @@ fn set_env(arguments: &Text) -> Option<Step> {
     ))
 }
 
-fn throwaway(reader: &mut Reader, text: &Text) -> Vec<Step> {
-    let steps = shell::read(reader, text);
+fn temporary_shell(context: &mut ReadContext, text: &MappedText) -> Vec<Step> {
+    let steps = shell::read(context, text);
     let is_install = only_installs(text);
     each_step(&steps, &mut |step| {
         if matches!(step, Step::Launch) || matches!(step, Step::MayRead) && !is_install {
-            reader.script.last_child = text.whole_place().end;
+            context.script.last_child = text.whole_place().end;
         }
     });
-    vec![Step::Scope(Scope::Throwaway(Shell::Notebook), steps)]
+    vec![Step::Scope(Scope::Temporary(ShellHost::Notebook), steps)]
 }
 
 /// Whether every command installs packages, or prepares for that.

@@ -1,41 +1,42 @@
 //! PowerShell: `$env:NAME = ...`, and the blocks around it.
 
-use super::{Reader, handover, program};
+use super::context::ReadContext;
+use super::{later_steps, program};
 use crate::scan::script::{
-    Destination, Loss, Part, Step, Value, helper_key, is_name_character, name_length,
+    AssignedTo, Loss, Step, ValueExpr, ValuePart, is_name_character, local_key, name_length,
 };
 use crate::scan::syntax::Syntax;
-use crate::scan::text::Text;
+use crate::scan::text::MappedText;
 
 enum Token {
     /// A command, a keyword, a number or a bare argument.
-    Word(Text),
-    String(Value),
+    Word(MappedText),
+    String(ValueExpr),
     /// With its scope, as in `env:NAME`.
-    Variable(Text),
+    Variable(MappedText),
     Sign(char),
 }
 
-pub(super) fn read(reader: &mut Reader, text: &Text) -> Vec<Step> {
-    let mut scanner = Scanner {
-        reader,
+pub(super) fn read(context: &mut ReadContext, text: &MappedText) -> Vec<Step> {
+    let mut parser = PowerShellParser {
+        context,
         text,
         at: 0,
     };
     let mut steps = Vec::new();
-    while scanner.at < text.len() {
-        steps.append(&mut scanner.block());
+    while parser.at < text.len() {
+        steps.append(&mut parser.block());
     }
     steps
 }
 
-struct Scanner<'a> {
-    reader: &'a mut Reader,
-    text: &'a Text,
+struct PowerShellParser<'a> {
+    context: &'a mut ReadContext,
+    text: &'a MappedText,
     at: usize,
 }
 
-impl<'a> Scanner<'a> {
+impl<'a> PowerShellParser<'a> {
     fn rest(&self) -> &'a str {
         &self.text[self.at..]
     }
@@ -63,7 +64,7 @@ impl<'a> Scanner<'a> {
                     return steps;
                 }
                 Some(Token::Sign('{')) => {
-                    if !self.reader.descend(self.text, self.at) {
+                    if !self.context.descend(self.text, self.at) {
                         self.at = self.text.len();
                         return steps;
                     }
@@ -72,7 +73,7 @@ impl<'a> Scanner<'a> {
                         self.note_uses(start, &tokens, &mut steps);
                     }
                     let body = self.block();
-                    self.reader.ascend();
+                    self.context.ascend();
                     self.attach(&std::mem::take(&mut tokens), body, &mut steps);
                 }
                 // The brace of a block may be on the next line.
@@ -95,7 +96,7 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    /// The statement since `start` may run a command in parentheses, or write a setting down.
+    /// The statement since `start` may run a command in parentheses, or save a setting to a file.
     fn note_uses(&self, start: usize, tokens: &[Token], steps: &mut Vec<Step>) {
         let written = &self.text[start..self.at];
         let is_command = |pair: &[Token]| match pair {
@@ -105,9 +106,9 @@ impl<'a> Scanner<'a> {
         };
         let uses = written.contains("$(")
             || tokens.windows(2).any(is_command)
-            || handover::passes_setting_on(written);
+            || later_steps::passes_setting_on(written);
         if uses && !tokens.is_empty() {
-            steps.push(Step::Glance);
+            steps.push(Step::ReadExports);
         }
     }
 
@@ -117,7 +118,7 @@ impl<'a> Scanner<'a> {
             ("function" | "filter", _) => steps.push(Step::Function(body)),
             _ => {
                 if let [Token::Variable(name), Token::Sign('='), ..] = head {
-                    steps.push(assign(name, Value::unknown()));
+                    steps.push(assign(name, ValueExpr::unknown()));
                 }
                 steps.push(Step::optional(body));
             }
@@ -145,31 +146,31 @@ impl<'a> Scanner<'a> {
                     value @ ..,
                 ],
             ) => {
-                let earlier = Value::variable(key(name), None);
+                let earlier = ValueExpr::variable(key(name), None);
                 steps.push(assign(name, earlier.followed_by(expression(value))));
             }
             ("set" | "export", [_, Token::Word(name), Token::Sign('='), ..]) => {
                 let command = if first == "set" { "set" } else { "export" };
                 let value = match &tokens[3..] {
-                    [Token::Word(word)] => Value::literal(word.clone()),
+                    [Token::Word(word)] => ValueExpr::literal(word.clone()),
                     value => expression(value),
                 };
                 steps.push(Step::lost(
                     name.clone(),
                     value,
-                    Loss::Foreign(command),
+                    Loss::OtherShell(command),
                     Syntax::PowerShell,
                 ));
             }
             ("exit" | "return" | "throw", _) => steps.push(Step::Exit),
-            (".", _) => steps.extend(Step::unseen_code()),
+            (".", _) => steps.extend(Step::unknown_code()),
             (_, [Token::Variable(name), Token::Sign('+'), Token::Sign('+')]) => {
-                steps.push(assign(name, Value::unknown()));
+                steps.push(assign(name, ValueExpr::unknown()));
             }
             (_, [Token::Variable(name), Token::Word(operator), ..])
                 if ["*", "/", "-", "%", "--"].contains(&&**operator) =>
             {
-                steps.push(assign(name, Value::unknown()));
+                steps.push(assign(name, ValueExpr::unknown()));
             }
             (_, [_, Token::Sign('('), name, Token::Sign(','), value, ..])
                 if first.ends_with("::setenvironmentvariable") =>
@@ -198,9 +199,9 @@ impl<'a> Scanner<'a> {
                 let words = tokens
                     .iter()
                     .filter(|token| !matches!(token, Token::Sign(_)));
-                let line: Vec<Value> = words.map(argument).collect();
+                let line: Vec<ValueExpr> = words.map(argument).collect();
                 program::run(
-                    self.reader,
+                    self.context,
                     Vec::new(),
                     &line.iter().collect::<Vec<_>>(),
                     steps,
@@ -219,7 +220,7 @@ impl<'a> Scanner<'a> {
                 '#' => self.at += rest.find('\n').unwrap_or(rest.len()),
                 '@' if rest[1..].starts_with(['"', '\'']) => {
                     self.skip_past(&format!("\n{}@", &rest[1..2]));
-                    return Some(Token::String(Value::unknown()));
+                    return Some(Token::String(ValueExpr::unknown()));
                 }
                 _ if c != '\n' && c.is_whitespace() => self.at += c.len_utf8(),
                 _ if is_single_quote(c) || is_double_quote(c) => {
@@ -255,12 +256,12 @@ impl<'a> Scanner<'a> {
         else {
             return Token::Variable(name);
         };
-        let mut text = Text::default();
+        let mut text = MappedText::default();
         text.push_as(word, self.text, start..self.at);
-        Token::String(Value::literal(text))
+        Token::String(ValueExpr::literal(text))
     }
 
-    fn variable(&mut self) -> Text {
+    fn variable(&mut self) -> MappedText {
         let is_braced = self.rest().starts_with("${");
         let start = self.at + 1 + usize::from(is_braced);
         let rest = &self.text[start..];
@@ -272,7 +273,7 @@ impl<'a> Scanner<'a> {
         self.text.slice(start..start + length)
     }
 
-    fn string(&mut self, opener: char) -> Value {
+    fn string(&mut self, opener: char) -> ValueExpr {
         let expands = is_double_quote(opener);
         let closes = if expands {
             is_double_quote
@@ -280,11 +281,13 @@ impl<'a> Scanner<'a> {
             is_single_quote
         };
         self.at += opener.len_utf8();
-        let mut value = Value::literal(self.text.slice(self.at..self.at));
+        let mut value = ValueExpr::literal(self.text.slice(self.at..self.at));
         while let Some(c) = self.rest().chars().next() {
             let next = self.rest()[c.len_utf8()..].chars().next();
             if expands && c == '$' {
-                value.0.push(Part::Variable(key(&self.variable()), None));
+                value
+                    .0
+                    .push(ValuePart::Variable(key(&self.variable()), None));
                 continue;
             }
             let is_escape = closes(c) && next.is_some_and(closes) || expands && c == '`';
@@ -297,14 +300,14 @@ impl<'a> Scanner<'a> {
             };
             self.at += kept.len_utf8();
             if is_escape && kept.is_alphanumeric() {
-                value.0.push(Part::Unknown);
+                value.0.push(ValuePart::Unknown);
             } else if closes(c) && !is_escape {
                 return value;
             } else {
                 value.push_text(self.text, self.at - kept.len_utf8()..self.at);
             }
         }
-        Value::unknown()
+        ValueExpr::unknown()
     }
 }
 
@@ -329,20 +332,20 @@ fn keyword(token: Option<&Token>) -> String {
 }
 
 /// The name in `env:NAME` or `Env:\NAME`.
-fn in_environment(path: &Text) -> Option<Text> {
+fn in_environment(path: &MappedText) -> Option<MappedText> {
     path.get(..4)
         .filter(|drive| drive.eq_ignore_ascii_case("env:"))?;
     Some(path.after(path.len() - path[4..].trim_start_matches(['\\', '/']).len()))
 }
 
-fn key(variable: &Text) -> String {
-    in_environment(variable).map_or_else(|| helper_key(variable), |name| name.to_ascii_uppercase())
+fn key(variable: &MappedText) -> String {
+    in_environment(variable).map_or_else(|| local_key(variable), |name| name.to_ascii_uppercase())
 }
 
-fn assign(variable: &Text, value: Value) -> Step {
+fn assign(variable: &MappedText, value: ValueExpr) -> Step {
     let is_empty = match &value.0[..] {
-        [Part::Literal(text)] => text.is_empty(),
-        [Part::Variable(key, _)] => key.eq_ignore_ascii_case("$null"),
+        [ValuePart::Literal(text)] => text.is_empty(),
+        [ValuePart::Variable(key, _)] => key.eq_ignore_ascii_case("$null"),
         _ => false,
     };
     match in_environment(variable) {
@@ -351,31 +354,31 @@ fn assign(variable: &Text, value: Value) -> Step {
         None => Step::set(
             variable.clone(),
             value,
-            Destination::Helper,
+            AssignedTo::Local,
             Syntax::PowerShell,
         ),
     }
 }
 
-fn argument(token: &Token) -> Value {
+fn argument(token: &Token) -> ValueExpr {
     match token {
-        Token::Word(word) => Value::literal(word.clone()),
+        Token::Word(word) => ValueExpr::literal(word.clone()),
         Token::String(value) => value.clone(),
-        Token::Variable(name) => Value::variable(key(name), None),
-        Token::Sign(_) => Value::unknown(),
+        Token::Variable(name) => ValueExpr::variable(key(name), None),
+        Token::Sign(_) => ValueExpr::unknown(),
     }
 }
 
 /// A number, or strings and variables joined by `+`.
-fn expression(tokens: &[Token]) -> Value {
+fn expression(tokens: &[Token]) -> ValueExpr {
     if let [Token::Word(number)] = tokens
         && number.chars().all(|c| c.is_ascii_digit() || c == '.')
     {
-        return Value::literal(number.clone());
+        return ValueExpr::literal(number.clone());
     }
     let terms = tokens.split(|token| matches!(token, Token::Sign('+')));
-    terms.fold(Value::default(), |sum, term| match term {
+    terms.fold(ValueExpr::default(), |sum, term| match term {
         [token @ (Token::String(_) | Token::Variable(_))] => sum.followed_by(argument(token)),
-        _ => sum.followed_by(Value::unknown()),
+        _ => sum.followed_by(ValueExpr::unknown()),
     })
 }

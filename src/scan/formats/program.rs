@@ -1,14 +1,15 @@
 //! A command line that starts a program, in any shell: what it passes on, and whether it reads the settings.
 
+use super::context::ReadContext;
 use super::dialect::Dialect;
-use super::{Reader, cuts, may_read};
+use super::word_splitting;
 use crate::runtimes::is_known;
-use crate::scan::script::{Loss, Part, Scope, Step, Value};
+use crate::scan::script::{Loss, Scope, Step, ValueExpr, ValuePart, may_read};
 use crate::scan::syntax::Syntax;
-use crate::scan::text::Text;
+use crate::scan::text::MappedText;
 
 /// These start no program that has an allocator.
-const INERT: &[&str] = &[
+const PROGRAMS_WITHOUT_ALLOCATOR: &[&str] = &[
     "",
     ":",
     "[",
@@ -85,11 +86,18 @@ const CONTAINERS: &[&str] = &["docker", "docker-compose", "podman", "nerdctl", "
 const SHELLS: &[&str] = &["bash", "sh", "zsh"];
 
 /// A command line, with the variables in `own` set for it alone.
-pub(super) fn run(reader: &mut Reader, mut own: Vec<Step>, line: &[&Value], steps: &mut Vec<Step>) {
+pub(super) fn run(
+    context: &mut ReadContext,
+    mut own: Vec<Step>,
+    line: &[&ValueExpr],
+    steps: &mut Vec<Step>,
+) {
     let names: Vec<String> = line.iter().map(|word| program_name(word)).collect();
     let first = names.first().map_or("", |name| name);
-    if INERT.contains(&first) && line.first().is_none_or(|word| word.as_text().is_some()) {
-        return steps.extend((!own.is_empty()).then_some(Step::Loose(own)));
+    if PROGRAMS_WITHOUT_ALLOCATOR.contains(&first)
+        && line.first().is_none_or(|word| word.as_text().is_some())
+    {
+        return steps.extend((!own.is_empty()).then_some(Step::Unordered(own)));
     }
     let is_container = names
         .iter()
@@ -117,7 +125,7 @@ pub(super) fn run(reader: &mut Reader, mut own: Vec<Step>, line: &[&Value], step
             }
             _ if is_option_value && is_container => {
                 let name = word.as_text().cloned().unwrap_or_default();
-                let outer = Value::variable(name.to_string(), None);
+                let outer = ValueExpr::variable(name.to_string(), None);
                 own.push(Step::export(name, outer, Syntax::Argument));
             }
             _ if previous == "-u" && is_after_wrapper => own.push(Step::Unset(head.to_owned())),
@@ -132,7 +140,7 @@ pub(super) fn run(reader: &mut Reader, mut own: Vec<Step>, line: &[&Value], step
                     .iter()
                     .any(|name| SHELLS.contains(&&**name)) =>
             {
-                script = inner_script(reader, word);
+                script = inner_script(context, word);
             }
             _ => {
                 is_after_wrapper =
@@ -170,37 +178,37 @@ pub(super) fn run(reader: &mut Reader, mut own: Vec<Step>, line: &[&Value], step
 }
 
 /// The argument of `sh -c`.
-pub(super) fn inner_script(reader: &mut Reader, word: &Value) -> Vec<Step> {
-    script_in(Dialect::Posix, reader, word)
+pub(super) fn inner_script(context: &mut ReadContext, word: &ValueExpr) -> Vec<Step> {
+    script_in(Dialect::Posix, context, word)
 }
 
 /// A line for the system's own shell, which is cmd.exe on Windows.
-pub(super) fn system_script(reader: &mut Reader, word: &Value) -> Vec<Step> {
-    script_in(Dialect::Unknown, reader, word)
+pub(super) fn system_script(context: &mut ReadContext, word: &ValueExpr) -> Vec<Step> {
+    script_in(Dialect::Unknown, context, word)
 }
 
-/// Reads `word` with a stand-in for each part that is not known.
-fn script_in(dialect: Dialect, reader: &mut Reader, word: &Value) -> Vec<Step> {
-    let mut text = Text::default();
+/// Reads `word` with a placeholder for each part that is not known.
+fn script_in(dialect: Dialect, context: &mut ReadContext, word: &ValueExpr) -> Vec<Step> {
+    let mut text = MappedText::default();
     for part in &word.0 {
         match part {
-            Part::Literal(literal) => text.push_all(literal),
+            ValuePart::Literal(literal) => text.push_all(literal),
             _ => text.push_implied("${_}"),
         }
     }
-    if !reader.descend(&text, 0) {
+    if !context.descend(&text, 0) {
         return Vec::new();
     }
-    let steps = dialect.read(reader, &text);
-    reader.ascend();
+    let steps = context.read_script(dialect, &text);
+    context.ascend();
     steps
 }
 
 /// The last part of a path, in lower case and without `.exe`.
-pub(super) fn program_name(word: &Value) -> String {
+pub(super) fn program_name(word: &ValueExpr) -> String {
     let path = match word.0.last() {
-        Some(Part::Literal(text)) => text,
-        Some(Part::Variable(name, _)) => &**name,
+        Some(ValuePart::Literal(text)) => text,
+        Some(ValuePart::Variable(name, _)) => &**name,
         _ => "",
     };
     let name = path
@@ -211,7 +219,7 @@ pub(super) fn program_name(word: &Value) -> String {
     name.strip_suffix(".exe").unwrap_or(&name).to_owned()
 }
 
-/// Whether a command line surely starts a program that reads the settings, and does not just prepare one.
+/// Whether a command line certainly starts a program that reads the settings, and does not just prepare one.
 fn is_launch(names: &[String]) -> bool {
     let is_launcher = |name: &String| {
         name.starts_with("python") || name.ends_with(".py") || LAUNCHERS.contains(&&**name)
@@ -239,7 +247,7 @@ fn is_launch(names: &[String]) -> bool {
 }
 
 /// The variables of `--export=ALL,NAME=value`. Slurm splits at every comma.
-pub(super) fn slurm_export(word: &Value) -> Vec<Step> {
+pub(super) fn slurm_export(word: &ValueExpr) -> Vec<Step> {
     let Some(list) = word.as_text().filter(|text| text.starts_with("--export=")) else {
         return Vec::new();
     };
@@ -247,21 +255,21 @@ pub(super) fn slurm_export(word: &Value) -> Vec<Step> {
     let items = list[start..].split(',').filter_map(|item| {
         start += item.len() + 1;
         let (name, value) =
-            Value::literal(list.slice(start - item.len() - 1..start - 1)).as_assignment()?;
+            ValueExpr::literal(list.slice(start - item.len() - 1..start - 1)).as_assignment()?;
         let options = list[start.min(list.len())..]
             .split(',')
-            .take_while(|next| cuts::is_option(next) && !next.contains('='));
+            .take_while(|next| word_splitting::is_option(next) && !next.contains('='));
         let lost: usize = options.map(|option| option.len() + 1).sum();
         if lost > 0 && !item.contains(['"', '\'']) {
-            let whole = cuts::joined(value, &list.slice(start..start + lost - 1));
-            let loss = Loss::Cut(
+            let whole = word_splitting::joined(value, &list.slice(start..start + lost - 1));
+            let loss = Loss::Truncated(
                 "Slurm splits `--export` at every comma, so it has to come from the environment",
             );
             return Some(Step::lost(name, whole, loss, Syntax::Export));
         }
         // Slurm's own quoting is not followed.
         let value = if item.contains(['"', '\'']) {
-            Value::unknown()
+            ValueExpr::unknown()
         } else {
             value
         };

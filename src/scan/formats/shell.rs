@@ -4,12 +4,15 @@ use std::collections::HashSet;
 
 use tree_sitter::Node;
 
+use super::context::ReadContext;
+use super::template::without_templates;
+use super::tree::{children, parse};
 use super::words::{self, Quoting};
-use super::{Reader, children, command, handover, parse, program, without_templates};
+use super::{command, later_steps, program};
 use crate::runtimes::is_of_interest;
-use crate::scan::script::{Destination, Scope, Step, Value, each_step};
+use crate::scan::script::{AssignedTo, Scope, Step, ValueExpr, each_step};
 use crate::scan::syntax::Syntax;
-use crate::scan::text::Text;
+use crate::scan::text::MappedText;
 
 /// After one of these, `&&` means "if".
 const TESTS: [&str; 12] = [
@@ -27,43 +30,43 @@ const TESTS: [&str; 12] = [
     "nvidia-smi",
 ];
 
-pub(super) fn read(reader: &mut Reader, text: &Text) -> Vec<Step> {
+pub(super) fn read(context: &mut ReadContext, text: &MappedText) -> Vec<Step> {
     let mut text = without_templates(text);
     text.push_implied("\n");
     let mut steps = slurm_exports(&text);
     if exports_all_from_the_start(&text) {
-        reader
+        context
             .script
-            .passed_on
+            .used_or_exported
             .insert(command::EVERY_VARIABLE.to_owned());
     }
-    let Some(tree) = parse(reader, tree_sitter_bash::LANGUAGE, &text) else {
+    let Some(tree) = parse(context, tree_sitter_bash::LANGUAGE, &text) else {
         return steps;
     };
-    let mut walk = Walk {
-        reader,
+    let mut walk = ShellWalker {
+        context,
         text: &text,
-        is_damaged: false,
+        has_syntax_error: false,
         setters: HashSet::new(),
     };
     let root = tree.root_node();
-    walk.is_damaged = root.is_error();
+    walk.has_syntax_error = root.is_error();
     for statement in children(root) {
         let mut own = Vec::new();
         walk.statement(statement, &mut own);
         // After a syntax error there is no telling which branch a line is in.
-        if walk.is_damaged {
-            steps.push(Step::Loose(own));
+        if walk.has_syntax_error {
+            steps.push(Step::Unordered(own));
         } else {
             steps.append(&mut own);
         }
     }
-    export_if_sourced(reader, &steps);
+    export_if_sourced(context, &steps);
     steps
 }
 
 /// A script of csh or fish, whose blocks are not parsed.
-pub(super) fn read_lines(reader: &mut Reader, text: &Text) -> Vec<Step> {
+pub(super) fn read_lines(context: &mut ReadContext, text: &MappedText) -> Vec<Step> {
     let mut steps = Vec::new();
     for line in text.line_ranges() {
         let starts_block = text[line.clone()]
@@ -74,33 +77,38 @@ pub(super) fn read_lines(reader: &mut Reader, text: &Text) -> Vec<Step> {
             });
         if starts_block {
             let rest = text.after(line.start);
-            let mut loose = Vec::new();
+            let mut unordered = Vec::new();
             for line in rest.line_ranges() {
-                command::read(reader, &rest, line, &mut loose);
+                command::read(context, &rest, line, &mut unordered);
             }
-            steps.push(Step::Loose(loose));
+            steps.push(Step::Unordered(unordered));
             break;
         }
         if text[line.clone()].contains(['`', '(']) {
-            steps.push(Step::Glance);
+            steps.push(Step::ReadExports);
         }
-        command::read(reader, text, line, &mut steps);
+        command::read(context, text, line, &mut steps);
     }
     steps
 }
 
 /// A file of assignments that runs nothing is read by something that exports them.
-fn export_if_sourced(reader: &mut Reader, steps: &[Step]) {
+fn export_if_sourced(context: &mut ReadContext, steps: &[Step]) {
     let (mut keys, mut runs_something) = (Vec::new(), false);
     each_step(steps, &mut |step| match step {
         Step::Launch | Step::MayRead => runs_something = true,
-        Step::Set(assignment) if assignment.destination == Destination::ShellVariable => {
+        Step::Set(assignment) if assignment.assigned_to == AssignedTo::ShellVariable => {
             keys.push(assignment.key.clone());
         }
         _ => {}
     });
-    if !runs_something || reader.script.passed_on.contains(command::EVERY_VARIABLE) {
-        reader.script.passed_on.extend(keys);
+    if !runs_something
+        || context
+            .script
+            .used_or_exported
+            .contains(command::EVERY_VARIABLE)
+    {
+        context.script.used_or_exported.extend(keys);
     }
 }
 
@@ -114,7 +122,7 @@ fn exports_all_from_the_start(text: &str) -> bool {
 }
 
 /// `#SBATCH --export=ALL,NAME=value` among the comments at the top.
-fn slurm_exports(text: &Text) -> Vec<Step> {
+fn slurm_exports(text: &MappedText) -> Vec<Step> {
     let is_comment = |line: &str| line.trim().is_empty() || line.starts_with('#');
     let mut steps = Vec::new();
     for line in text
@@ -135,24 +143,24 @@ fn slurm_exports(text: &Text) -> Vec<Step> {
     }
 }
 
-struct Walk<'a> {
-    reader: &'a mut Reader,
-    text: &'a Text,
-    is_damaged: bool,
+struct ShellWalker<'a> {
+    context: &'a mut ReadContext,
+    text: &'a MappedText,
+    has_syntax_error: bool,
     /// The functions so far that assign to a variable.
     setters: HashSet<String>,
 }
 
-impl Walk<'_> {
+impl ShellWalker<'_> {
     fn block(&mut self, nodes: &[Node<'_>]) -> Vec<Step> {
         let mut steps = Vec::new();
         if let Some(first) = nodes.first()
-            && self.reader.descend(self.text, first.start_byte())
+            && self.context.descend(self.text, first.start_byte())
         {
             nodes
                 .iter()
                 .for_each(|node| self.statement(*node, &mut steps));
-            self.reader.ascend();
+            self.context.ascend();
         }
         steps
     }
@@ -162,7 +170,7 @@ impl Walk<'_> {
         match node.kind() {
             "command" | "compound_statement" | "test_command" if written.starts_with("((") => {
                 self.substitutions(node, steps);
-                command::arithmetic(self.reader, &self.text.slice(node.byte_range()), steps);
+                command::arithmetic(self.context, &self.text.slice(node.byte_range()), steps);
             }
             "command"
             | "declaration_command"
@@ -170,15 +178,15 @@ impl Walk<'_> {
             | "variable_assignment"
             | "variable_assignments" => {
                 self.substitutions(node, steps);
-                command::read(self.reader, self.text, node.byte_range(), steps);
+                command::read(self.context, self.text, node.byte_range(), steps);
                 if written
                     .split_whitespace()
                     .next()
                     .is_some_and(|name| self.setters.contains(name))
                 {
-                    steps.push(Step::Forget);
+                    steps.push(Step::InvalidateLocals);
                 }
-                if handover::has_channel(written) {
+                if later_steps::has_channel(written) {
                     self.note_output(node, steps);
                 }
             }
@@ -197,14 +205,17 @@ impl Walk<'_> {
             "for_statement" | "c_style_for_statement" | "while_statement" => {
                 if let Some(name) = node.child_by_field_name("variable") {
                     let name = self.text.slice(name.byte_range());
-                    self.reader.script.passed_on.insert(name.to_string());
-                    steps.push(Step::export(name, Value::unknown(), Syntax::Export));
+                    self.context
+                        .script
+                        .used_or_exported
+                        .insert(name.to_string());
+                    steps.push(Step::export(name, ValueExpr::unknown(), Syntax::Export));
                 }
                 let mut parts = children(node);
                 if let Some(body) = parts.pop_if(|last| last.kind() == "do_group") {
                     if node.kind() == "c_style_for_statement" {
                         let header = self.text.slice(node.start_byte()..body.start_byte());
-                        command::arithmetic(self.reader, &header, steps);
+                        command::arithmetic(self.context, &header, steps);
                         parts.clear();
                     }
                     parts.extend(children(body));
@@ -216,7 +227,7 @@ impl Walk<'_> {
                 let body = self.block(&body.unwrap_or_default());
                 let mut sets = false;
                 each_step(&body, &mut |step| {
-                    sets |= matches!(step, Step::Set(_) | Step::Forget)
+                    sets |= matches!(step, Step::Set(_) | Step::InvalidateLocals)
                 });
                 if let Some(name) = node.child_by_field_name("name").filter(|_| sets) {
                     self.setters.insert(self.text[name.byte_range()].to_owned());
@@ -225,9 +236,9 @@ impl Walk<'_> {
             }
             "subshell" => steps.push(Step::Scope(Scope::Nested, self.block(&children(node)))),
             "heredoc_body" => {
-                command::note_references(self.reader, written);
+                command::note_references(self.context, written);
                 // The grammar does not see backticks here.
-                steps.extend(written.contains('`').then_some(Step::Glance));
+                steps.extend(written.contains('`').then_some(Step::ReadExports));
                 self.substitutions(node, steps);
             }
             "redirected_statement"
@@ -238,7 +249,7 @@ impl Walk<'_> {
             }
             "heredoc_redirect" | "negated_command" | "compound_statement" | "do_group"
             | "ERROR" => {
-                self.is_damaged |= node.is_error();
+                self.has_syntax_error |= node.is_error();
                 steps.append(&mut self.block(&children(node)));
             }
             _ => self.substitutions(node, steps),
@@ -298,7 +309,7 @@ impl Walk<'_> {
         let mut pending = vec![outer];
         while let Some(node) = pending.pop() {
             if node.kind() == "arithmetic_expansion" {
-                command::arithmetic(self.reader, &self.text.slice(node.byte_range()), steps);
+                command::arithmetic(self.context, &self.text.slice(node.byte_range()), steps);
                 continue;
             }
             if !matches!(node.kind(), "command_substitution" | "process_substitution") {
@@ -310,16 +321,16 @@ impl Walk<'_> {
             each_step(&inner, &mut |step| match step {
                 Step::Set(assignment) => sets |= is_of_interest(&assignment.key),
                 Step::Launch => launches = true,
-                Step::MayRead | Step::Glance => runs = true,
+                Step::MayRead | Step::ReadExports => runs = true,
                 _ => {}
             });
-            // Most of these only work out a value, before the rest of the settings are made.
+            // Most of these only compute a value, before the rest of the settings are made.
             if sets {
                 steps.push(Step::Scope(Scope::Nested, inner));
             } else if launches {
                 steps.push(Step::MayRead);
             } else if runs {
-                steps.push(Step::Glance);
+                steps.push(Step::ReadExports);
             }
         }
     }
@@ -327,9 +338,9 @@ impl Walk<'_> {
     /// A value that is printed into a file or a pipe may be on its way to a program.
     fn note_output(&mut self, node: Node<'_>, steps: &mut Vec<Step>) {
         let written = &self.text[node.byte_range()];
-        if handover::prints_setting(written) {
-            command::note_references(self.reader, written);
-            steps.push(Step::Glance);
+        if later_steps::prints_setting(written) {
+            command::note_references(self.context, written);
+            steps.push(Step::ReadExports);
         }
     }
 
@@ -355,11 +366,11 @@ impl Walk<'_> {
                 script.overwrite(at..at + 2, '$', '_');
             }
         }
-        command::note_references(self.reader, &script);
-        let script = program::inner_script(self.reader, &Value::literal(script));
+        command::note_references(self.context, &script);
+        let script = program::inner_script(self.context, &ValueExpr::literal(script));
         steps.extend([
             Step::MayRead,
-            Step::Scope(Scope::Container, vec![Step::Loose(script)]),
+            Step::Scope(Scope::Container, vec![Step::Unordered(script)]),
         ]);
         true
     }
@@ -383,10 +394,11 @@ impl Walk<'_> {
         else {
             return false;
         };
-        let Some(written) = handover::written_line(line, &self.text[redirect.byte_range()]) else {
+        let Some(written) = later_steps::written_line(line, &self.text[redirect.byte_range()])
+        else {
             return false;
         };
-        steps.push(Step::Loose(written));
+        steps.push(Step::Unordered(written));
         true
     }
 }

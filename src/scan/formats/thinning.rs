@@ -4,18 +4,18 @@ use regex::{Regex, RegexBuilder};
 
 use crate::runtimes::name_markers;
 use crate::scan::script::is_name_character;
-use crate::scan::text::Text;
+use crate::scan::text::MappedText;
 
 /// Anything this large is generated, and is mostly data.
-const LARGEST_WHOLE: usize = 1 << 20;
-/// These stand for the rest of their run.
+const MAX_WHOLE_BYTES: usize = 1 << 20;
+/// How many lines of each run are kept.
 const KEPT_OF_A_RUN: usize = 8;
 /// What opens or closes something, or may have to do with a setting.
 const SIGNIFICANT: &str = r#""""|'''|<<|[;\\]|[:|&]\s*$|env|cuda|mps|python|\b(import|export|set|unset|source|return|exit|if|then|elif|else|fi|for|while|do|done|case|esac)\b"#;
 
 /// `text`, with each run of plain, complete lines at one indentation cut short.
-pub(super) fn thinned(text: &Text) -> Text {
-    if text.len() <= LARGEST_WHOLE {
+pub(super) fn thinned(text: &MappedText) -> MappedText {
+    if text.len() <= MAX_WHOLE_BYTES {
         return text.clone();
     }
     let significant = RegexBuilder::new(&format!(
@@ -25,7 +25,7 @@ pub(super) fn thinned(text: &Text) -> Text {
     .unicode(false)
     .build()
     .expect("the pattern is valid");
-    let mut thin = Text::default();
+    let mut thin = MappedText::default();
     let (mut run, mut indent) = (0, 0);
     for range in text.line_ranges() {
         let line = &text[range.clone()];

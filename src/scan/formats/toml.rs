@@ -5,63 +5,68 @@ use std::rc::Rc;
 
 use toml::de::{DeTable, DeValue};
 
-use super::data::{self, Node};
-use super::{Obstacle, Reader};
+use super::context::{ReadContext, ReadError};
+use super::data::{self, DataNode};
 use crate::scan::script::Step;
 use crate::scan::syntax::Syntax;
-use crate::scan::text::Text;
+use crate::scan::text::MappedText;
 
-pub(super) fn read(reader: &mut Reader, text: &Text) -> Vec<Step> {
+pub(super) fn read(context: &mut ReadContext, text: &MappedText) -> Vec<Step> {
     match DeTable::parse(text) {
         Ok(root) => {
-            let root = table(reader, text, root.get_ref());
-            vec![data::read(reader, &root, Syntax::Toml)]
+            let root = table(context, text, root.get_ref());
+            vec![data::read(context, &root, Syntax::Toml)]
         }
         Err(error) => {
             let at = error.span().map_or(0, |span| span.start);
-            reader.stop(if error.message().contains("recurs") {
-                Obstacle::TooDeep(at..at)
+            context.stop(if error.message().contains("recurs") {
+                ReadError::TooDeep(at..at)
             } else {
-                Obstacle::Malformed("TOML", at..at, error.message().to_owned())
+                ReadError::Malformed("TOML", at..at, error.message().to_owned())
             });
             Vec::new()
         }
     }
 }
 
-fn table(reader: &mut Reader, text: &Text, table: &DeTable<'_>) -> Node {
+fn table(context: &mut ReadContext, text: &MappedText, table: &DeTable<'_>) -> DataNode {
     let entries = table.iter().map(|(key, item)| {
-        let node = node(reader, text, item.get_ref(), item.span());
+        let node = node(context, text, item.get_ref(), item.span());
         (string(text, key.span(), key.get_ref()), Rc::new(node))
     });
-    Node::Map(entries.collect())
+    DataNode::Map(entries.collect())
 }
 
-fn node(reader: &mut Reader, text: &Text, value: &DeValue<'_>, span: Range<usize>) -> Node {
+fn node(
+    context: &mut ReadContext,
+    text: &MappedText,
+    value: &DeValue<'_>,
+    span: Range<usize>,
+) -> DataNode {
     let nests = matches!(value, DeValue::Table(_) | DeValue::Array(_));
-    if nests && !reader.descend(text, span.start) {
-        return Node::Unknown;
+    if nests && !context.descend(text, span.start) {
+        return DataNode::Unknown;
     }
     let node = match value {
-        DeValue::String(parsed) => Node::Scalar(string(text, span, parsed)),
-        DeValue::Table(inner) => table(reader, text, inner),
+        DeValue::String(parsed) => DataNode::Scalar(string(text, span, parsed)),
+        DeValue::Table(inner) => table(context, text, inner),
         DeValue::Array(items) => {
             let items = items
                 .iter()
-                .map(|item| Rc::new(node(reader, text, item.get_ref(), item.span())));
-            Node::List(items.collect())
+                .map(|item| Rc::new(node(context, text, item.get_ref(), item.span())));
+            DataNode::List(items.collect())
         }
         // What becomes of a number with a separator is up to the tool.
-        _ if text[span.clone()].contains('_') => Node::Unknown,
-        _ => Node::Scalar(text.slice(span)),
+        _ if text[span.clone()].contains('_') => DataNode::Unknown,
+        _ => DataNode::Scalar(text.slice(span)),
     };
     if nests {
-        reader.ascend();
+        context.ascend();
     }
     node
 }
 
-fn string(text: &Text, span: Range<usize>, parsed: &str) -> Text {
+fn string(text: &MappedText, span: Range<usize>, parsed: &str) -> MappedText {
     let written = text.slice(span);
     let quotes = ["\"\"\"", "'''", "\"", "'"]
         .into_iter()

@@ -2,14 +2,14 @@
 
 use std::ops::Range;
 
-use crate::scan::script::{Part, Value, name_length};
-use crate::scan::text::Text;
+use crate::scan::script::{ValueExpr, ValuePart, name_length};
+use crate::scan::text::MappedText;
 
 /// How deeply `${A:-${B:-x}}` is followed.
-const DEEPEST_FALLBACK: usize = 8;
+const MAX_FALLBACK_DEPTH: usize = 8;
 
 pub(super) struct Word {
-    pub(super) value: Value,
+    pub(super) value: ValueExpr,
     /// Where it is in the text that was split.
     pub(super) range: Range<usize>,
 }
@@ -24,46 +24,46 @@ pub(super) enum Quoting {
 }
 
 /// The words in `range`. In a shell they end at the first operator or comment.
-pub(super) fn split(text: &Text, range: Range<usize>, quoting: Quoting) -> Vec<Word> {
-    let mut scanner = Scanner::new(text, range, quoting);
+pub(super) fn split(text: &MappedText, range: Range<usize>, quoting: Quoting) -> Vec<Word> {
+    let mut lexer = WordLexer::new(text, range, quoting);
     let mut words = Vec::new();
     loop {
         while let Some(blank) = [" ", "\t", "\n", "\\\n"]
             .iter()
-            .find(|blank| scanner.rest().starts_with(**blank))
+            .find(|blank| lexer.rest().starts_with(**blank))
         {
-            scanner.at += blank.len();
+            lexer.at += blank.len();
         }
-        let start = scanner.at;
-        if quoting == Quoting::Shell && scanner.rest().starts_with('#') {
+        let start = lexer.at;
+        if quoting == Quoting::Shell && lexer.rest().starts_with('#') {
             return words;
         }
-        let value = scanner.word(true);
-        if scanner.at == start {
+        let value = lexer.word(true);
+        if lexer.at == start {
             return words;
         }
         words.push(Word {
             value,
-            range: start..scanner.at,
+            range: start..lexer.at,
         });
     }
 }
 
 /// All of `text` as one value, white space included.
-pub(super) fn expand(text: &Text, quoting: Quoting) -> Value {
-    Scanner::new(text, 0..text.len(), quoting).word(false)
+pub(super) fn expand(text: &MappedText, quoting: Quoting) -> ValueExpr {
+    WordLexer::new(text, 0..text.len(), quoting).word(false)
 }
 
-struct Scanner<'a> {
-    text: &'a Text,
+struct WordLexer<'a> {
+    text: &'a MappedText,
     at: usize,
     end: usize,
     quoting: Quoting,
     depth: usize,
 }
 
-impl<'a> Scanner<'a> {
-    fn new(text: &'a Text, range: Range<usize>, quoting: Quoting) -> Self {
+impl<'a> WordLexer<'a> {
+    fn new(text: &'a MappedText, range: Range<usize>, quoting: Quoting) -> Self {
         Self {
             text,
             at: range.start,
@@ -77,7 +77,7 @@ impl<'a> Scanner<'a> {
         &self.text[self.at..self.end]
     }
 
-    fn copy(&mut self, value: &mut Value, length: usize) {
+    fn copy(&mut self, value: &mut ValueExpr, length: usize) {
         value.push_text(self.text, self.at..self.at + length);
         self.at += length;
     }
@@ -90,8 +90,8 @@ impl<'a> Scanner<'a> {
         start..end
     }
 
-    fn word(&mut self, ends_at_space: bool) -> Value {
-        let mut value = Value::literal(self.text.slice(self.at..self.at));
+    fn word(&mut self, ends_at_space: bool) -> ValueExpr {
+        let mut value = ValueExpr::literal(self.text.slice(self.at..self.at));
         let (has_quotes, is_shell) = (
             self.quoting != Quoting::None,
             self.quoting == Quoting::Shell,
@@ -113,7 +113,7 @@ impl<'a> Scanner<'a> {
                 '`' if is_shell => {
                     self.at += 1;
                     self.until('`');
-                    value.0.push(Part::Unknown);
+                    value.0.push(ValuePart::Unknown);
                 }
                 '\\' if has_quotes => match self.rest()[1..].chars().next() {
                     Some('\n') => self.at += 2,
@@ -127,12 +127,12 @@ impl<'a> Scanner<'a> {
             }
         }
         if is_quoted {
-            value.0.push(Part::Unknown);
+            value.0.push(ValuePart::Unknown);
         }
         value
     }
 
-    fn expansion(&mut self, value: &mut Value, is_quoted: bool) {
+    fn expansion(&mut self, value: &mut ValueExpr, is_quoted: bool) {
         let after = &self.rest()[1..];
         let length = name_length(after);
         let part = match after.chars().next() {
@@ -142,7 +142,7 @@ impl<'a> Scanner<'a> {
             }
             Some('(') => {
                 self.bracketed('(', ')');
-                Part::Unknown
+                ValuePart::Unknown
             }
             Some('\'') if self.quoting == Quoting::Shell && !is_quoted => {
                 self.at += 2;
@@ -151,11 +151,11 @@ impl<'a> Scanner<'a> {
             }
             Some(_) if length > 0 => {
                 self.at += 1 + length;
-                Part::Variable(after[..length].to_owned(), None)
+                ValuePart::Variable(after[..length].to_owned(), None)
             }
             _ => {
                 self.at += 1;
-                Part::Unknown
+                ValuePart::Unknown
             }
         };
         value.0.push(part);
@@ -174,24 +174,24 @@ impl<'a> Scanner<'a> {
         inner
     }
 
-    fn parameter(&self, inner: Range<usize>) -> Part {
+    fn parameter(&self, inner: Range<usize>) -> ValuePart {
         let written = &self.text[inner.clone()];
         let (name, operation) = written.split_at(name_length(written));
         if operation.is_empty() {
-            return Part::Variable(name.to_owned(), None);
+            return ValuePart::Variable(name.to_owned(), None);
         }
         let operation = operation.strip_prefix(':').unwrap_or(operation);
         match operation.strip_prefix(['-', '=']) {
-            Some(fallback) if self.depth < DEEPEST_FALLBACK => {
-                let mut scanner = Self {
+            Some(fallback) if self.depth < MAX_FALLBACK_DEPTH => {
+                let mut lexer = Self {
                     at: inner.end - fallback.len(),
                     end: inner.end,
                     depth: self.depth + 1,
                     ..*self
                 };
-                Part::Variable(name.to_owned(), Some(scanner.word(false)))
+                ValuePart::Variable(name.to_owned(), Some(lexer.word(false)))
             }
-            _ => Part::Unknown,
+            _ => ValuePart::Unknown,
         }
     }
 }

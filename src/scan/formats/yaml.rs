@@ -6,38 +6,39 @@ use std::rc::Rc;
 
 use saphyr_parser::{Event, Parser, ScalarStyle};
 
-use super::data::{self, Node};
-use super::{DEEPEST_NESTING, Obstacle, Reader, without_templates};
+use super::context::{MAX_NESTING, ReadContext, ReadError};
+use super::data::{self, DataNode};
+use super::template::without_templates;
 use crate::scan::script::Step;
 use crate::scan::syntax::Syntax;
-use crate::scan::text::Text;
+use crate::scan::text::MappedText;
 
 /// A list or a mapping whose end has not come yet.
-struct Open {
+struct OpenCollection {
     is_map: bool,
     anchor: usize,
-    items: Vec<Rc<Node>>,
+    items: Vec<Rc<DataNode>>,
 }
 
-pub(super) fn read(reader: &mut Reader, file: &Text) -> Vec<Step> {
+pub(super) fn read(context: &mut ReadContext, file: &MappedText) -> Vec<Step> {
     let text = without_templates(file);
-    let mut offsets = Offsets::new(&text);
+    let mut offsets = ByteOffsets::new(&text);
     // Anchors are dropped last to first, so that a long chain of aliases does not unwind by recursion.
-    let mut anchored: Vec<Rc<Node>> = Vec::new();
+    let mut anchored: Vec<Rc<DataNode>> = Vec::new();
     let mut anchors: HashMap<usize, usize> = HashMap::new();
-    let mut open: Vec<Open> = Vec::new();
+    let mut open: Vec<OpenCollection> = Vec::new();
     let mut steps = Vec::new();
     for event in Parser::new_from_str(&text) {
         let (event, span) = match event {
             Ok(event) => event,
             Err(error) => {
                 let at = offsets.of(error.marker().index());
-                reader.stop(if error.info().contains("recursion") {
-                    Obstacle::TooDeep(at..at)
+                context.stop(if error.info().contains("recursion") {
+                    ReadError::TooDeep(at..at)
                 } else if *text != **file && is_template(file) {
-                    Obstacle::Template(at..at)
+                    ReadError::Template(at..at)
                 } else {
-                    Obstacle::Malformed("YAML", at..at, error.info().to_owned())
+                    ReadError::Malformed("YAML", at..at, error.info().to_owned())
                 });
                 break;
             }
@@ -47,7 +48,7 @@ pub(super) fn read(reader: &mut Reader, file: &Text) -> Vec<Step> {
                 let range = offsets.of(span.start.index())..offsets.of(span.end.index());
                 let is_custom = tag.is_some_and(|tag| !tag.is_yaml_core_schema());
                 let node = if is_custom {
-                    Node::Unknown
+                    DataNode::Unknown
                 } else {
                     scalar(&text, range, &parsed, style)
                 };
@@ -57,16 +58,16 @@ pub(super) fn read(reader: &mut Reader, file: &Text) -> Vec<Step> {
                 let node = anchors
                     .get(&anchor)
                     .map(|&index| Rc::clone(&anchored[index]));
-                (node.map_or(Node::Unknown, Node::Alias), 0)
+                (node.map_or(DataNode::Unknown, DataNode::Alias), 0)
             }
-            Event::SequenceStart(..) | Event::MappingStart(..) if open.len() == DEEPEST_NESTING => {
+            Event::SequenceStart(..) | Event::MappingStart(..) if open.len() == MAX_NESTING => {
                 let at = offsets.of(span.start.index());
-                reader.stop(Obstacle::TooDeep(at..at));
+                context.stop(ReadError::TooDeep(at..at));
                 break;
             }
             Event::SequenceStart(anchor, _) | Event::MappingStart(anchor, _) => {
                 let is_map = matches!(event, Event::MappingStart(..));
-                open.push(Open {
+                open.push(OpenCollection {
                     is_map,
                     anchor,
                     items: Vec::new(),
@@ -86,7 +87,7 @@ pub(super) fn read(reader: &mut Reader, file: &Text) -> Vec<Step> {
         }
         match open.last_mut() {
             Some(parent) => parent.items.push(node),
-            None => steps.push(data::read(reader, &node, Syntax::YamlKey)),
+            None => steps.push(data::read(context, &node, Syntax::YamlKey)),
         }
     }
     // What came before an error is still worth checking, though the rest of its variables are missing.
@@ -95,7 +96,9 @@ pub(super) fn read(reader: &mut Reader, file: &Text) -> Vec<Step> {
         unfinished.items.extend(inner);
         inner = Some(Rc::new(unfinished.node()));
     }
-    steps.extend(inner.map(|root| Step::Loose(vec![data::read(reader, &root, Syntax::YamlKey)])));
+    steps.extend(
+        inner.map(|root| Step::Unordered(vec![data::read(context, &root, Syntax::YamlKey)])),
+    );
     while anchored.pop().is_some() {}
     // A template's blocks are alternatives, which look like one mapping once their lines are blank.
     let has_blocks = file.lines().any(|line| {
@@ -103,7 +106,7 @@ pub(super) fn read(reader: &mut Reader, file: &Text) -> Vec<Step> {
         line.starts_with("{%") || line.starts_with("{{") && line.contains("if ")
     });
     if has_blocks {
-        vec![Step::Loose(steps)]
+        vec![Step::Unordered(steps)]
     } else {
         steps
     }
@@ -117,29 +120,29 @@ fn is_template(file: &str) -> bool {
         || Parser::new_from_str(file).all(|event| event.is_ok())
 }
 
-impl Open {
-    fn node(&self) -> Node {
+impl OpenCollection {
+    fn node(&self) -> DataNode {
         if !self.is_map {
-            return Node::List(self.items.clone());
+            return DataNode::List(self.items.clone());
         }
         let entries = self
             .items
             .chunks_exact(2)
             .filter_map(|pair| match &*pair[0] {
-                Node::Scalar(key) => Some((key.clone(), Rc::clone(&pair[1]))),
+                DataNode::Scalar(key) => Some((key.clone(), Rc::clone(&pair[1]))),
                 _ => None,
             });
-        Node::Map(entries.collect())
+        DataNode::Map(entries.collect())
     }
 }
 
-fn scalar(text: &Text, range: Range<usize>, parsed: &str, style: ScalarStyle) -> Node {
+fn scalar(text: &MappedText, range: Range<usize>, parsed: &str, style: ScalarStyle) -> DataNode {
     let written = text.slice(range.start..range.end.max(range.start));
-    Node::Scalar(match (style, parsed) {
-        (ScalarStyle::Plain, "" | "~" | "null" | "Null" | "NULL") => return Node::Unknown,
+    DataNode::Scalar(match (style, parsed) {
+        (ScalarStyle::Plain, "" | "~" | "null" | "Null" | "NULL") => return DataNode::Unknown,
         // Compose and the CI services read these as booleans, and write them out in lower case.
         (ScalarStyle::Plain, "True" | "TRUE" | "False" | "FALSE") => {
-            let mut boolean = Text::default();
+            let mut boolean = MappedText::default();
             boolean.push_as(&parsed.to_ascii_lowercase(), &written, 0..written.len());
             boolean
         }
@@ -154,13 +157,13 @@ fn scalar(text: &Text, range: Range<usize>, parsed: &str, style: ScalarStyle) ->
 }
 
 /// The parser counts characters, and mostly moves forward.
-struct Offsets<'a> {
+struct ByteOffsets<'a> {
     text: &'a str,
     characters: usize,
     bytes: usize,
 }
 
-impl<'a> Offsets<'a> {
+impl<'a> ByteOffsets<'a> {
     fn new(text: &'a str) -> Self {
         Self {
             text,

@@ -2,11 +2,12 @@
 
 use tree_sitter::Node;
 
-use super::super::{children, may_read, program};
-use super::names::speaks_of_environment;
-use super::{Store, Walk};
-use crate::scan::script::{Scope, Shell, Step, Value};
-use crate::scan::text::Text;
+use super::names::has_env_word;
+use super::{PythonWalker, Store};
+use crate::scan::formats::program;
+use crate::scan::formats::tree::children;
+use crate::scan::script::{Scope, ShellHost, Step, ValueExpr, may_read};
+use crate::scan::text::MappedText;
 
 /// Words in the name of a call that starts another process, or hands it the environment.
 const STARTS_CHILD: &[&str] = &[
@@ -42,7 +43,7 @@ const SHELL_CALLS: &[&str] = &[
     "subprocess.getoutput",
 ];
 
-impl Walk<'_> {
+impl PythonWalker<'_> {
     pub(super) fn effects(&mut self, root: Node<'_>, steps: &mut Vec<Step>) {
         // Each node, and whether a dictionary there is an environment.
         let mut pending = vec![(root, false)];
@@ -62,14 +63,12 @@ impl Walk<'_> {
                 "call" => Some(name_of("function")),
                 _ => None,
             };
-            let inside = label
-                .filter(is_short)
-                .map_or(is_environment, speaks_of_environment);
+            let inside = label.filter(is_short).map_or(is_environment, has_env_word);
             if !is_report
                 && matches!(kind, "call" | "subscript")
                 && let Some(name) = self.variable_read(node)
             {
-                self.reader.script.consumed.insert(name.to_string());
+                self.context.script.read_by_file.insert(name.to_string());
             }
             // Other code runs while a generator or a coroutine waits.
             calls |= matches!(kind, "yield" | "await")
@@ -95,7 +94,7 @@ impl Walk<'_> {
     }
 
     /// The name in `os.environ[name]`, `os.environ.get(name)` or `os.getenv(name)`.
-    fn variable_read(&self, node: Node<'_>) -> Option<Text> {
+    fn variable_read(&self, node: Node<'_>) -> Option<MappedText> {
         if let Some((Store::Environment, name)) = self.subscript(node) {
             return name;
         }
@@ -113,7 +112,7 @@ impl Walk<'_> {
     }
 
     /// The pairs of a dictionary, or of a call's arguments, and the other things that it takes in.
-    fn entries<'t>(&self, nodes: &[Node<'t>]) -> (Vec<(Text, Node<'t>)>, Vec<Node<'t>>) {
+    fn entries<'t>(&self, nodes: &[Node<'t>]) -> (Vec<(MappedText, Node<'t>)>, Vec<Node<'t>>) {
         let (mut pairs, mut others) = (Vec::new(), Vec::new());
         for &node in nodes {
             let name = match node.kind() {
@@ -142,7 +141,8 @@ impl Walk<'_> {
         let (pairs, others) = self.entries(&items(node));
         let is_copy = others.iter().any(|&other| self.is_environ(other));
         let before = self.text[..node.start_byte()].trim_end().strip_suffix('=');
-        let is_handed_on = is_copy || before.is_some_and(|name| name.trim_end().ends_with("env"));
+        let is_passed_as_env =
+            is_copy || before.is_some_and(|name| name.trim_end().ends_with("env"));
         let is_environment = is_environment || is_copy;
         let store = if is_environment {
             Store::Child
@@ -154,10 +154,10 @@ impl Walk<'_> {
             own.push(Step::Include);
         }
         for (name, value) in pairs {
-            if is_handed_on || !self.is_report(value) {
+            if is_passed_as_env || !self.is_report(value) {
                 self.assign(&store, name, value, &mut own);
             } else {
-                own.extend(self.set(&store, name, Value::unknown()));
+                own.extend(self.set(&store, name, ValueExpr::unknown()));
             }
         }
         steps.extend((!own.is_empty()).then_some(Step::Scope(Scope::Nested, own)));
@@ -219,7 +219,7 @@ impl Walk<'_> {
             }
             // A test sets one variable after another for code that it does not show.
             ("setenv", Some(name), &[_, value]) => {
-                steps.push(Step::Loose(Vec::from_iter(self.set(
+                steps.push(Step::Unordered(Vec::from_iter(self.set(
                     &Store::Child,
                     name,
                     self.value(value, 0),
@@ -230,7 +230,7 @@ impl Walk<'_> {
                 self.assign(&store, name, value, steps);
             }
             ("setdefault", Some(name), &[_, value]) => {
-                let value = self.earlier(&store, &name, Some(self.value(value, 0)));
+                let value = self.current_value(&store, &name, Some(self.value(value, 0)));
                 steps.extend(self.set(&store, name, value));
             }
             ("setdefault", None, _) => steps.push(Step::Include),
@@ -261,8 +261,8 @@ impl Walk<'_> {
         {
             let line = self.value(line, 0);
             if line.0.len() > 1 || line.head().contains('=') {
-                let script = program::system_script(self.reader, &line);
-                steps.push(Step::Scope(Scope::Throwaway(Shell::Python), script));
+                let script = program::system_script(self.context, &line);
+                steps.push(Step::Scope(Scope::Temporary(ShellHost::Python), script));
             }
         }
         if STARTS_CHILD.iter().any(|word| path.contains(word)) {
@@ -272,19 +272,19 @@ impl Walk<'_> {
             } else {
                 self.text.place(callee.byte_range()).end
             };
-            self.reader.script.last_child = self.reader.script.last_child.max(end);
+            self.context.script.last_child = self.context.script.last_child.max(end);
         }
         if path.ends_with("load_dotenv") {
             steps.push(Step::Include);
         }
-        if let Some(stage) = self.stage_of_call(&path, &arguments) {
+        if let Some(point) = self.init_point_of_call(&path, &arguments) {
             // The rest of a chain of calls may hold anything.
             let shown = self
                 .dotted(callee)
                 .map(|_| callee)
                 .or_else(|| callee.child_by_field_name("attribute"));
             let place = self.text.place(shown.unwrap_or(callee).byte_range());
-            steps.extend([Step::Launch, Step::Reach(stage, place)]);
+            steps.extend([Step::Launch, Step::FrameworkInit(point, place)]);
         }
         !matches!(&*path, "print" | "str")
     }

@@ -10,23 +10,27 @@ use std::collections::HashMap;
 
 use tree_sitter::Node;
 
-use self::names::Names;
-use super::{Reader, children, may_read, parse};
-use crate::scan::script::{Destination, Loss, Part, Step, Value, looks_like_setting};
+use self::names::NameTable;
+use crate::scan::formats::context::ReadContext;
+use crate::scan::formats::tree::{children, parse};
+use crate::scan::init_points::InitPoint;
+use crate::scan::script::{
+    AssignedTo, Loss, Step, ValueExpr, ValuePart, looks_like_setting, may_read,
+};
 use crate::scan::syntax::Syntax;
-use crate::scan::text::Text;
+use crate::scan::text::MappedText;
 
 /// The steps of a notebook's `%` and `!` lines, by the offset of the statement that stands in for each.
 pub(super) type Magics = HashMap<usize, Vec<Step>>;
 
-pub(super) fn read(reader: &mut Reader, text: &Text, magics: Magics) -> Vec<Step> {
-    let Some(tree) = parse(reader, tree_sitter_python::LANGUAGE, text) else {
+pub(super) fn read(context: &mut ReadContext, text: &MappedText, magics: Magics) -> Vec<Step> {
+    let Some(tree) = parse(context, tree_sitter_python::LANGUAGE, text) else {
         return Vec::new();
     };
-    let mut walk = Walk {
-        reader,
+    let mut walk = PythonWalker {
+        context,
         text,
-        names: Names::new(text, tree.root_node()),
+        names: NameTable::new(text, tree.root_node()),
         magics,
         functions: 0,
         classes: 0,
@@ -35,17 +39,17 @@ pub(super) fn read(reader: &mut Reader, text: &Text, magics: Magics) -> Vec<Step
     // A syntax error may have swallowed some.
     let mut left: Vec<_> = walk.magics.into_iter().collect();
     left.sort_by_key(|(at, _)| *at);
-    steps.push(Step::Loose(
+    steps.push(Step::Unordered(
         left.into_iter().flat_map(|(_, steps)| steps).collect(),
     ));
     launcher::complete_environment(&mut steps);
     steps
 }
 
-struct Walk<'a> {
-    reader: &'a mut Reader,
-    text: &'a Text,
-    names: Names<'a>,
+struct PythonWalker<'a> {
+    context: &'a mut ReadContext,
+    text: &'a MappedText,
+    names: NameTable<'a>,
     magics: Magics,
     /// How many of each the current statement is inside.
     functions: usize,
@@ -63,17 +67,17 @@ enum Store {
     Other,
 }
 
-impl<'a> Walk<'a> {
+impl<'a> PythonWalker<'a> {
     fn written(&self, node: Node<'_>) -> &'a str {
         &self.text[node.byte_range()]
     }
 
     fn block(&mut self, node: Node<'_>) -> Vec<Step> {
-        if !self.reader.descend(self.text, node.start_byte()) {
+        if !self.context.descend(self.text, node.start_byte()) {
             return Vec::new();
         }
         let steps = self.statements(node);
-        self.reader.ascend();
+        self.context.ascend();
         steps
     }
 
@@ -81,9 +85,9 @@ impl<'a> Walk<'a> {
         let mut steps = Vec::new();
         for statement in children(node) {
             if statement.is_error() || node.is_error() {
-                let mut loose = Vec::new();
-                self.statement(statement, &mut loose);
-                steps.push(Step::Loose(loose));
+                let mut unordered = Vec::new();
+                self.statement(statement, &mut unordered);
+                steps.push(Step::Unordered(unordered));
             } else {
                 self.statement(statement, &mut steps);
             }
@@ -149,7 +153,7 @@ impl<'a> Walk<'a> {
                         // Here the import that seems to come first has failed.
                         if caught.contains("ImportError") || caught.contains("ModuleNotFoundError")
                         {
-                            vec![Step::Loose(body)]
+                            vec![Step::Unordered(body)]
                         } else {
                             body
                         }
@@ -240,7 +244,7 @@ impl<'a> Walk<'a> {
         }
         let mut effects = Vec::new();
         self.effects(value, &mut effects);
-        // What works out the next piece of a value is not what the value is for.
+        // A call that computes the next piece of a value does not count as reading the value.
         if targets
             .iter()
             .any(|&target| self.extends(target, value, operator.is_some()))
@@ -253,7 +257,7 @@ impl<'a> Walk<'a> {
                 (Some((store, Some(name))), None) => self.assign(&store, name, value, steps),
                 (Some((store, Some(name))), Some(_)) => {
                     let sum = self
-                        .earlier(&store, &name, None)
+                        .current_value(&store, &name, None)
                         .followed_by(self.value(value, 0));
                     steps.extend(self.set(&store, name, sum));
                 }
@@ -276,7 +280,7 @@ impl<'a> Walk<'a> {
             .or_else(|| is_plain.then(|| value.clone()));
         if let Some(shown) = shown
             && self.classes == 0
-            && self.names.is_stranded(&name)
+            && self.names.is_never_read(&name)
         {
             steps.push(Step::lost(
                 name.clone(),
@@ -286,26 +290,27 @@ impl<'a> Walk<'a> {
             ));
         }
         if self.names.is_simple(&name) {
-            steps.push(Step::set(
-                name,
-                value,
-                Destination::Helper,
-                Syntax::environ(),
-            ));
+            steps.push(Step::set(name, value, AssignedTo::Local, Syntax::environ()));
         }
     }
 
     /// `store[name] = node`.
-    fn assign(&mut self, store: &Store, name: Text, mut node: Node<'_>, steps: &mut Vec<Step>) {
+    fn assign(
+        &mut self,
+        store: &Store,
+        name: MappedText,
+        mut node: Node<'_>,
+        steps: &mut Vec<Step>,
+    ) {
         if *store == Store::Environment
             && let Some(shown) = self.scalar(node)
         {
             return steps.push(Step::lost(name, shown, Loss::NotAString, Syntax::environ()));
         }
-        if matches!(store, Store::Mapping(mapping) if !self.names.is_handed_on(mapping))
+        if matches!(store, Store::Mapping(mapping) if !self.names.is_passed_as_env(mapping))
             && self.is_report(node)
         {
-            return steps.extend(self.set(store, name, Value::unknown()));
+            return steps.extend(self.set(store, name, ValueExpr::unknown()));
         }
         let mut arms = Vec::new();
         while node.kind() == "conditional_expression"
@@ -327,12 +332,12 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn set(&self, store: &Store, name: Text, value: Value) -> Option<Step> {
+    fn set(&self, store: &Store, name: MappedText, value: ValueExpr) -> Option<Step> {
         Some(match store {
             Store::Environment => Step::export(name, value, Syntax::environ()),
             Store::Mapping(mapping) => {
                 let syntax = Syntax::Python(mapping.clone());
-                Step::set(name, value, Destination::Mapping(mapping.clone()), syntax)
+                Step::set(name, value, AssignedTo::Mapping(mapping.clone()), syntax)
             }
             Store::Child => Step::export(name, value, Syntax::PythonItem),
             Store::Other => {
@@ -340,16 +345,18 @@ impl<'a> Walk<'a> {
                 value
                     .as_text()
                     .filter(|text| is_capitals && looks_like_setting(text))?;
-                Step::Loose(vec![Step::export(name, value, Syntax::PythonItem)])
+                Step::Unordered(vec![Step::export(name, value, Syntax::PythonItem)])
             }
         })
     }
 
     /// What `store` has under `name`, or else `fallback`.
-    fn earlier(&self, store: &Store, name: &str, fallback: Option<Value>) -> Value {
-        Value(vec![match store {
-            Store::Environment | Store::Mapping(_) => Part::Variable(name.to_owned(), fallback),
-            _ => Part::Unknown,
+    fn current_value(&self, store: &Store, name: &str, fallback: Option<ValueExpr>) -> ValueExpr {
+        ValueExpr(vec![match store {
+            Store::Environment | Store::Mapping(_) => {
+                ValuePart::Variable(name.to_owned(), fallback)
+            }
+            _ => ValuePart::Unknown,
         }])
     }
 
@@ -358,8 +365,7 @@ impl<'a> Walk<'a> {
             let key = node
                 .child_by_field_name("subscript")
                 .map(|key| self.written(key));
-            return if key.is_some_and(names::speaks_of_environment) && node.byte_range().len() < 80
-            {
+            return if key.is_some_and(names::has_env_word) && node.byte_range().len() < 80 {
                 Store::Mapping(self.written(node).to_owned())
             } else {
                 Store::Other
@@ -375,7 +381,7 @@ impl<'a> Walk<'a> {
     }
 
     /// The two halves of `store[name]`. The name is `None` if it cannot be known.
-    fn subscript(&self, node: Node<'_>) -> Option<(Store, Option<Text>)> {
+    fn subscript(&self, node: Node<'_>) -> Option<(Store, Option<MappedText>)> {
         let key = node.child_by_field_name("subscript")?;
         Some((
             self.store(node.child_by_field_name("value")?),
@@ -392,8 +398,8 @@ impl<'a> Walk<'a> {
             let module = module.child_by_field_name("name").unwrap_or(module);
             let place = self.text.place(module.byte_range());
             steps.extend(
-                devices::stage_of_import(self.written(module))
-                    .map(|stage| Step::Reach(stage, place)),
+                InitPoint::of_import(self.written(module))
+                    .map(|point| Step::FrameworkInit(point, place)),
             );
         }
         may_read(steps);

@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use tree_sitter::Node;
 
-use super::super::children;
-use crate::scan::text::Text;
+use crate::scan::formats::tree::children;
+use crate::scan::text::MappedText;
 
 const FRAMEWORKS: [&str; 4] = ["torch", "jax", "tensorflow", "transformers"];
 /// With this many other constants and no framework, a file is a module of settings for others to import.
@@ -20,7 +20,7 @@ struct Usage<'a> {
     last_value: Option<Node<'a>>,
 }
 
-pub(super) struct Names<'a> {
+pub(super) struct NameTable<'a> {
     usage: HashMap<&'a str, Usage<'a>>,
     /// The full path of each imported name.
     imports: HashMap<&'a str, String>,
@@ -31,7 +31,7 @@ pub(super) struct Names<'a> {
 }
 
 /// Whether a name has `env` as one of its words.
-pub(super) fn speaks_of_environment(name: &str) -> bool {
+pub(super) fn has_env_word(name: &str) -> bool {
     let mut words = name
         .rsplit('.')
         .next()
@@ -44,8 +44,8 @@ pub(super) fn speaks_of_environment(name: &str) -> bool {
     })
 }
 
-impl<'a> Names<'a> {
-    pub(super) fn new(text: &'a Text, root: Node<'a>) -> Self {
+impl<'a> NameTable<'a> {
+    pub(super) fn new(text: &'a MappedText, root: Node<'a>) -> Self {
         let mut names = Self {
             usage: HashMap::new(),
             imports: HashMap::new(),
@@ -121,7 +121,7 @@ impl<'a> Names<'a> {
         names
     }
 
-    fn import(&mut self, text: &'a Text, node: Node<'_>) {
+    fn import(&mut self, text: &'a MappedText, node: Node<'_>) {
         let written = |node: Node<'_>| &text[node.byte_range()];
         let module = node.child_by_field_name("module_name");
         for item in children(node)
@@ -138,7 +138,7 @@ impl<'a> Names<'a> {
         }
     }
 
-    /// A dotted name with its first part spelt out, as in `jax.numpy.ones` for `jnp.ones`.
+    /// A dotted name with its first part expanded, as in `jax.numpy.ones` for `jnp.ones`.
     pub(super) fn resolve(&self, path: &str) -> String {
         let (first, rest) = path.split_at(path.find('.').unwrap_or(path.len()));
         [self.imports.get(first).map_or(first, |full| full), rest].concat()
@@ -165,8 +165,8 @@ impl<'a> Names<'a> {
             .filter(|_| self.usage[name].mentions == 2)
     }
 
-    /// Whether the name is assigned, and nothing can take it from there.
-    pub(super) fn is_stranded(&self, name: &str) -> bool {
+    /// Whether the name is assigned and never read.
+    pub(super) fn is_never_read(&self, name: &str) -> bool {
         !self.is_reflective
             && !self.is_settings_module
             && self
@@ -177,11 +177,11 @@ impl<'a> Names<'a> {
 
     /// Whether a dictionary holds environment variables.
     pub(super) fn is_mapping(&self, path: &str) -> bool {
-        self.is_handed_on(path) || speaks_of_environment(path)
+        self.is_passed_as_env(path) || has_env_word(path)
     }
 
-    /// Whether more than its name says that a dictionary is some process's environment.
-    pub(super) fn is_handed_on(&self, path: &str) -> bool {
+    /// Whether a dictionary is a copy of the environment, or is passed as one.
+    pub(super) fn is_passed_as_env(&self, path: &str) -> bool {
         self.mappings.contains(path)
     }
 }

@@ -2,20 +2,20 @@
 
 use tree_sitter::Node;
 
-use super::super::children;
-use super::{Store, Walk};
-use crate::scan::script::{Part, Value, helper_key};
-use crate::scan::text::Text;
+use super::{PythonWalker, Store};
+use crate::scan::formats::tree::children;
+use crate::scan::script::{ValueExpr, ValuePart, local_key};
+use crate::scan::text::MappedText;
 
 /// An expression that is nested more deeply, or a dotted name that is longer, is unknown.
-const DEEPEST_EXPRESSION: usize = 16;
-const LONGEST_PATH: usize = 120;
+const MAX_EXPRESSION_DEPTH: usize = 16;
+const MAX_PATH_BYTES: usize = 120;
 
-impl<'a> Walk<'a> {
+impl<'a> PythonWalker<'a> {
     /// The text of `a.b.c`.
     pub(super) fn dotted(&self, node: Node<'_>) -> Option<&'a str> {
         let written = self.written(node);
-        let is_path = written.len() <= LONGEST_PATH
+        let is_path = written.len() <= MAX_PATH_BYTES
             && matches!(node.kind(), "identifier" | "attribute")
             && written
                 .chars()
@@ -24,22 +24,22 @@ impl<'a> Walk<'a> {
     }
 
     /// A variable's name, written out or kept in a constant.
-    pub(super) fn key(&self, node: Node<'_>) -> Option<Text> {
+    pub(super) fn key(&self, node: Node<'_>) -> Option<MappedText> {
         let node = match node.kind() {
             "identifier" => self.names.constant(self.written(node))?,
             _ => node,
         };
         (node.kind() == "string")
-            .then(|| self.string(node, DEEPEST_EXPRESSION).as_text().cloned())?
+            .then(|| self.string(node, MAX_EXPRESSION_DEPTH).as_text().cloned())?
     }
 
     /// A number or a boolean, as `str` would write it.
-    pub(super) fn scalar(&self, node: Node<'_>) -> Option<Value> {
+    pub(super) fn scalar(&self, node: Node<'_>) -> Option<ValueExpr> {
         matches!(node.kind(), "integer" | "float" | "true" | "false")
-            .then(|| Value::literal(self.text.slice(node.byte_range())))
+            .then(|| ValueExpr::literal(self.text.slice(node.byte_range())))
     }
 
-    /// Whether a value says what the environment holds, or that it holds nothing, rather than sets it.
+    /// Whether a value only reports a variable, as `os.getenv(name)` or "unset" does.
     pub(super) fn is_report(&self, node: Node<'_>) -> bool {
         const ABSENT: [&str; 6] = ["unset", "not set", "n/a", "none", "unknown", "-"];
         let written = self.written(node);
@@ -57,13 +57,13 @@ impl<'a> Walk<'a> {
     }
 
     /// The value of an expression that gives a string.
-    pub(super) fn value(&self, node: Node<'_>, depth: usize) -> Value {
+    pub(super) fn value(&self, node: Node<'_>, depth: usize) -> ValueExpr {
         self.known_value(node, depth + 1)
-            .unwrap_or_else(Value::unknown)
+            .unwrap_or_else(ValueExpr::unknown)
     }
 
-    fn known_value(&self, node: Node<'_>, depth: usize) -> Option<Value> {
-        if depth > DEEPEST_EXPRESSION || node.has_error() {
+    fn known_value(&self, node: Node<'_>, depth: usize) -> Option<ValueExpr> {
+        if depth > MAX_EXPRESSION_DEPTH || node.has_error() {
             return None;
         }
         let joined = || {
@@ -83,18 +83,18 @@ impl<'a> Walk<'a> {
             "concatenated_string" | "parenthesized_expression" => joined(),
             "binary_operator" if node.child_by_field_name("operator")?.kind() == "+" => joined(),
             "identifier" if self.names.is_simple(self.written(node)) => {
-                Some(Value::variable(helper_key(self.written(node)), None))
+                Some(ValueExpr::variable(local_key(self.written(node)), None))
             }
             "subscript" => {
                 let (store, name) = self.subscript(node)?;
-                Some(self.earlier(&store, &name?, None))
+                Some(self.current_value(&store, &name?, None))
             }
             "call" => self.call_value(node, depth),
             _ => None,
         }
     }
 
-    fn call_value(&self, node: Node<'_>, depth: usize) -> Option<Value> {
+    fn call_value(&self, node: Node<'_>, depth: usize) -> Option<ValueExpr> {
         let callee = node.child_by_field_name("function")?;
         let arguments = children(node.child_by_field_name("arguments")?);
         let path = self.names.resolve(self.dotted(callee)?);
@@ -117,11 +117,11 @@ impl<'a> Walk<'a> {
         let fallback = arguments
             .get(1)
             .map(|&fallback| self.value(fallback, depth));
-        Some(self.earlier(&store, &self.key(*arguments.first()?)?, fallback))
+        Some(self.current_value(&store, &self.key(*arguments.first()?)?, fallback))
     }
 
-    fn string(&self, node: Node<'_>, depth: usize) -> Value {
-        let mut value = Value::default();
+    fn string(&self, node: Node<'_>, depth: usize) -> ValueExpr {
+        let mut value = ValueExpr::default();
         let mut is_raw = false;
         for part in children(node) {
             match part.kind() {
@@ -136,7 +136,7 @@ impl<'a> Walk<'a> {
                 }
                 "interpolation" => match children(part)[..] {
                     [inner] => value.0.extend(self.value(inner, depth).0),
-                    _ => value.0.push(Part::Unknown),
+                    _ => value.0.push(ValuePart::Unknown),
                 },
                 _ => {}
             }

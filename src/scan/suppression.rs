@@ -1,35 +1,38 @@
 //! `# allocconf: allow(CODE, ...)`, at the end of a line or on a line of its own above it.
 
-use super::kind::Kind;
-use super::relocate::Finding;
+use super::kind::FileKind;
+use super::relocate::FileDiagnostic;
 use crate::diagnostic::{Code, Location};
 
 const MARK: &str = "allocconf:";
-/// How far from a finding a comment is looked for, so that one endless line does not cost its length each time.
-const REACH: usize = 1024;
+/// How far from a diagnostic a comment is looked for, so that one endless line does not cost its length each time.
+const MAX_DISTANCE: usize = 1024;
 
 /// The comment may go with the underlined text, or with the name of its variable.
-pub(super) fn is_silenced(finding: &Finding, kind: Kind) -> bool {
-    let code = finding.diagnostic.code;
-    finding.diagnostic.location().is_some_and(|at| {
-        let name = finding
+pub(super) fn is_suppressed(found: &FileDiagnostic, kind: FileKind) -> bool {
+    let code = found.diagnostic.code;
+    found.diagnostic.location().is_some_and(|at| {
+        let name = found
             .subjects
             .first()
             .map(|name| at.source.at(name.clone()));
-        is_silenced_at(at, code, kind) || name.is_some_and(|name| is_silenced_at(&name, code, kind))
+        is_suppressed_at(at, code, kind)
+            || name.is_some_and(|name| is_suppressed_at(&name, code, kind))
     })
 }
 
-pub(super) fn is_silenced_at(at: &Location, code: Code, kind: Kind) -> bool {
+pub(super) fn is_suppressed_at(at: &Location, code: Code, kind: FileKind) -> bool {
     let start = at.span.start;
-    let around = at.source.at(start.saturating_sub(REACH)..start + REACH);
+    let around = at
+        .source
+        .at(start.saturating_sub(MAX_DISTANCE)..start + MAX_DISTANCE);
     if !around.text().contains(MARK) {
         return false;
     }
     let (before, after) = around.text().split_at(start - around.span.start);
     // A notebook's lines are JSON strings, with or without line breaks between them.
     let lines_of = |text: &str| match kind {
-        Kind::Notebook => text.replace("\\n\",\n", "\n").replace("\\n", "\n"),
+        FileKind::Notebook => text.replace("\\n\",\n", "\n").replace("\\n", "\n"),
         _ => text.to_owned(),
     };
     let (before, after) = (lines_of(before), lines_of(after));

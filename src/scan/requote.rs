@@ -1,23 +1,22 @@
-//! Fits an edit of a value to the language that the value is written in.
+//! Adds the quotes that an edited value needs in the language of its file.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::relocate::line_start_near;
-use super::script::{Assignment, Part, Value};
+use super::script::{Assignment, ValueExpr, ValuePart};
 use super::syntax::Syntax;
-use super::text::Text;
+use super::text::{MappedText, line_start_near};
 use crate::diagnostic::{Edit, Fix, SourceText};
 
 /// `edit` with the quotes that its result needs. `None` if it could change more than this setting.
-pub(super) fn fitted(
+pub(super) fn requoted(
     edit: Edit,
     assignment: &Assignment,
-    value: &Text,
+    value: &MappedText,
     file: &Arc<SourceText>,
 ) -> Option<Edit> {
     // Text that comes from another variable may have other uses.
-    let literal = own_literal(&assignment.value, &edit.location.span)?;
+    let literal = enclosing_literal(&assignment.value, &edit.location.span)?;
     let syntax = &assignment.syntax;
     let is_yaml = matches!(syntax, Syntax::YamlKey | Syntax::NameAndValue);
     let is_python = matches!(syntax, Syntax::Python(_) | Syntax::PythonItem);
@@ -44,7 +43,7 @@ pub(super) fn fitted(
     let is_bare = !lead.trim().is_empty() && lead.ends_with([' ', '\t', '=', ',']);
     let needs_quotes = match syntax {
         _ if is_python => lead.trim_end().ends_with("str(") && !is_number,
-        _ if is_quoted || value.stretches(0..value.len()).len() > 1 => false,
+        _ if is_quoted || value.file_ranges(0..value.len()).len() > 1 => false,
         // A block scalar starts on a line of its own, and is always a string.
         _ if is_yaml => {
             let is_block = lead.trim().is_empty()
@@ -68,15 +67,15 @@ pub(super) fn fitted(
     })
 }
 
-/// The stretch of the assignment's own text that holds `span`.
-fn own_literal(value: &Value, span: &Range<usize>) -> Option<Range<usize>> {
+/// The range of the assignment's own text that holds `span`.
+fn enclosing_literal(value: &ValueExpr, span: &Range<usize>) -> Option<Range<usize>> {
     value.0.iter().find_map(|part| match part {
-        Part::Literal(text) => text
-            .stretches(0..text.len())
+        ValuePart::Literal(text) => text
+            .file_ranges(0..text.len())
             .into_iter()
-            .find(|stretch| stretch.start <= span.start && span.end <= stretch.end),
-        Part::Variable(_, fallback) => own_literal(fallback.as_ref()?, span),
-        Part::Unknown => None,
+            .find(|file_range| file_range.start <= span.start && span.end <= file_range.end),
+        ValuePart::Variable(_, fallback) => enclosing_literal(fallback.as_ref()?, span),
+        ValuePart::Unknown => None,
     })
 }
 

@@ -1,10 +1,10 @@
-//! Settings that a script writes down for a later shell, as with `echo NAME=value >> "$GITHUB_ENV"`.
+//! Settings that a script saves for a later shell, as with `echo NAME=value >> "$GITHUB_ENV"`.
 
 use super::dotenv;
 use crate::runtimes::is_known;
-use crate::scan::script::{Step, Value, name_length};
+use crate::scan::script::{Step, ValueExpr, name_length};
 use crate::scan::syntax::Syntax;
-use crate::scan::text::Text;
+use crate::scan::text::MappedText;
 
 /// How CI services let a step set variables for the steps after it.
 const CHANNELS: [&str; 4] = ["GITHUB_ENV", "BASH_ENV", "task.setvariable", "::set-env"];
@@ -42,13 +42,13 @@ pub(super) fn passes_setting_on(written: &str) -> bool {
 }
 
 /// What `line` sets once it is in `file`, if that is a file that sets variables.
-pub(super) fn written_line(line: &Text, file: &str) -> Option<Vec<Step>> {
+pub(super) fn written_line(line: &MappedText, file: &str) -> Option<Vec<Step>> {
     let file = file.trim_end_matches(['"', '}']);
     if file.ends_with("GITHUB_ENV") {
-        // The runner takes all that follows the sign, quotes included.
+        // The runner takes all that follows the `=`, quotes included.
         let pairs = line
             .line_ranges()
-            .filter_map(|range| Value::literal(line.slice(range)).as_assignment());
+            .filter_map(|range| ValueExpr::literal(line.slice(range)).as_assignment());
         return Some(
             pairs
                 .map(|(name, value)| Step::export(name, value, Syntax::Dotenv))

@@ -1,4 +1,4 @@
-//! Values that have swallowed what follows them, which may be another variable and its secret.
+//! Finds values that run on into unrelated text, which may be another variable and its secret.
 
 use super::script::{is_name_character, name_length};
 use crate::runtimes::{is_known, resembles_key};
@@ -36,12 +36,12 @@ fn foreign_assignment(value: &str) -> Option<usize> {
             // The name was pasted along with the value.
             || is_known(name) && !lead.contains([':', '=']) && !lead.contains(char::is_numeric)
             || resembles_key(name);
-        (!is_ours).then(|| lead.len() + glued_length(name))
+        (!is_ours).then(|| lead.len() + leading_value_length(name))
     })
 }
 
 /// How much of a name is the end of the value before it, as in `0.5HF_TOKEN`.
-fn glued_length(name: &str) -> usize {
+fn leading_value_length(name: &str) -> usize {
     let boolean = ["True", "False", "true", "false"]
         .into_iter()
         .find(|word| name.starts_with(word));

@@ -1,11 +1,11 @@
 //! What people do in shells, and in the files that hold shell scripts.
 
-use crate::{assert_cases, check, findings, spelt};
+use crate::{assert_cases, check, diagnostics, expand_names};
 
 #[track_caller]
 fn assert_advice(name: &str, text: &str, advice: &str) {
-    let found = findings(name, &spelt(text));
-    let help = format!("write `{}`", spelt(advice));
+    let found = diagnostics(name, &expand_names(text));
+    let help = format!("write `{}`", expand_names(advice));
     assert!(
         matches!(&found[..], [only] if only["help"] == *help),
         "{found:?}"
@@ -221,7 +221,7 @@ fn set_is_right_where_the_shell_may_be_cmd() {
 }
 
 #[test]
-fn a_helper_that_may_have_changed_is_unknown() {
+fn a_local_that_may_have_changed_is_unknown() {
     let script = |line: &str, mark: &str| {
         format!("grow() {{ S=512; }}\nS={mark}8\n{line}\nexport CONF=max_split_size_mb:$S")
     };
@@ -243,7 +243,7 @@ fn a_helper_that_may_have_changed_is_unknown() {
     }
     for line in ["((S == 8))", "let T=S*64"] {
         assert_eq!(
-            findings("a.sh", &spelt(&script(line, ""))).len(),
+            diagnostics("a.sh", &expand_names(&script(line, ""))).len(),
             1,
             "{line}"
         );
@@ -264,7 +264,7 @@ fn a_helper_that_may_have_changed_is_unknown() {
 }
 
 #[test]
-fn harmless_habits_draw_nothing() {
+fn harmless_idioms_are_not_reported() {
     assert_cases(
         ".travis.yml",
         &[("env:\n- PREALLOC=true\n- PREALLOC=false\n- secure: abc", "")],
@@ -330,7 +330,7 @@ fn a_list_that_loses_its_end_is_reported() {
 #[test]
 fn a_stray_pair_that_is_not_ours_is_never_quoted() {
     for gap in [" ", ", ", ";"] {
-        let line = spelt(&format!("export CONF=GOOD{gap}db_password:hunter"));
+        let line = expand_names(&format!("export CONF=GOOD{gap}db_password:hunter"));
         let run = check("a.sh", &line, &[]);
         assert!(!(run.stdout + &run.stderr).contains("hunter"), "{line}");
     }
@@ -364,7 +364,8 @@ fn less_usual_spellings_are_read() {
 
 #[test]
 fn parsing_has_a_budget() {
-    let script = |count| spelt("export CONF=GOOD\ncat <<E\n") + &"$a ".repeat(count) + "\nE\n";
+    let script =
+        |count| expand_names("export CONF=GOOD\ncat <<E\n") + &"$a ".repeat(count) + "\nE\n";
     let run = check("a.sh", &script(40_000), &[]);
     assert!(
         run.status == 2 && run.stderr.contains("too much work"),

@@ -1,0 +1,107 @@
+//! Checks a set of variables as an environment, and keeps the diagnostics that hold whatever else is set.
+
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::flow_result::EnvSet;
+use super::options::ScanOptions;
+use super::relocate::{FileDiagnostic, relocate};
+use super::script::{Script, Step, each_step};
+use crate::diagnostic::{Code, Diagnostic, Diagnostics, SourceText};
+use crate::runtimes::{check_variables, embedding_variables, permissive_values};
+
+/// Diagnostics of these kinds may go away when another variable is set.
+const DEPENDENT: [Code; 6] = [
+    Code::Conflict,
+    Code::NoEffect,
+    Code::RiskyValue,
+    Code::CapAboveRam,
+    Code::AdjustedSize,
+    Code::ExceedsDevice,
+];
+
+type Variables<'a> = Vec<(&'a str, &'a str)>;
+
+pub(super) struct EnvSetChecker<'a> {
+    options: ScanOptions<'a>,
+    file: &'a Arc<SourceText>,
+    /// Every name that the file sets or unsets somewhere.
+    assigned: HashSet<&'a str>,
+    cache: HashMap<Variables<'a>, Rc<Diagnostics>>,
+}
+
+impl<'a> EnvSetChecker<'a> {
+    pub(super) fn new(
+        options: ScanOptions<'a>,
+        file: &'a Arc<SourceText>,
+        script: &'a Script,
+    ) -> Self {
+        let mut assigned = HashSet::new();
+        each_step(&script.steps, &mut |step| match step {
+            Step::Set(assignment) => assigned.extend([&*assignment.key]),
+            Step::Unset(key) => assigned.extend([&**key]),
+            _ => {}
+        });
+        Self {
+            assigned,
+            options,
+            file,
+            cache: HashMap::new(),
+        }
+    }
+
+    pub(super) fn diagnostics(&mut self, env_set: &'a EnvSet<'_>) -> Vec<FileDiagnostic> {
+        let known: Variables<'a> = env_set
+            .known
+            .iter()
+            .filter_map(|setting| Some((setting.name(), setting.text()?)))
+            .collect();
+        let is_open = |name: &str| {
+            env_set.unknown.contains(&name)
+                || env_set.is_partial && known.iter().all(|&(set, _)| set != name)
+        };
+        let mut assumptions: Variables<'static> = permissive_values()
+            .filter(|(name, _)| is_open(name))
+            .collect();
+        assumptions
+            .extend(embedding_variables().filter(|(name, _)| env_set.unknown.contains(name)));
+
+        let found = self.check(known.clone());
+        let mut diagnostics = Vec::new();
+        for diagnostic in found.iter() {
+            let mut trials = assumptions.chunks(1).chain([&assumptions[..]]);
+            let is_sure = !DEPENDENT.contains(&diagnostic.code)
+                || trials.all(|assumption| {
+                    self.check([&known, assumption].concat())
+                        .iter()
+                        .any(|other| is_same(diagnostic, other))
+                });
+            if is_sure {
+                diagnostics.extend(relocate(
+                    diagnostic,
+                    &env_set.known,
+                    &self.assigned,
+                    self.file,
+                ));
+            }
+        }
+        diagnostics
+    }
+
+    fn check(&mut self, variables: Variables<'a>) -> Rc<Diagnostics> {
+        let ScanOptions { target, device, .. } = self.options;
+        let answer = self.cache.entry(variables).or_insert_with_key(|variables| {
+            Rc::new(check_variables(
+                &variables.iter().copied().collect(),
+                target,
+                device,
+            ))
+        });
+        Rc::clone(answer)
+    }
+}
+
+fn is_same(one: &Diagnostic, other: &Diagnostic) -> bool {
+    one.code == other.code && one.location() == other.location()
+}
