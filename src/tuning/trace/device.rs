@@ -52,8 +52,8 @@ impl TraceDevice {
         Self::new(1, Some(index))
     }
 
-    /// Whether asking for this device is asking for `other`.
-    pub(super) fn covers(self, other: Self) -> bool {
+    /// Whether this name selects `other`. A name without an index selects every index.
+    pub(super) fn matches(self, other: Self) -> bool {
         self.kind == other.kind && self.index.is_none_or(|i| i == other.index.unwrap_or(0))
     }
 }

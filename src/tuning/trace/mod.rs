@@ -12,8 +12,8 @@
 
 mod csv;
 mod device;
+mod history;
 mod input;
-mod ledger;
 mod profile;
 mod snapshot;
 mod sniff;
@@ -44,7 +44,7 @@ pub enum Operation {
     },
 }
 
-/// Streams a trace's operations, and checks that each makes sense after those before it.
+/// Streams a trace's operations, and checks that each is valid after those before it.
 ///
 /// For CSV, its memory grows with the live allocations, not with the file. A profile or a snapshot
 /// is read to its end when it is opened. The reader ends at the first error.
@@ -87,7 +87,7 @@ impl<'a> TraceReader<'a> {
         size: Option<u64>,
         device: Option<TraceDevice>,
     ) -> Result<Self, TraceError> {
-        let imported = |import: ledger::Import| {
+        let imported = |import: history::Import| {
             (
                 Source::Imported(import.operations.into_iter()),
                 import.summary,
@@ -158,7 +158,7 @@ impl fmt::Debug for TraceReader<'_> {
 pub struct TraceError {
     line: Option<u64>,
     message: String,
-    /// The device that would be read if it were asked for.
+    /// A device that can still be read if the user asks for it by name.
     pub(crate) readable_device: Option<TraceDevice>,
 }
 
@@ -171,7 +171,7 @@ impl TraceError {
         }
     }
 
-    fn unless_asked_for(mut self, device: TraceDevice) -> Self {
+    fn with_readable_device(mut self, device: TraceDevice) -> Self {
         self.readable_device = Some(device);
         self
     }

@@ -1,13 +1,13 @@
-//! What a file is, from its first bytes.
+//! Detects a file's format from its first bytes.
 
 use super::TraceError;
 
 pub(super) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
-/// The number that `torch.save` pickles first when it writes no zip, less its protocol header.
+/// The number that `torch.save` pickles first in its older format, without the protocol header.
 const LEGACY_CHECKPOINT: &[u8] = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
 
-/// Names the files that people pass by mistake.
+/// Refuses the kinds of file that people pass by mistake, and says what each is.
 pub(super) fn refuse_other_files(start: &[u8]) -> Result<(), TraceError> {
     let opens_with = |part: &[u8]| start.windows(part.len()).take(512).any(|at| at == part);
     let checkpoint = "this was written by `torch.save`; write a snapshot with \

@@ -1,4 +1,4 @@
-//! What a reader has to say about its input.
+//! The summary of a trace that has been read.
 
 use serde::Serialize;
 

@@ -1,8 +1,8 @@
-//! From text to numbered lines, whatever their ending.
+//! Reads numbered lines, with any line ending.
 
 use std::io::{self, BufRead, BufReader};
 
-use super::row::Quoting;
+use super::cells::Cells;
 use crate::tuning::trace::TraceError;
 use crate::tuning::trace::input::{CHUNK_BYTES, Content};
 
@@ -12,7 +12,7 @@ const MAX_LINE_BYTES: usize = 64 << 10;
 pub(super) struct Lines<'a> {
     input: BufReader<Content<'a>>,
     number: u64,
-    /// What ended the last line. The end of the file leaves `None`.
+    /// The byte that ended the last line, or `None` at the end of the file.
     ending: Option<u8>,
     bytes: Vec<u8>,
     text: String,
@@ -37,12 +37,12 @@ impl<'a> Lines<'a> {
         &self.text
     }
 
-    pub(super) fn is_ended(&self) -> bool {
+    pub(super) fn has_line_end(&self) -> bool {
         self.ending.is_some()
     }
 
-    /// Moves to the next line that is not a row of empty cells, and says whether there is one.
-    pub(super) fn advance_to_filled(&mut self) -> Result<bool, TraceError> {
+    /// Moves to the next line that is not a row of empty cells, and returns whether there is one.
+    pub(super) fn next_non_empty(&mut self) -> Result<bool, TraceError> {
         loop {
             self.text.clear();
             if !self.append_line()? {
@@ -59,28 +59,20 @@ impl<'a> Lines<'a> {
         }
     }
 
-    /// Appends the lines over which a quoted cell goes on.
-    pub(super) fn join_quoted(&mut self, separator: char) -> Result<(), TraceError> {
-        if !self.text.contains('"') {
-            return Ok(());
-        }
+    /// Reads more lines into `cells` for as long as a quoted cell continues.
+    pub(super) fn finish_row(&mut self, cells: &mut Cells) -> Result<(), TraceError> {
         let first = self.number;
-        let unclosed = || TraceError::new(Some(first), "a quote is not closed");
-        let mut quoting = Quoting::Start.after_all(&self.text, separator);
-        while quoting == Quoting::Open {
+        while cells.is_open {
             self.text.push('\n');
             let start = self.text.len();
-            if start > MAX_LINE_BYTES || !self.append_line()? {
-                return Err(unclosed());
+            let has_line = start <= MAX_LINE_BYTES && self.append_line()?;
+            // A stray quote ends at the quote that opens a later cell, and would hide the rows between.
+            let line = self.text[start..].trim_end().replace("\"\"", "");
+            let after_quote = line.split_once('"').map_or("", |(_, rest)| rest);
+            if !has_line || !(after_quote.is_empty() || after_quote.starts_with(cells.separator)) {
+                return Err(TraceError::new(Some(first), "a quote is not closed"));
             }
-            for letter in self.text[start..].trim_end().chars() {
-                let next = quoting.after(letter, separator);
-                // A stray quote has met the start of another cell, and would swallow the rows between.
-                if (quoting, next) == (Quoting::Closed, Quoting::Plain) {
-                    return Err(unclosed());
-                }
-                quoting = next;
-            }
+            cells.extend(&self.text[start..]);
         }
         Ok(())
     }
@@ -88,11 +80,11 @@ impl<'a> Lines<'a> {
     fn append_line(&mut self) -> Result<bool, TraceError> {
         let read = self.read_line();
         read.map_err(|error| TraceError::new(Some(self.number + 1), error))?;
-        if self.bytes.is_empty() && !self.is_ended() {
+        if self.bytes.is_empty() && !self.has_line_end() {
             return Ok(false);
         }
         self.number += 1;
-        // Cells that matter are ASCII, so another encoding in a note does no harm.
+        // The required cells are ASCII, so invalid UTF-8 in another cell does no harm.
         self.text += String::from_utf8_lossy(&self.bytes).trim_start_matches('\u{feff}');
         Ok(true)
     }

@@ -1,21 +1,25 @@
-//! CSV with the header `op,id,bytes`.
+//! Reads CSV with the header `op,id,bytes`.
 
+mod cells;
 mod lines;
 mod row;
 
 use std::collections::HashMap;
 
+use self::cells::Cells;
 use self::lines::Lines;
 use self::row::Columns;
 use super::input::Content;
 use super::summary::Failures;
 use super::{Operation, TraceError, TraceSummary};
 
+const SEPARATORS: [char; 4] = [',', ';', '\t', '|'];
 /// How far down the header may be, below titles and notes.
 const MAX_TITLE_ROWS: usize = 20;
 
 pub(super) struct Rows<'a> {
     lines: Lines<'a>,
+    cells: Cells,
     columns: Columns,
     /// The size and line of each live allocation.
     live: HashMap<u64, (u64, u64)>,
@@ -31,8 +35,10 @@ pub(super) struct Rows<'a> {
 impl<'a> Rows<'a> {
     pub(super) fn new(content: Content<'a>) -> Result<Self, TraceError> {
         let mut lines = Lines::new(content);
+        let (columns, cells) = read_header(&mut lines)?;
         Ok(Self {
-            columns: read_header(&mut lines)?,
+            columns,
+            cells,
             line: lines.number(),
             lines,
             live: HashMap::new(),
@@ -56,46 +62,58 @@ impl<'a> Rows<'a> {
 
     fn read_row(&mut self, notes: &mut Vec<String>) -> Result<Option<Operation>, TraceError> {
         let parsed = loop {
-            if !self.lines.advance_to_filled()? {
+            if !self.lines.next_non_empty()? {
                 return Ok(None);
             }
-            if self.columns.is_comment(self.lines.text()) {
+            self.cells.split(self.lines.text());
+            if self.columns.is_comment(self.lines.text(), &self.cells) {
                 if let Some(bytes) = failed_request(self.lines.text()) {
                     self.failures.add(bytes);
                 }
                 continue;
             }
             self.line = self.lines.number();
-            self.lines.join_quoted(self.columns.separator)?;
-            let parsed = self.columns.parse(self.lines.text());
-            // What passed for the header may have been a comment above the real one.
+            self.lines.finish_row(&mut self.cells)?;
+            let parsed = self.columns.parse(&self.cells);
+            // The line that was taken for the header may have been a comment above the real one.
             let may_be_header = parsed.is_err() && self.live.is_empty();
-            match may_be_header.then(|| Columns::from_header(self.lines.text())) {
-                Some(Ok(Some(columns))) => self.columns = columns,
+            let header = || {
+                find_header(
+                    &mut SEPARATORS.map(Cells::new),
+                    self.lines.text(),
+                    self.line,
+                )
+            };
+            match may_be_header.then(header) {
+                Some(Ok(Some(header))) => (self.columns, self.cells) = header,
                 _ => break parsed,
             }
         };
         let operation = parsed.as_ref().ok().map(|&(operation, _)| operation);
-        if !self.lines.is_ended() && self.is_cut_off(operation, notes) {
+        if !self.lines.has_line_end() && self.is_cut_off(operation, notes) {
             return Ok(None);
         }
         let (operation, stated_size) =
             parsed.map_err(|problem| TraceError::new(Some(self.line), problem))?;
-        self.account_for(operation, stated_size)?;
+        self.update_live(operation, stated_size)?;
         self.has_rows = true;
         if !self.has_frees && matches!(operation, Operation::Free { .. }) {
             self.has_frees = true;
-            self.frees_end_in_id = self.columns.ends_in(self.lines.text()) == Some("id");
+            self.frees_end_in_id =
+                self.columns.last_number(self.lines.text(), &self.cells) == Some("id");
         }
         Ok(Some(operation))
     }
 
-    /// Judges a last row that has no line end, and notes what is left out or in doubt.
+    /// Whether a last row without a line end is truncated. It adds a note if it is, or may be.
     fn is_cut_off(&self, operation: Option<Operation>, notes: &mut Vec<String>) -> bool {
         let text = self.lines.text();
         let (line, shown) = (self.line, row::quote(text));
-        let (is_cut, may_be_cut) = match (operation, self.columns.ends_in(text)) {
-            (None, _) => (self.has_rows && self.columns.is_start_of_row(text), false),
+        let (is_cut, may_be_cut) = match (operation, self.columns.last_number(text, &self.cells)) {
+            (None, _) => (
+                self.has_rows && self.columns.is_start_of_row(&self.cells),
+                false,
+            ),
             // `free,7` is the start of `free,71,` where the other frees go on after their id.
             (Some(Operation::Free { .. }), Some("id")) => {
                 (self.has_frees && !self.frees_end_in_id, true)
@@ -114,7 +132,7 @@ impl<'a> Rows<'a> {
         is_cut
     }
 
-    fn account_for(&mut self, operation: Operation, stated_size: u64) -> Result<(), TraceError> {
+    fn update_live(&mut self, operation: Operation, stated_size: u64) -> Result<(), TraceError> {
         let line = self.line;
         let fail = |message| TraceError::new(Some(line), message);
         match operation {
@@ -146,41 +164,53 @@ fn failed_request(comment: &str) -> Option<u64> {
     rest.split_once(" bytes")?.0.parse().ok()
 }
 
-fn read_header(lines: &mut Lines<'_>) -> Result<Columns, TraceError> {
+/// Splits `text` at each possible separator, and returns the split that gives a header.
+fn find_header(
+    splits: &mut [Cells],
+    text: &str,
+    line: u64,
+) -> Result<Option<(Columns, Cells)>, TraceError> {
+    for cells in splits {
+        // NumPy writes its header as a comment.
+        let columns = Columns::from_header(cells.split(text.strip_prefix('#').unwrap_or(text)));
+        if let Some(columns) = columns.map_err(|error| TraceError::new(Some(line), error))? {
+            let fresh = Cells::new(cells.separator);
+            return Ok(Some((columns, std::mem::replace(cells, fresh))));
+        }
+    }
+    Ok(None)
+}
+
+fn read_header(lines: &mut Lines<'_>) -> Result<(Columns, Cells), TraceError> {
+    let mut splits = SEPARATORS.map(Cells::new);
     let mut first_row = None;
     let mut titles = 0;
     // Lines that leave a quote open: a title, or the start of a header with a line break in it.
     let mut unclosed = String::new();
-    while titles <= MAX_TITLE_ROWS && lines.advance_to_filled()? {
-        let number = lines.number();
-        let header = |text: &str| {
-            Columns::from_header(text).map_err(|error| TraceError::new(Some(number), error))
-        };
-        let joined = unclosed.clone() + lines.text();
-        let closes_header =
-            |columns: &Columns| !unclosed.is_empty() && !row::is_open(&joined, columns.separator);
-        if let Some(columns) = header(&joined)?.filter(closes_header) {
-            return Ok(columns);
+    while titles <= MAX_TITLE_ROWS && lines.next_non_empty()? {
+        let (number, text) = (lines.number(), lines.text());
+        let joined = std::mem::take(&mut unclosed) + text;
+        if let Some(header) =
+            find_header(&mut splits, &joined, number)?.filter(|(_, cells)| !cells.is_open)
+        {
+            return Ok(header);
         }
-        if let Some(columns) = header(lines.text())? {
-            lines.join_quoted(columns.separator)?;
-            return Ok(header(lines.text())?.unwrap_or(columns));
+        if let Some((columns, mut cells)) = find_header(&mut splits, text, number)? {
+            lines.finish_row(&mut cells)?;
+            return Ok(find_header(&mut splits, lines.text(), number)?.unwrap_or((columns, cells)));
         }
-        let text = lines.text();
         if text.starts_with('#') {
-            unclosed.clear();
             continue;
         }
         titles += 1;
         first_row.get_or_insert_with(|| (number, row::quote(text)));
-        if row::looks_like_data(text) {
+        // An operation above the header must not be skipped as a title.
+        if splits.iter().any(|cells| cells.iter().any(row::is_op)) {
             break;
         }
-        unclosed = if row::may_be_open(&joined) {
-            joined + "\n"
-        } else {
-            String::new()
-        };
+        if splits.iter_mut().any(|cells| cells.split(&joined).is_open) {
+            unclosed = joined + "\n";
+        }
     }
     Err(match first_row {
         Some((number, found)) => TraceError::new(

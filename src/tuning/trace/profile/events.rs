@@ -10,7 +10,7 @@ use std::ops::Range;
 use crate::tuning::trace::TraceError;
 use crate::tuning::trace::input::{CHUNK_BYTES, Content, MAX_NESTING, too_deep};
 
-/// A memory event takes about 300 bytes. Longer events than this are passed over, not held.
+/// A memory event takes about 300 bytes. Longer events than this are skipped.
 const MAX_EVENT_BYTES: u64 = 1 << 20;
 const MAX_LOOKAHEAD: u64 = 4096;
 
@@ -21,7 +21,7 @@ pub(super) struct Event<'a> {
     pub(super) json: &'a [u8],
 }
 
-/// The part of the input that is held. Positions count from the start of the input.
+/// The buffered part of the input. Positions count from the start of the input.
 struct Window<'a> {
     input: Content<'a>,
     bytes: Vec<u8>,
@@ -50,7 +50,7 @@ impl Window<'_> {
         Ok(self.bytes.get((at - self.start) as usize).copied())
     }
 
-    /// Empty if the range is no longer held.
+    /// Empty if the range is no longer buffered.
     fn slice(&self, range: Range<u64>) -> &[u8] {
         let held = range.start.checked_sub(self.start);
         held.map_or(&[], |from| {
@@ -169,7 +169,7 @@ impl<'a> Events<'a> {
         }
     }
 
-    /// Passes over a string whose first quote is read, and returns where its text is.
+    /// Skips a string whose opening quote has been read, and returns the range of its text.
     fn string(&mut self, is_value: bool) -> Result<Range<u64>, TraceError> {
         let start = self.at;
         loop {
@@ -180,7 +180,7 @@ impl<'a> Events<'a> {
                 _ => {}
             }
         }
-        // A string that ran on into a memory event must not hide it.
+        // An unclosed string must not swallow a memory event.
         let text = start..self.at - 1;
         match self.window.slice(text.clone()).strip_suffix(b"\"[memory]") {
             Some([.., b':' | b' ']) => Err(self.damaged("a string is not closed")),
@@ -190,22 +190,22 @@ impl<'a> Events<'a> {
 
     /// Whether the quote just read is followed by what follows a string in valid JSON.
     fn ends_string(&mut self, is_value: bool) -> io::Result<bool> {
-        let (next, after) = self.next_mark(self.at)?;
+        let (next, after) = self.next_token(self.at)?;
         Ok(match (next, self.open.last(), is_value) {
             (None, ..) | (Some(b':'), Some(b'}'), false) | (Some(b',' | b']'), Some(b']'), _) => {
                 true
             }
-            (Some(b','), _, true) => matches!(self.next_mark(after)?.0, None | Some(b'"' | b'}')),
+            (Some(b','), _, true) => matches!(self.next_token(after)?.0, None | Some(b'"' | b'}')),
             (Some(b'}'), _, true) if self.open.len() == 1 => true,
             (Some(b'}'), _, true) => {
-                matches!(self.next_mark(after)?.0, None | Some(b',' | b']' | b'}'))
+                matches!(self.next_token(after)?.0, None | Some(b',' | b']' | b'}'))
             }
             _ => false,
         })
     }
 
     /// The next byte that is not white space, if one is near, and the position after it.
-    fn next_mark(&mut self, from: u64) -> io::Result<(Option<u8>, u64)> {
+    fn next_token(&mut self, from: u64) -> io::Result<(Option<u8>, u64)> {
         for at in from..from + MAX_LOOKAHEAD {
             let byte = self.window.get(at)?;
             if !byte.is_some_and(|byte| byte.is_ascii_whitespace()) {

@@ -1,4 +1,4 @@
-//! The Chrome trace that `torch.profiler` exports.
+//! Reads the Chrome trace that `torch.profiler` exports.
 
 mod events;
 mod memory_event;
@@ -7,27 +7,27 @@ use std::collections::HashMap;
 
 use self::events::{Event, Events};
 use self::memory_event::MemoryEvent;
+use super::history::{Histories, History, Import};
 use super::input::Content;
-use super::ledger::{Import, Ledger, Ledgers};
 use super::{TraceDevice, TraceError, TraceFormat};
 use crate::diagnostic::text::quoted;
 use crate::settings::flag::human_bytes;
 
-const MPS_IS_UNSEEN: &str =
+const MPS_NOT_PROFILED: &str =
     "the profiler sees no memory on MPS, so record such a run with `allocconf record`";
 
 /// On the CPU there is about one allocation for each tensor created. At this many tensors for
-/// each, they are somewhere else.
-const TELLING_CREATIONS: u64 = 16;
+/// each allocation, the tensors must be on another device.
+const CREATIONS_PER_ALLOCATION_LIMIT: u64 = 16;
 /// Python's numbers become host tensors of this size, wherever the model runs.
 const SCALAR_BYTES: u64 = 8;
 
-/// What is kept of a profile.
+/// The parts of a profile that are kept.
 #[derive(Default)]
 struct Profile {
     memory: Vec<MemoryEvent>,
-    /// Events that have the name of a memory event and nothing else of one.
-    hollow_events: u64,
+    /// The number of events named `[memory]` that hold no figures.
+    empty_events: u64,
     /// The first operator for which PyTorch has only an MPS kernel.
     mps_operator: Option<String>,
     /// Calls that create a tensor, each of which allocates unless the tensor is empty.
@@ -46,24 +46,24 @@ pub(super) fn read(
                        write a profile with `export_chrome_trace`";
         return Err(TraceError::new(None, problem));
     }
-    profile.refuse_unseen_memory(wanted)?;
+    profile.check_has_wanted_memory(wanted)?;
 
     // The sort is stable, so each device keeps the file's order where times are equal.
     profile
         .memory
         .sort_by_key(|event| (event.device, event.time));
     let devices = profile.memory.chunk_by(|a, b| a.device == b.device);
-    let ledgers: Ledgers = devices
-        .map(|events| (events[0].device, ledger(events)))
+    let histories: Histories = devices
+        .map(|events| (events[0].device, history(events)))
         .collect();
-    let mut import = Import::choose(TraceFormat::TorchProfiler, ledgers, wanted)?;
+    let mut import = Import::choose(TraceFormat::TorchProfiler, histories, wanted)?;
     import
         .summary
         .notes
-        .extend((profile.hollow_events > 0).then(|| {
+        .extend((profile.empty_events > 0).then(|| {
             format!(
                 "events named `[memory]` that hold no figures, skipped: {}",
-                profile.hollow_events
+                profile.empty_events
             )
         }));
     Ok(import)
@@ -76,7 +76,7 @@ impl Profile {
         };
         match event.name {
             b"[memory]" => match MemoryEvent::parse(event.json).map_err(|e| fail(&e))? {
-                None => self.hollow_events += 1,
+                None => self.empty_events += 1,
                 Some(MemoryEvent { bytes: 0, .. }) => {}
                 Some(MemoryEvent { address: None, .. }) => {
                     return Err(fail(
@@ -101,21 +101,22 @@ impl Profile {
         Ok(())
     }
 
-    /// Fails if the memory that the user is after is not in the profile.
-    fn refuse_unseen_memory(&self, wanted: Option<TraceDevice>) -> Result<(), TraceError> {
-        let has = |device: TraceDevice| self.memory.iter().any(|event| device.covers(event.device));
+    /// Fails if the memory that the user wants is not in the profile.
+    fn check_has_wanted_memory(&self, wanted: Option<TraceDevice>) -> Result<(), TraceError> {
+        let has =
+            |device: TraceDevice| self.memory.iter().any(|event| device.matches(event.device));
         let fail = |problem| Err(TraceError::new(None, problem));
-        if wanted.is_some_and(|wanted| TraceDevice::MPS.covers(wanted)) && !has(TraceDevice::MPS) {
+        if wanted.is_some_and(|wanted| TraceDevice::MPS.matches(wanted)) && !has(TraceDevice::MPS) {
             return fail(format!(
-                "this profile has no memory events for `mps`: {MPS_IS_UNSEEN}"
+                "this profile has no memory events for `mps`: {MPS_NOT_PROFILED}"
             ));
         }
         if self.memory.is_empty() {
             let advice = match self.mps_operator {
-                Some(_) => format!("`profile_memory=True` will not help: {MPS_IS_UNSEEN}"),
+                Some(_) => format!("`profile_memory=True` will not help: {MPS_NOT_PROFILED}"),
                 None => format!(
                     "pass `profile_memory=True` to `torch.profiler.profile` \
-                     ({MPS_IS_UNSEEN})"
+                     ({MPS_NOT_PROFILED})"
                 ),
             };
             return fail(format!("this profile has no memory events; {advice}"));
@@ -132,16 +133,18 @@ impl Profile {
         let allocations = self.memory.iter().filter(is_tensor).count() as u64;
         let evidence = match &self.mps_operator {
             Some(operator) => format!("the model ran on MPS (it calls {operator})"),
-            None if self.creations >= TELLING_CREATIONS * allocations.max(1) => format!(
-                "the model seems to have run elsewhere (tensors created: {}, allocations larger \
+            None if self.creations >= CREATIONS_PER_ALLOCATION_LIMIT * allocations.max(1) => {
+                format!(
+                    "the model seems to have run elsewhere (tensors created: {}, allocations larger \
                  than a scalar: {allocations})",
-                self.creations
-            ),
+                    self.creations
+                )
+            }
             None => return Ok(()),
         };
         let problem =
-            format!("this profile holds only host allocations, and {evidence}; {MPS_IS_UNSEEN}");
-        Err(TraceError::new(None, problem).unless_asked_for(TraceDevice::CPU))
+            format!("this profile holds only host allocations, and {evidence}; {MPS_NOT_PROFILED}");
+        Err(TraceError::new(None, problem).with_readable_device(TraceDevice::CPU))
     }
 }
 
@@ -155,44 +158,44 @@ fn is_mps_operator(name: &[u8]) -> bool {
 }
 
 /// The history of one device, from its events in order of time.
-fn ledger(events: &[MemoryEvent]) -> Ledger {
-    let mut ledger = Ledger::default();
+fn history(events: &[MemoryEvent]) -> History {
+    let mut history = History::default();
     for instant in events.chunk_by(|a, b| a.time == b.time) {
         // Within one tick of the clock, a thread's free may be listed after another's reuse.
         let mut awaited_frees = HashMap::new();
         for event in instant {
             match event.address {
-                None => ledger.out_of_memory(event.bytes),
+                None => history.out_of_memory(event.bytes),
                 Some(address) if !event.is_free => {
-                    let superseded = ledger.allocate(address, event.bytes);
+                    let overwritten = history.allocate(address, event.bytes);
                     if let Some(lost) =
-                        superseded.and_then(|old| awaited_frees.insert(address, old))
+                        overwritten.and_then(|old| awaited_frees.insert(address, old))
                     {
-                        ledger.superseded.add(lost);
+                        history.overwritten.add(lost);
                     }
                 }
                 Some(address) if awaited_frees.get(&address) == Some(&event.bytes) => {
                     awaited_frees.remove(&address);
                 }
-                Some(address) if ledger.free(address).is_some() => {}
-                Some(_) => ledger.unmatched.add(event.bytes),
+                Some(address) if history.free(address).is_some() => {}
+                Some(_) => history.unmatched.add(event.bytes),
             }
         }
         awaited_frees
             .into_values()
-            .for_each(|bytes| ledger.superseded.add(bytes));
+            .for_each(|bytes| history.overwritten.add(bytes));
     }
-    ledger.notes.extend(
+    history.notes.extend(
         events
             .iter()
             .find(|event| event.address.is_some())
-            .and_then(what_is_missing),
+            .and_then(missing_memory_note),
     );
-    ledger
+    history
 }
 
-/// What the user should know is not replayed, from a device's first event.
-fn what_is_missing(first: &MemoryEvent) -> Option<String> {
+/// A note about the memory that was allocated before a device's first event.
+fn missing_memory_note(first: &MemoryEvent) -> Option<String> {
     if first.device == TraceDevice::CPU {
         let note = "a profile leaves out what was allocated before it began, and all memory on MPS";
         return Some(note.into());

@@ -1,4 +1,4 @@
-//! The pickle that `torch.cuda.memory._dump_snapshot` writes.
+//! Reads the pickle that `torch.cuda.memory._dump_snapshot` writes.
 
 mod pickle;
 mod values;
@@ -6,13 +6,13 @@ mod values;
 use std::collections::{BTreeMap, HashSet};
 
 use self::values::{Value, Values};
+use super::history::{Histories, History, Import};
 use super::input::Content;
-use super::ledger::{Import, Ledger, Ledgers};
 use super::{TraceDevice, TraceError, TraceFormat};
 use crate::settings::flag::human_bytes;
 
 /// The keys, actions and states that are read.
-const VOCABULARY: &[&str] = &[
+const KNOWN_STRINGS: &[&str] = &[
     "device_traces",
     "action",
     "addr",
@@ -51,13 +51,13 @@ struct Block {
 }
 
 impl Block {
-    /// Whether an event for `request` made it. Either size may be the rounded one.
-    fn is_of(&self, request: Option<u64>) -> bool {
+    /// Whether an allocation of `request` bytes could have made this block. Either size may be the rounded one.
+    fn matches_size(&self, request: Option<u64>) -> bool {
         request.is_some_and(|bytes| bytes.abs_diff(self.bytes) <= LARGEST_ROUNDING.max(bytes))
     }
 }
 
-/// What a snapshot has for one device.
+/// The events and blocks of one device.
 #[derive(Default)]
 struct Recording<'a> {
     events: &'a [Value],
@@ -68,40 +68,40 @@ pub(super) fn read(
     content: Content<'_>,
     wanted: Option<TraceDevice>,
 ) -> Result<Import, TraceError> {
-    let (values, root) = pickle::load(content, VOCABULARY)?;
+    let (values, root) = pickle::load(content, KNOWN_STRINGS)?;
     let snapshot = Snapshot(&values);
     let fail = |problem: String| TraceError::new(None, problem);
-    let (mut ledgers, mut without_history) = (Ledgers::new(), Ledgers::new());
+    let (mut histories, mut without_history) = (Histories::new(), Histories::new());
     for (device, recording) in snapshot.recordings(root).map_err(fail)? {
-        let ledger = snapshot.ledger(&recording);
-        match ledger.map_err(|problem| fail(format!("the history of `{device}`: {problem}")))? {
-            (ledger, true) => ledgers.insert(device, ledger),
-            (mut ledger, false) => {
+        let history = snapshot.history(&recording);
+        match history.map_err(|problem| fail(format!("the history of `{device}`: {problem}")))? {
+            (history, true) => histories.insert(device, history),
+            (mut history, false) => {
                 let note = "there is no history, so only what was live at the dump is replayed, \
                             and the true peak may be higher";
-                ledger.notes.push(note.into());
-                without_history.insert(device, ledger)
+                history.notes.push(note.into());
+                without_history.insert(device, history)
             }
         };
     }
-    without_history.retain(|_, ledger| ledger.has_allocations());
+    without_history.retain(|_, history| history.has_allocations());
     match wanted {
-        None if ledgers.is_empty() => {
+        None if histories.is_empty() => {
             let error = fail(NO_HISTORY.into());
             return Err(match without_history.keys().next() {
-                Some(&device) => error.unless_asked_for(device),
+                Some(&device) => error.with_readable_device(device),
                 None => error,
             });
         }
         None => {}
-        Some(_) => ledgers.append(&mut without_history),
+        Some(_) => histories.append(&mut without_history),
     }
-    let mut import = Import::choose(TraceFormat::CudaSnapshot, ledgers, wanted)?;
-    for (device, ledger) in without_history {
+    let mut import = Import::choose(TraceFormat::CudaSnapshot, histories, wanted)?;
+    for (device, history) in without_history {
         import.summary.other_devices.push(device.to_string());
         import.summary.notes.push(format!(
             "`{device}` held {} at the dump, but has no history",
-            human_bytes(ledger.live_bytes())
+            human_bytes(history.live_bytes())
         ));
     }
     Ok(import)
@@ -150,7 +150,7 @@ impl<'a> Snapshot<'a> {
             let address = self.optional(block, "address")?.or(next_address);
             let address = address.ok_or("a block has no `address` that fits in 64 bits")?;
             next_address = address.checked_add(size);
-            let awaits_free = match self.word(block, "state")? {
+            let awaits_free = match self.string(block, "state")? {
                 Some("active_allocated") => false,
                 Some("active_pending_free" | "active_awaiting_free") => true,
                 _ => continue,
@@ -171,25 +171,25 @@ impl<'a> Snapshot<'a> {
     }
 
     /// The device's operations, and whether any of them comes from an event.
-    fn ledger(self, recording: &Recording<'_>) -> Result<(Ledger, bool), String> {
-        let mut history = History::default();
+    fn history(self, recording: &Recording<'_>) -> Result<(History, bool), String> {
+        let mut reader = EventReader::default();
         for (index, &event) in recording.events.iter().enumerate() {
-            self.add_event(event, &mut history)
+            self.add_event(event, &mut reader)
                 .map_err(|problem| format!("event {index}: {problem}"))?;
         }
-        let has_events = !history.seen.is_empty();
-        Ok((history.finish(&recording.blocks)?, has_events))
+        let has_events = !reader.seen.is_empty();
+        Ok((reader.finish(&recording.blocks)?, has_events))
     }
 
-    fn add_event(self, event: Value, history: &mut History) -> Result<(), String> {
+    fn add_event(self, event: Value, reader: &mut EventReader) -> Result<(), String> {
         let block =
             || Ok::<_, String>((self.required(event, "addr")?, self.required(event, "size")?));
-        match self.word(event, "action")? {
-            Some("alloc") => history.allocate(block()?),
-            Some("free_requested") => history.request_free(block()?),
-            Some("free_completed" | "free") => history.complete_free(block()?),
-            Some("oom") => history
-                .ledger
+        match self.string(event, "action")? {
+            Some("alloc") => reader.allocate(block()?),
+            Some("free_requested") => reader.request_free(block()?),
+            Some("free_completed" | "free") => reader.complete_free(block()?),
+            Some("oom") => reader
+                .history
                 .out_of_memory(self.optional(event, "size")?.unwrap_or(0)),
             _ => {}
         }
@@ -200,13 +200,13 @@ impl<'a> Snapshot<'a> {
         list.map_or(Ok(&[]), |list| self.0.items(list, name))
     }
 
-    /// `None` for a word outside the vocabulary.
-    fn word(self, dict: Value, key: &str) -> Result<Option<&'static str>, String> {
+    /// `None` for a string that is not in `KNOWN_STRINGS`.
+    fn string(self, dict: Value, key: &str) -> Result<Option<&'static str>, String> {
         let value = self
             .0
             .get(dict, key)
             .ok_or_else(|| format!("`{key}` is missing"))?;
-        Ok(self.0.word(value))
+        Ok(self.0.string(value))
     }
 
     fn optional(self, dict: Value, key: &str) -> Result<Option<u64>, String> {
@@ -224,8 +224,8 @@ impl<'a> Snapshot<'a> {
 
 /// Follows a device's events. A block is freed by the first of its two frees that is there.
 #[derive(Default)]
-struct History {
-    ledger: Ledger,
+struct EventReader {
+    history: History,
     /// Every address that an event has named.
     seen: HashSet<u64>,
     /// The addresses whose free is requested and not yet completed.
@@ -234,13 +234,13 @@ struct History {
     has_frees: bool,
 }
 
-impl History {
+impl EventReader {
     fn allocate(&mut self, (address, bytes): (u64, u64)) {
         self.has_allocations = true;
         self.seen.insert(address);
         self.completing.remove(&address);
-        if let Some(lost) = self.ledger.allocate(address, bytes) {
-            self.ledger.superseded.add(lost);
+        if let Some(lost) = self.history.allocate(address, bytes) {
+            self.history.overwritten.add(lost);
         }
     }
 
@@ -258,32 +258,34 @@ impl History {
     fn free(&mut self, address: u64, bytes: u64) {
         self.has_frees = true;
         if self.seen.insert(address) {
-            self.ledger.recover(address, bytes);
+            self.history.recover(address, bytes);
         }
-        if self.ledger.free(address).is_none() {
-            self.ledger.unmatched.add(bytes);
+        if self.history.free(address).is_none() {
+            self.history.unmatched.add(bytes);
         }
     }
 
     /// Adds the blocks that were in use at the dump and that no event accounts for.
-    fn finish(mut self, blocks: &[Block]) -> Result<Ledger, String> {
-        if !self.has_frees && self.ledger.superseded.count > 0 {
+    fn finish(mut self, blocks: &[Block]) -> Result<History, String> {
+        if !self.has_frees && self.history.overwritten.count > 0 {
             return Err(
                 "it has no frees; keep `free_requested` or `free_completed` out of `skip_actions`"
                     .into(),
             );
         }
-        if !self.has_allocations && self.ledger.unmatched.count > 0 {
+        if !self.has_allocations && self.history.unmatched.count > 0 {
             return Err("it has no allocations; keep `alloc` out of `skip_actions`".into());
         }
         for block in blocks {
             if self.seen.insert(block.address) {
-                self.ledger.recover(block.address, block.bytes);
-            } else if !block.awaits_free && !block.is_of(self.ledger.live_size(block.address)) {
+                self.history.recover(block.address, block.bytes);
+            } else if !block.awaits_free
+                && !block.matches_size(self.history.live_size(block.address))
+            {
                 // The history left no such block at its address, so it came after the last event.
                 self.allocate((block.address, block.bytes));
             }
         }
-        Ok(self.ledger)
+        Ok(self.history)
     }
 }

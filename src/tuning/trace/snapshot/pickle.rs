@@ -8,30 +8,30 @@ use crate::tuning::trace::input::{
     CHUNK_BYTES, Content, MAX_IMPORT_BYTES, MAX_NESTING, too_deep, too_large,
 };
 
-/// Longer than any word of the vocabulary, and than any number of 64 bits.
+/// Longer than any known string, and than any number of 64 bits.
 const KEPT_TEXT_BYTES: u64 = 32;
 /// Python adds to a container 1,000 items at a time.
 const MAX_STACK: usize = 1 << 24;
 
-/// Returns the pickle's values and its outermost one. Only text in `vocabulary` is kept.
+/// Returns the pickle's values and its outermost one. Only text in `known_strings` is kept.
 pub(super) fn load(
     content: Content<'_>,
-    vocabulary: &'static [&'static str],
+    known_strings: &'static [&'static str],
 ) -> Result<(Values, Value), TraceError> {
-    let mut machine = Machine {
+    let mut unpickler = Unpickler {
         input: BufReader::with_capacity(CHUNK_BYTES, content),
         position: 0,
-        values: Values::new(vocabulary),
+        values: Values::new(known_strings),
         stack: Vec::new(),
         marks: Vec::new(),
         memo: Vec::new(),
         text: Vec::new(),
     };
     loop {
-        let position = machine.position;
-        match machine.step() {
+        let position = unpickler.position;
+        match unpickler.step() {
             Ok(None) => {}
-            Ok(Some(root)) => return Ok((machine.values, root)),
+            Ok(Some(root)) => return Ok((unpickler.values, root)),
             Err(error) => {
                 let problem = match error.kind() {
                     io::ErrorKind::UnexpectedEof => "it is truncated; dump or copy it again".into(),
@@ -46,7 +46,7 @@ pub(super) fn load(
     }
 }
 
-struct Machine<'a> {
+struct Unpickler<'a> {
     input: BufReader<Content<'a>>,
     position: u64,
     values: Values,
@@ -69,7 +69,7 @@ fn refused(opcode: &str) -> io::Error {
     ))
 }
 
-impl Machine<'_> {
+impl Unpickler<'_> {
     /// Runs one opcode, and returns the outermost value after the last. The comments give the
     /// names that Python's `pickletools` uses.
     fn step(&mut self) -> io::Result<Option<Value>> {
@@ -164,7 +164,7 @@ impl Machine<'_> {
         }
         let handles = (self.stack.len() + self.memo.len()) * size_of::<Value>();
         self.values.source_bytes = self.position;
-        if self.stack.len() > MAX_STACK || !self.values.fit_with(handles as u64) {
+        if self.stack.len() > MAX_STACK || !self.values.is_within_limit(handles as u64) {
             return Err(io::Error::other(TOO_MANY));
         }
         Ok(())

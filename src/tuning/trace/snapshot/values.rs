@@ -9,21 +9,21 @@ use crate::tuning::trace::input::{MAX_NESTING, too_deep};
 const PAYLOAD_BITS: u32 = 29;
 const PAYLOAD_MASK: u32 = (1 << PAYLOAD_BITS) - 1;
 
-/// Values may take this much memory, plus `HELD_PER_BYTE` for each byte read, up to `MAX_HELD`.
-const FREE_HELD: u64 = 32 << 20;
-const HELD_PER_BYTE: u64 = 8;
-const MAX_HELD: u64 = (4 << 30) - 1024;
+/// Values may take this much memory, plus `MEMORY_PER_BYTE` for each byte read, up to `MAX_MEMORY`.
+const BASE_MEMORY: u64 = 32 << 20;
+const MEMORY_PER_BYTE: u64 = 8;
+const MAX_MEMORY: u64 = (4 << 30) - 1024;
 /// What the system's allocator adds to a container's items.
-const HELD_PER_FILLED: u64 = 24;
+const MEMORY_PER_CONTAINER: u64 = 24;
 /// An item that is visited may become two operations and a live block, however often it is shared.
-const HELD_PER_VISIT: u64 = 64;
+const MEMORY_PER_VISIT: u64 = 64;
 
 pub(super) const TOO_MANY: &str = "it is over the limit on values for a snapshot of its size";
 
 // The kinds of value, and what the payload of each is.
 const OTHER: u32 = 0;
-/// An index into the vocabulary.
-const WORD: u32 = 1;
+/// An index into `known_strings`.
+const STRING: u32 = 1;
 /// The number itself.
 const SMALL_NUMBER: u32 = 2;
 /// An index into `numbers`.
@@ -36,7 +36,7 @@ const DICT: u32 = 5;
 pub(super) struct Value(u32);
 
 impl Value {
-    /// Whatever a snapshot's reader has no use for: floats, negative numbers, most text.
+    /// Any value that the reader does not need: floats, negative numbers, most text.
     pub(super) const OTHER: Self = Self(OTHER);
 
     /// The limit on memory keeps every index within the payload.
@@ -71,7 +71,7 @@ struct Container {
 
 pub(super) struct Values {
     /// The only text that is kept, and so the only keys.
-    vocabulary: &'static [&'static str],
+    known_strings: &'static [&'static str],
     numbers: Vec<u64>,
     containers: Vec<Container>,
     filled_count: u64,
@@ -82,9 +82,9 @@ pub(super) struct Values {
 }
 
 impl Values {
-    pub(super) fn new(vocabulary: &'static [&'static str]) -> Self {
+    pub(super) fn new(known_strings: &'static [&'static str]) -> Self {
         Self {
-            vocabulary,
+            known_strings,
             numbers: Vec::new(),
             containers: Vec::new(),
             filled_count: 0,
@@ -95,20 +95,20 @@ impl Values {
     }
 
     /// Whether the values and `other_bytes` are within the limit on memory.
-    pub(super) fn fit_with(&self, other_bytes: u64) -> bool {
+    pub(super) fn is_within_limit(&self, other_bytes: u64) -> bool {
         let tables = size_of_val(&self.numbers[..]) + size_of_val(&self.containers[..]);
         let items =
-            self.item_count * size_of::<Value>() as u64 + self.filled_count * HELD_PER_FILLED;
+            self.item_count * size_of::<Value>() as u64 + self.filled_count * MEMORY_PER_CONTAINER;
         tables as u64 + items + other_bytes
-            <= MAX_HELD.min(FREE_HELD + HELD_PER_BYTE * self.source_bytes)
+            <= MAX_MEMORY.min(BASE_MEMORY + MEMORY_PER_BYTE * self.source_bytes)
     }
 
     pub(super) fn new_text(&self, text: &[u8]) -> Value {
         let known = self
-            .vocabulary
+            .known_strings
             .iter()
-            .position(|word| word.as_bytes() == text);
-        known.map_or(Value::OTHER, |index| Value::new(WORD, index))
+            .position(|known| known.as_bytes() == text);
+        known.map_or(Value::OTHER, |index| Value::new(STRING, index))
     }
 
     pub(super) fn new_number(&mut self, number: Option<u64>) -> Value {
@@ -149,7 +149,7 @@ impl Values {
         } else {
             for pair in items
                 .chunks(2)
-                .filter(|pair| pair[0].payload(WORD).is_some())
+                .filter(|pair| pair[0].payload(STRING).is_some())
             {
                 match held.chunks_mut(2).find(|old| old[0] == pair[0]) {
                     Some(old) => old[1] = pair[1],
@@ -162,8 +162,8 @@ impl Values {
         Ok(())
     }
 
-    pub(super) fn word(&self, value: Value) -> Option<&'static str> {
-        value.payload(WORD).map(|index| self.vocabulary[index])
+    pub(super) fn string(&self, value: Value) -> Option<&'static str> {
+        value.payload(STRING).map(|index| self.known_strings[index])
     }
 
     pub(super) fn number(&self, value: Value) -> Option<u64> {
@@ -172,10 +172,10 @@ impl Values {
     }
 
     pub(super) fn get(&self, dict: Value, key: &str) -> Option<Value> {
-        debug_assert!(self.vocabulary.contains(&key), "`{key}` is never kept");
+        debug_assert!(self.known_strings.contains(&key), "`{key}` is never kept");
         let mut pairs = self.containers[dict.payload(DICT)?].items.chunks(2);
         pairs
-            .find(|pair| self.word(pair[0]) == Some(key))
+            .find(|pair| self.string(pair[0]) == Some(key))
             .map(|pair| pair[1])
     }
 
@@ -194,7 +194,7 @@ impl Values {
                 "`{name}` repeats one shared list more than any snapshot does"
             ));
         }
-        match self.fit_with(visited * HELD_PER_VISIT) {
+        match self.is_within_limit(visited * MEMORY_PER_VISIT) {
             true => Ok(items),
             false => Err(TOO_MANY.into()),
         }

@@ -1,4 +1,4 @@
-//! From events that name addresses to operations that name ids, and the choice of a device.
+//! Turns events with addresses into operations with ids, and chooses the device to read.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -20,7 +20,7 @@ impl Tally {
         self.bytes = self.bytes.saturating_add(bytes);
     }
 
-    /// "WHAT: 2 (8.00 MiB)", unless there are none.
+    /// A note such as "WHAT: 2 (8.00 MiB)", or `None` if the count is zero.
     pub(super) fn note(self, what: &str) -> Option<String> {
         (self.count > 0).then(|| format!("{what}: {} ({})", self.count, human_bytes(self.bytes)))
     }
@@ -28,9 +28,9 @@ impl Tally {
 
 /// The history of one device.
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(super) struct History {
     /// The allocations that were made before the history began.
-    opening: Vec<Operation>,
+    initial: Vec<Operation>,
     operations: Vec<Operation>,
     /// The id and size of the block at each address.
     live: HashMap<u64, (u64, u64)>,
@@ -40,23 +40,23 @@ pub(super) struct Ledger {
     peak_bytes: u128,
     recovered: Tally,
     /// Blocks whose address was allocated again with no free between.
-    pub(super) superseded: Tally,
+    pub(super) overwritten: Tally,
     /// Frees that are not replayed.
     pub(super) unmatched: Tally,
     failures: Failures,
     pub(super) notes: Vec<String>,
 }
 
-impl Ledger {
+impl History {
     /// Returns the size of the block that was still at `address`, which must have been freed.
     pub(super) fn allocate(&mut self, address: u64, bytes: u64) -> Option<u64> {
-        let superseded = self.free(address);
+        let overwritten = self.free(address);
         let id = self.new_id();
         self.live.insert(address, (id, bytes));
         self.operations.push(Operation::Alloc { id, bytes });
         self.live_bytes += u128::from(bytes);
         self.peak_bytes = self.peak_bytes.max(self.live_bytes);
-        superseded
+        overwritten
     }
 
     /// Returns the block's size, if one was live at `address`.
@@ -71,7 +71,7 @@ impl Ledger {
     pub(super) fn recover(&mut self, address: u64, bytes: u64) {
         let id = self.new_id();
         self.live.insert(address, (id, bytes));
-        self.opening.push(Operation::Alloc { id, bytes });
+        self.initial.push(Operation::Alloc { id, bytes });
         self.recovered.add(bytes);
         self.live_bytes += u128::from(bytes);
         self.peak_bytes += u128::from(bytes);
@@ -85,7 +85,7 @@ impl Ledger {
         self.live_bytes.try_into().unwrap_or(u64::MAX)
     }
 
-    /// Notes a request that the recorded allocator refused.
+    /// Counts a request that the recorded allocator refused.
     pub(super) fn out_of_memory(&mut self, bytes: u64) {
         self.failures.add(bytes);
     }
@@ -103,14 +103,14 @@ impl Ledger {
         let counts = [
             (self.recovered).note("blocks recovered as live at the start"),
             (self.unmatched).note("frees skipped because their allocation was not recorded"),
-            (self.superseded)
+            (self.overwritten)
                 .note("blocks with no recorded free, freed when their address was used again"),
         ];
         counts.into_iter().flatten().chain(self.notes).collect()
     }
 }
 
-pub(super) type Ledgers = BTreeMap<TraceDevice, Ledger>;
+pub(super) type Histories = BTreeMap<TraceDevice, History>;
 
 /// One device of a profile or a snapshot.
 pub(super) struct Import {
@@ -119,24 +119,29 @@ pub(super) struct Import {
 }
 
 impl Import {
-    /// Takes the device that holds the most among those `wanted`, and the CPU last.
+    /// Takes the device with the highest peak among those `wanted`. Accelerators rank above the CPU.
     pub(super) fn choose(
         format: TraceFormat,
-        mut ledgers: Ledgers,
+        mut histories: Histories,
         wanted: Option<TraceDevice>,
     ) -> Result<Self, TraceError> {
-        ledgers.retain(|_, ledger| ledger.has_allocations());
-        let names = |ledgers: &Ledgers| ledgers.keys().map(ToString::to_string).collect::<Vec<_>>();
-        // The last of equals wins, and that should be the lowest index.
-        let chosen = (ledgers.iter().rev())
-            .filter(|(device, _)| wanted.is_none_or(|wanted| wanted.covers(**device)))
-            .max_by_key(|(device, ledger)| (**device != TraceDevice::CPU, ledger.peak_bytes))
+        histories.retain(|_, history| history.has_allocations());
+        let names = |histories: &Histories| {
+            histories
+                .keys()
+                .map(ToString::to_string)
+                .collect::<Vec<_>>()
+        };
+        // `max_by_key` returns the last maximum, and a tie should go to the lowest index.
+        let chosen = (histories.iter().rev())
+            .filter(|(device, _)| wanted.is_none_or(|wanted| wanted.matches(**device)))
+            .max_by_key(|(device, history)| (**device != TraceDevice::CPU, history.peak_bytes))
             .map(|(device, _)| *device);
-        let Some((device, mut ledger)) = chosen.and_then(|device| ledgers.remove_entry(&device))
+        let Some((device, mut history)) = chosen.and_then(|device| histories.remove_entry(&device))
         else {
-            let problem = match wanted.filter(|_| !ledgers.is_empty()) {
+            let problem = match wanted.filter(|_| !histories.is_empty()) {
                 Some(wanted) => {
-                    let found = listed(names(&ledgers), "and");
+                    let found = listed(names(&histories), "and");
                     format!("this {format} has no allocations on `{wanted}`, only on {found}")
                 }
                 None => {
@@ -145,18 +150,18 @@ impl Import {
             };
             return Err(TraceError::new(None, problem));
         };
-        if ledger.peak_bytes > u64::MAX.into() {
+        if history.peak_bytes > u64::MAX.into() {
             let problem =
                 format!("the live bytes of `{device}` add up to more than fits in 64 bits");
             return Err(TraceError::new(None, problem));
         }
-        let mut operations = std::mem::take(&mut ledger.operations);
-        operations.splice(..0, ledger.opening.drain(..));
-        let failures = ledger.failures;
+        let mut operations = std::mem::take(&mut history.operations);
+        operations.splice(..0, history.initial.drain(..));
+        let failures = history.failures;
         let mut summary = TraceSummary {
             device: Some(device.to_string()),
-            other_devices: names(&ledgers),
-            notes: ledger.into_notes(),
+            other_devices: names(&histories),
+            notes: history.into_notes(),
             ..TraceSummary::new(format)
         };
         summary.report_failures(failures);
