@@ -1,4 +1,4 @@
-//! What a release promised, and what its users stored, against today's code.
+//! Checks that released names still exist, and that stored files still open.
 #![cfg(feature = "scan")]
 
 #[path = "../support/mod.rs"]

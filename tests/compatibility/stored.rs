@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::support::binary::Sandbox;
 use crate::support::project_file;
 
-/// Each release's folder, and what its files meant to it.
+/// Each release's folder, and the results that the release gave for its files.
 fn releases() -> Vec<(PathBuf, Value)> {
     let entries = fs::read_dir(project_file("tests/data/released")).unwrap();
     let folders = (entries.map(|entry| entry.unwrap().path())).filter(|path| path.is_dir());

@@ -26,23 +26,27 @@ fn bomb(head: &[u8], unit: &[u8], count: usize, tail: &[u8]) -> Sandbox {
 }
 
 #[test]
-fn a_line_without_an_end_is_refused_at_once() {
+fn an_endless_line_is_refused_at_once() {
     let sandbox = bomb(CSV.as_bytes(), b"0", 8 * GIB, b"");
     for command in ["replay bomb", "tune bomb"] {
-        sandbox.within(128, command).ends(2, "limit of 64 KiB");
+        sandbox
+            .run_limited(128, command)
+            .assert_exit(2, "limit of 64 KiB");
     }
 }
 
 #[test]
 fn only_one_layer_of_gzip_is_unpacked() {
     let sandbox = Sandbox::new().file("bomb", gzip(&gzip(&gzip(CSV.as_bytes()))));
-    sandbox.within(128, "replay bomb").ends(2, "gzip twice");
+    sandbox
+        .run_limited(128, "replay bomb")
+        .assert_exit(2, "gzip twice");
 }
 
 #[test]
 fn tune_says_when_a_trace_does_not_fit_in_memory() {
     let sandbox = bomb(CSV.as_bytes(), b"alloc,2,1\nfree,2,\n", 100_000_000, b"");
-    (sandbox.within(96, "tune bomb")).ends(2, "do not fit in memory");
+    (sandbox.run_limited(96, "tune bomb")).assert_exit(2, "do not fit in memory");
 }
 
 #[test]
@@ -50,14 +54,14 @@ fn an_event_that_is_shared_counts_each_time() {
     let head = b"\x80\x02}Vdevice_traces\n(](Vaction\nValloc\nVaddr\nK\x01Vsize\nK\x01dq\x00a";
     let thousand = [&b"(h\x00"[..], &b"2".repeat(999), b"e"].concat();
     let sandbox = bomb(head, &thousand, 4000, b"ls.");
-    (sandbox.within(128, "replay bomb")).ends(2, "limit on values");
+    (sandbox.run_limited(128, "replay bomb")).assert_exit(2, "limit on values");
 }
 
 #[test]
 #[ignore = "it replays 20 million operations"]
 fn replay_streams_csv() {
     let sandbox = bomb(CSV.as_bytes(), b"alloc,2,1\nfree,2,\n", 10_000_000, b"");
-    (sandbox.within(64, "replay bomb")).ends(0, "20000001 operations");
+    (sandbox.run_limited(64, "replay bomb")).assert_exit(0, "20000001 operations");
 }
 
 #[test]
@@ -69,9 +73,11 @@ fn an_import_may_unpack_to_2_gib() {
     let snapshot = [OPEN_SNAPSHOT, b"X", &length.to_le_bytes()].concat();
     for (head, tail) in [(profile.as_bytes(), &b"}"[..]), (&snapshot, b"0.")] {
         let count = 2 * GIB - head.len() - tail.len();
-        (bomb(head, b" ", count, tail).within(128, "replay bomb")).ends(0, "1 operation");
+        (bomb(head, b" ", count, tail).run_limited(128, "replay bomb"))
+            .assert_exit(0, "1 operation");
         let past = bomb(head, b" ", count, &[tail, b"\n"].concat());
-        past.within(128, "replay bomb").ends(2, "limit of 2 GiB");
+        past.run_limited(128, "replay bomb")
+            .assert_exit(2, "limit of 2 GiB");
     }
 }
 
@@ -80,5 +86,5 @@ fn an_import_may_unpack_to_2_gib() {
 fn a_pickle_of_nothing_but_values_stops_at_4_gib() {
     let sandbox = bomb(b"\x80\x02", b"N\x850N0N0N0", 2 * GIB / 9 - 1, b"N.");
     // A table that doubles has addresses for more than it uses.
-    (sandbox.within(7 << 10, "replay bomb")).ends(2, "limit on values");
+    (sandbox.run_limited(7 << 10, "replay bomb")).assert_exit(2, "limit on values");
 }

@@ -1,4 +1,4 @@
-//! Each limit from both sides, and input that is made to be awkward, under caps on memory and CPU time.
+//! Tests each limit from both sides, and adversarial input, under caps on memory and CPU time.
 //!
 //! The tests that are ignored take minutes: `cargo test --release --test limits -- --ignored`.
 #![cfg(all(feature = "scan", target_os = "linux"))]
@@ -7,9 +7,9 @@
 mod support;
 
 mod bombs;
-mod capped;
-mod controls;
+mod control_characters;
 mod nesting;
+mod rlimit;
 mod sizes;
 mod special_files;
 

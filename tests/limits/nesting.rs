@@ -12,28 +12,28 @@ fn lists(depth: usize) -> String {
 }
 
 #[track_caller]
-fn holds(line: &str, status_at_limit: i32, input: impl Fn(usize) -> Sandbox) {
-    let at = input(64).within(256, line);
+fn assert_depth_limit(line: &str, status_at_limit: i32, input: impl Fn(usize) -> Sandbox) {
+    let at = input(64).run_limited(256, line);
     let is_refused = [&at.stdout, &at.stderr].map(|text| text.contains("limit of 64"));
     assert!(
         at.status == status_at_limit && is_refused == [false; 2],
         "{line}: {at:?}"
     );
     for depth in [65, 20_000] {
-        let past = input(depth).within(256, line);
+        let past = input(depth).run_limited(256, line);
         assert_ne!(past.status, 0, "{line} at {depth}: {past:?}");
-        past.ends(past.status, "limit of 64");
+        past.assert_exit(past.status, "limit of 64");
     }
 }
 
 #[test]
 fn in_a_config_file() {
     let file = |text: String| Sandbox::new().file("allocconf.toml", text);
-    holds("check", 1, |depth| file(format!("a = {}", lists(depth))));
-    holds("check", 1, |depth| {
+    assert_depth_limit("check", 1, |depth| file(format!("a = {}", lists(depth))));
+    assert_depth_limit("check", 1, |depth| {
         file(format!("a = {}", nested("{a = ", "1", "}", depth)))
     });
-    holds("check", 1, |depth| {
+    assert_depth_limit("check", 1, |depth| {
         file(format!("[{}a]", "a.".repeat(depth - 1)))
     });
 }
@@ -44,7 +44,7 @@ fn in_a_conf_string() {
         (MPS_CONF, "debug_verbosity"),
         (CUDA_CONF, "roundup_power2_divisions"),
     ] {
-        holds("check", 1, |depth| {
+        assert_depth_limit("check", 1, |depth| {
             Sandbox::new().env(name, format!("{key}:{}", lists(depth)))
         });
     }
@@ -53,16 +53,16 @@ fn in_a_conf_string() {
 #[test]
 fn in_scanned_data() {
     let file = |name, text: String| Sandbox::new().file(name, text);
-    holds("check a.yaml", 0, |depth| {
+    assert_depth_limit("check a.yaml", 0, |depth| {
         file("a.yaml", nested("[", CUDA_CONF, "]", depth))
     });
-    holds("check a.yml", 0, |depth| {
+    assert_depth_limit("check a.yml", 0, |depth| {
         file("a.yml", nested("- ", CUDA_CONF, "", depth))
     });
-    holds("check a.toml", 0, |depth| {
+    assert_depth_limit("check a.toml", 0, |depth| {
         file("a.toml", format!("b = '{CUDA_CONF}'\na = {}", lists(depth)))
     });
-    holds("check a.ipynb", 0, |depth| {
+    assert_depth_limit("check a.ipynb", 0, |depth| {
         let metadata = lists(depth - 1);
         let text = format!(r#"{{"cells": [], "{CUDA_CONF}": {metadata}}}"#);
         file("a.ipynb", text)
@@ -78,11 +78,11 @@ fn in_scripts() {
         ("a.ps1", "if ($a) {", ps1, "}"),
     ] {
         let middle = (middle.replace('V', "max_split_size_mb:64")).replace("NAME", CUDA_CONF);
-        holds(&format!("check {name}"), 0, |depth| {
+        assert_depth_limit(&format!("check {name}"), 0, |depth| {
             Sandbox::new().file(name, nested(open, &middle, close, depth))
         });
     }
-    holds("check a.py", 0, |depth| {
+    assert_depth_limit("check a.py", 0, |depth| {
         let depth = depth.min(200);
         let line = |indent, code: &str| format!("{}{code}\n", " ".repeat(indent));
         let blocks: String = (0..depth).map(|indent| line(indent, "if a:")).collect();
@@ -93,14 +93,14 @@ fn in_scripts() {
 
 #[test]
 fn in_traces() {
-    holds("replay a.json", 0, |depth| {
+    assert_depth_limit("replay a.json", 0, |depth| {
         let other = lists(depth - 1);
         let text = format!(r#"{{"a": {other}, "traceEvents": [{MEMORY_EVENT}]}}"#);
         Sandbox::new().file("a.json", text)
     });
     // Python fills a list after the lists inside it, and other writers may do so before.
     for (open, close) in [("(", "l"), ("]", "a")] {
-        holds("replay a.pickle", 0, |depth| {
+        assert_depth_limit("replay a.pickle", 0, |depth| {
             let other = nested(open, "N", close, depth - 1);
             let pickle = [OPEN_SNAPSHOT, b"Vsize\n", other.as_bytes(), b"s."].concat();
             Sandbox::new().file("a.pickle", pickle)
@@ -110,7 +110,7 @@ fn in_traces() {
 
 #[test]
 fn in_a_dump() {
-    holds("explain dump", 0, |depth| {
+    assert_depth_limit("explain dump", 0, |depth| {
         let text = format!("{{'bytes_in_use': 1, 'a': {}}}", lists(depth - 1));
         Sandbox::new().file("dump", text)
     });

@@ -3,7 +3,7 @@
 use crate::support::binary::Sandbox;
 use crate::{CUDA_CONF, MIB, MPS_CONF};
 
-/// `filler` again and again, then `end`, in exactly `size` bytes.
+/// `filler` repeated, then `end`, in exactly `size` bytes.
 fn padded(filler: &str, end: &str, size: usize) -> String {
     let room = size - end.len();
     " ".repeat(room % filler.len()) + &filler.repeat(room / filler.len()) + end
@@ -15,8 +15,8 @@ fn a_config_file_may_have_1_mib() {
     let file = |size| Sandbox::new().file("allocconf.toml", padded("# note\n", end, size));
     let (at, past) = (file(MIB), file(MIB + 1));
     for line in ["check", "show", "export", "check allocconf.toml"] {
-        at.within(256, line).ends(1, "out-of-range");
-        past.within(256, line).ends(2, "limit of 1 MiB");
+        at.run_limited(256, line).assert_exit(1, "out-of-range");
+        past.run_limited(256, line).assert_exit(2, "limit of 1 MiB");
     }
 }
 
@@ -30,22 +30,26 @@ fn a_variable_may_have_64_kib() {
     ] {
         let check = |size| {
             let sandbox = Sandbox::new().env(name, padded(filler, end, size));
-            sandbox.within(256, "check")
+            sandbox.run_limited(256, "check")
         };
         let at = check(64 << 10);
-        at.ends(1, name);
+        at.assert_exit(1, name);
         assert!(!at.stdout.contains("past-limit"), "{name}");
-        check((64 << 10) + 1).ends(1, "64 KiB");
+        check((64 << 10) + 1).assert_exit(1, "64 KiB");
     }
 }
 
 #[test]
 fn a_scanned_file_may_have_64_mib() {
     let file = |size| Sandbox::new().file("a.py", padded("x = 1\n", "", size));
-    file(64 * MIB).within(512, "check .").ends(0, "Read 1 file");
+    file(64 * MIB)
+        .run_limited(512, "check .")
+        .assert_exit(0, "Read 1 file");
     let past = file(64 * MIB + 1);
-    past.within(64, "check a.py").ends(2, "limit of 64 MiB");
-    past.within(256, "check .").ends(0, "limit of 64 MiB");
+    past.run_limited(64, "check a.py")
+        .assert_exit(2, "limit of 64 MiB");
+    past.run_limited(256, "check .")
+        .assert_exit(0, "limit of 64 MiB");
 }
 
 #[test]
@@ -68,7 +72,7 @@ fn the_last_line_of_the_largest_file_is_checked() {
         let text = padded(filler, &end, 64 * MIB - 1);
         let spaces = text.len() - text.trim_start().len();
         let sandbox = Sandbox::new().file(name, "\n".repeat(spaces + 1) + text.trim_start());
-        (sandbox.within(4096, &format!("check {name}"))).ends(1, &end);
+        (sandbox.run_limited(4096, &format!("check {name}"))).assert_exit(1, &end);
     }
 }
 
@@ -77,6 +81,6 @@ fn the_last_line_of_the_largest_file_is_checked() {
 fn a_log_may_have_64_mib() {
     let end = "Invalid buffer size: 20.00 GiB";
     let file = |size| Sandbox::new().file("log", padded("step 1 loss 0.5\n", end, size));
-    (file(64 * MIB).within(1024, "explain log")).ends(0, "20.00 GiB");
-    (file(64 * MIB + 1).within(1024, "explain log")).ends(2, "limit of 64 MiB");
+    (file(64 * MIB).run_limited(1024, "explain log")).assert_exit(0, "20.00 GiB");
+    (file(64 * MIB + 1).run_limited(1024, "explain log")).assert_exit(2, "limit of 64 MiB");
 }

@@ -25,8 +25,8 @@ fn an_endless_input_ends_at_its_limit() {
     link(&sandbox, "zero.sh", "/dev/zero");
     let limits = ["1 MiB", "64 MiB", "64 MiB", "64 KiB", "64 KiB"];
     for (reader, limit) in READERS.into_iter().zip(limits) {
-        let run = sandbox.within(512, &format!("{reader} zero.sh"));
-        run.ends(2, &format!("limit of {limit}"));
+        let run = sandbox.run_limited(512, &format!("{reader} zero.sh"));
+        run.assert_exit(2, &format!("limit of {limit}"));
     }
 }
 
@@ -36,40 +36,46 @@ fn a_loop_of_links_is_an_error_where_it_is_named() {
     link(&sandbox, "a.sh", "b.sh");
     link(&sandbox, "b.sh", "a.sh");
     for reader in READERS {
-        (sandbox.within(256, &format!("{reader} a.sh"))).ends(2, "cannot read");
+        (sandbox.run_limited(256, &format!("{reader} a.sh"))).assert_exit(2, "cannot read");
     }
     link(&sandbox, "allocconf.toml", "allocconf.toml");
-    sandbox.within(256, "show").ends(2, "cannot read");
+    sandbox
+        .run_limited(256, "show")
+        .assert_exit(2, "cannot read");
 }
 
 #[test]
-fn a_walk_passes_over_links_and_pipes() {
+fn a_walk_skips_links_and_pipes() {
     let sandbox = Sandbox::new().file("in/a.sh", format!("export {CUDA_CONF}=x"));
     link(&sandbox, "in/up", "..");
     link(&sandbox, "in/self.sh", "self.sh");
     link(&sandbox, "in/zero.sh", "/dev/zero");
     make_fifo(&sandbox, "in/pipe.sh");
-    sandbox.within(256, "check .").ends(1, "Read 1 file,");
+    sandbox
+        .run_limited(256, "check .")
+        .assert_exit(1, "Read 1 file,");
 }
 
 #[test]
-fn an_ignore_file_without_an_end_is_not_read() {
+fn an_endless_ignore_file_is_not_read() {
     let sandbox = Sandbox::new()
         .file("a/b/c.sh", "")
         .file("d/e.sh", "")
         .file("f.sh", "");
     link(&sandbox, "a/.gitignore", "/dev/zero");
     link(&sandbox, "d/.ignore", "/dev/zero");
-    let run = sandbox.within(256, "check .");
+    let run = sandbox.run_limited(256, "check .");
     for words in [
         "`a/.gitignore` is a pipe",
         "`d/.ignore` is a pipe",
         "Read 1 file,",
     ] {
-        run.ends(0, words);
+        run.assert_exit(0, words);
     }
     for line in ["check a", "check a/b"] {
-        sandbox.within(256, line).ends(2, "is a pipe or a device");
+        sandbox
+            .run_limited(256, line)
+            .assert_exit(2, "is a pipe or a device");
     }
 }
 
@@ -88,7 +94,7 @@ fn a_named_pipe_is_read_like_a_file() {
     for (reader, (content, status, words)) in READERS.into_iter().zip(cases) {
         let (path, content) = (sandbox.path().join("pipe.sh"), content.to_owned());
         let writer = std::thread::spawn(|| std::fs::write(path, content));
-        (sandbox.within(256, &format!("{reader} pipe.sh"))).ends(status, words);
+        (sandbox.run_limited(256, &format!("{reader} pipe.sh"))).assert_exit(status, words);
         writer.join().unwrap().unwrap();
     }
 }

@@ -49,7 +49,7 @@ fn wrong_usage_is_125() {
 }
 
 #[test]
-fn an_unfit_output_is_refused_before_the_command_starts() {
+fn an_unusable_output_is_refused_before_the_command_starts() {
     for (rest, cause) in [
         ("train.py -- python -m train", "Python file"),
         ("./data.csv -- python train.py data.csv", "over the input"),

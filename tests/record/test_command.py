@@ -20,7 +20,7 @@ INTROSPECTION = """
 """
 
 
-def scripts_own(stderr):
+def script_stderr(stderr):
     return [line for line in stderr.splitlines() if not line.startswith("allocconf: ")]
 
 
@@ -44,7 +44,7 @@ def test_the_script_runs_as_it_would_alone(command, project):
     recorded = project.record(*command, input="typed\n")
     assert (alone.returncode, recorded.returncode) == (7, 7)
     assert recorded.stdout == alone.stdout
-    assert scripts_own(recorded.stderr) == alone.stderr.splitlines()
+    assert script_stderr(recorded.stderr) == alone.stderr.splitlines()
     assert "ended without importing torch" in recorded.stderr
     assert "earlier run" not in recorded.stderr
     assert not (project.folder / "trace.csv").exists()
@@ -57,7 +57,7 @@ def test_without_pytorch_the_error_is_pythons_and_an_old_trace_stays(project):
     alone = project.run(["bare/bin/python", "train.py"])
     recorded = project.record("bare/bin/python", "train.py")
     assert recorded.returncode == 1
-    assert scripts_own(recorded.stderr) == alone.stderr.splitlines()
+    assert script_stderr(recorded.stderr) == alone.stderr.splitlines()
     assert "nothing was recorded" in recorded.stderr
     assert "trace.csv is from an earlier run" in recorded.stderr
     assert (project.folder / "trace.csv").read_text() == "old"
@@ -79,9 +79,9 @@ def test_a_run_that_dies_of_out_of_memory(project):
     alone, recorded = project.run([PYTHON, "train.py"]), project.record()
     assert (recorded.returncode, recorded.stdout) == (1, alone.stdout)
     if sys.version_info >= (3, 11):
-        assert scripts_own(recorded.stderr) == alone.stderr.splitlines()
+        assert script_stderr(recorded.stderr) == alone.stderr.splitlines()
     trace = project.trace()
-    # The weight and its gradient outlive the script, and Python's own tidying is no part of it.
+    # The weight and its gradient outlive the script, and Python's shutdown is not recorded.
     assert list(trace.live.values()) == [200_000, 200_000]
     assert recorded.stderr.splitlines()[-3:] == [
         "allocconf: a request for 1.00 EiB ran out of memory; the trace does not count it",

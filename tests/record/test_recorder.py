@@ -197,7 +197,7 @@ def test_a_request_that_runs_out_of_memory_is_a_comment(traced):
 def test_the_errors_of_other_devices(message, size, recorder, tmp_path):
     recording = recorder.Recorder(tmp_path / "trace.csv", "cpu")
     recording.start()
-    recording._note_error(RuntimeError(message))
+    recording._track_error(RuntimeError(message))
     recording.stop()
     assert recording.failed_request_bytes == size
 

@@ -1,4 +1,4 @@
-"""The `allocconf` command. It first undoes what Python did to the process as it started."""
+"""The `allocconf` command. It first undoes Python's changes to signals and the locale."""
 
 import os
 import signal
@@ -21,7 +21,7 @@ def _restore_signals() -> None:
     # Python's handler would run only after the command had finished.
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-    # SIGPIPE stays ignored, as in any Rust program, until this one becomes another command.
+    # SIGPIPE stays ignored, as in any Rust program, until this process executes another command.
     if sys.platform != "win32":
         signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
 
@@ -33,11 +33,11 @@ def _restore_locale() -> None:
         with open("/proc/self/environ", "rb") as file:
             at_start = dict(entry.partition(b"=")[::2] for entry in file.read().split(b"\0"))
     except OSError:
-        # Until 3.15, only the C locale turns UTF-8 mode on unasked.
-        is_unasked = sys.version_info < (3, 15) and not (
+        # Until 3.15, only the C locale enables UTF-8 mode implicitly.
+        is_implicit = sys.version_info < (3, 15) and not (
             os.environ.get("PYTHONUTF8") or "utf8" in sys._xoptions
         )
-        if not (sys.flags.utf8_mode and is_unasked) or os.environ.get("LC_ALL"):
+        if not (sys.flags.utf8_mode and is_implicit) or os.environ.get("LC_ALL"):
             return
         at_start = {}
     if b"LC_CTYPE" in at_start:
@@ -47,7 +47,7 @@ def _restore_locale() -> None:
 
 
 def _fill_closed_streams() -> None:
-    """As Rust does before `main`, lest a file that is opened later gets what is printed."""
+    """Opens closed standard streams, as Rust does, so that no later file receives the output."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)

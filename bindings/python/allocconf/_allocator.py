@@ -49,7 +49,7 @@ class Buffer:
         return self._native.read(start, length)
 
     def free(self) -> None:
-        """Gives the memory back, if it is still held. `read` and `write` then raise ValueError."""
+        """Frees the memory, if it is not yet freed. `read` and `write` then raise ValueError."""
         self._native.free()
 
     def __enter__(self) -> "Buffer":
@@ -82,8 +82,8 @@ class Allocator:
         if device is None:
             device = "metal" if sys.platform == "darwin" else "host"
         inputs = _arguments.inputs(env, config)
-        native, findings = _native.open_allocator(inputs, _arguments.text("device", device))
-        _diagnostics.report(_diagnostics.from_json(findings))
+        native, diagnostics = _native.open_allocator(inputs, _arguments.text("device", device))
+        _diagnostics.report(_diagnostics.from_json(diagnostics))
         assert native is not None, "only an error leaves no allocator"
         self._native = native
 
@@ -93,9 +93,9 @@ class Allocator:
         return Buffer(self._native.allocate(length), length)
 
     def set_allocator_settings(self, settings: str) -> None:
-        """Changes the keys named, as in "high_watermark_ratio:0.8": all, or on an error none."""
-        findings = self._native.set_allocator_settings(_arguments.text("settings", settings))
-        _diagnostics.report(_diagnostics.from_json(findings))
+        """Changes the keys named, as in "high_watermark_ratio:0.8". An error changes nothing."""
+        diagnostics = self._native.set_allocator_settings(_arguments.text("settings", settings))
+        _diagnostics.report(_diagnostics.from_json(diagnostics))
 
     def memory_stats(self) -> MemoryStats:
         """The statistics, all read at one moment."""
@@ -106,7 +106,7 @@ class Allocator:
         self._native.reset_peak_stats()
 
     def empty_cache(self) -> None:
-        """Gives back every heap that holds no buffer."""
+        """Releases every heap that holds no buffer."""
         self._native.empty_cache()
 
     def __repr__(self) -> str:

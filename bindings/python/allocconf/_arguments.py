@@ -1,4 +1,4 @@
-"""Turns what callers pass into what the compiled part takes, or raises an ordinary error."""
+"""Validates arguments and converts them for the extension module."""
 
 import numbers
 import operator
@@ -10,7 +10,7 @@ Path = Union[str, "os.PathLike[str]"]
 Config = Union[Path, Mapping[str, Any]]
 _Setting = tuple[str, Union[str, list[str]]]
 
-DEEPEST_NESTING = 64
+MAX_NESTING = 64
 
 
 def wrong_type(name: str, expected: str, value: object) -> TypeError:
@@ -18,7 +18,7 @@ def wrong_type(name: str, expected: str, value: object) -> TypeError:
 
 
 def os_text(name: str, value: object) -> str:
-    """A string that the system can hold. It may stand for bytes that are not UTF-8."""
+    """A string for the operating system. Its surrogates may stand for bytes that are not UTF-8."""
     if not isinstance(value, str):
         raise wrong_type(name, "a str", value)
     if b"\0" in os.fsencode(value):
@@ -68,8 +68,8 @@ def _variables(env: Mapping[str, str]) -> list[tuple[str, str]]:
 
 
 def _settings(table: Mapping[str, Any], parents: tuple[str, ...]) -> Iterator[_Setting]:
-    if len(parents) >= DEEPEST_NESTING:
-        raise ValueError(f"config nests deeper than the limit of {DEEPEST_NESTING}")
+    if len(parents) >= MAX_NESTING:
+        raise ValueError(f"config nests deeper than the limit of {MAX_NESTING}")
     for name, value in table.items():
         parts = (*parents, text("a key of config", name))
         key = ".".join(parts)

@@ -1,4 +1,4 @@
-"""Findings, and the exceptions and warnings that carry them."""
+"""Diagnostics, and the exceptions and warnings that carry them."""
 
 import json
 import warnings
@@ -9,7 +9,7 @@ from typing import Any, Literal, Optional
 
 @dataclass(frozen=True)
 class Place:
-    """A stretch of a file, a variable or a setting. It prints as `source:line:column`."""
+    """A span of a file, a variable or a setting. It prints as `source:line:column`."""
 
     #: A path, a variable's name, or "config" for a setting in a mapping.
     source: str
@@ -26,7 +26,7 @@ class Place:
 
 @dataclass(frozen=True)
 class Diagnostic:
-    """One finding. It prints as the command shows it."""
+    """One diagnostic. It prints as the command shows it."""
 
     severity: Literal["error", "warning", "note"]
     #: Its kind, such as "unknown-key". A code keeps its name and meaning in every release.
@@ -35,11 +35,11 @@ class Diagnostic:
     target: str
     message: str
     help: Optional[str]
-    #: The offending text. A finding about a default has none.
+    #: The offending text. A diagnostic about a default has none.
     place: Optional[Place]
-    #: All of it as text, with an excerpt and without colours.
+    #: The whole diagnostic as text, with an excerpt and without colours.
     rendered: str = field(repr=False)
-    #: The other places that have a part in it.
+    #: Other places that are involved.
     related: tuple[Place, ...] = ()
     notes: tuple[str, ...] = ()
 
@@ -48,7 +48,7 @@ class Diagnostic:
 
 
 class ConfigError(ValueError):
-    """Settings were refused, and nothing was changed. At least one finding is an error."""
+    """Settings were refused, and nothing was changed. At least one diagnostic is an error."""
 
     def __init__(self, diagnostics: Iterable[Diagnostic]) -> None:
         self.diagnostics = tuple(diagnostics)
@@ -81,20 +81,20 @@ class TooLateWarning(ConfigWarning):
 _CATEGORIES = {"deprecated-variable": DeprecatedSettingWarning, "set-too-late": TooLateWarning}
 
 
-def from_json(findings: str) -> list[Diagnostic]:
+def from_json(diagnostics: str) -> list[Diagnostic]:
     return [
         Diagnostic(
-            severity=finding["severity"],
-            code=finding["code"],
-            target=finding["target"],
-            message=finding["message"],
-            help=finding["help"],
-            place=None if finding["source"] is None else _place(finding),
-            rendered=finding["rendered"],
-            related=tuple(map(_place, finding["related"])),
-            notes=tuple(finding["notes"]),
+            severity=diagnostic["severity"],
+            code=diagnostic["code"],
+            target=diagnostic["target"],
+            message=diagnostic["message"],
+            help=diagnostic["help"],
+            place=None if diagnostic["source"] is None else _place(diagnostic),
+            rendered=diagnostic["rendered"],
+            related=tuple(map(_place, diagnostic["related"])),
+            notes=tuple(diagnostic["notes"]),
         )
-        for finding in json.loads(findings)
+        for diagnostic in json.loads(diagnostics)
     ]
 
 
@@ -102,11 +102,11 @@ def _place(fields: dict[str, Any]) -> Place:
     return Place(fields["source"], fields["line"], fields["column"], fields["text"])
 
 
-def report(findings: list[Diagnostic]) -> None:
+def report(diagnostics: list[Diagnostic]) -> None:
     """Raises the errors, or else warns at the line that called our caller."""
-    if any(finding.severity == "error" for finding in findings):
-        raise ConfigError(findings)
-    for finding in findings:
+    if any(diagnostic.severity == "error" for diagnostic in diagnostics):
+        raise ConfigError(diagnostics)
+    for diagnostic in diagnostics:
         # The command shows notes too. This one says that what the caller asked for did not happen.
-        if finding.severity == "warning" or finding.code == "hidden-variable":
-            warnings.warn(_CATEGORIES.get(finding.code, ConfigWarning)(finding), stacklevel=3)
+        if diagnostic.severity == "warning" or diagnostic.code == "hidden-variable":
+            warnings.warn(_CATEGORIES.get(diagnostic.code, ConfigWarning)(diagnostic), stacklevel=3)

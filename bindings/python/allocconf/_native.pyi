@@ -1,4 +1,4 @@
-"""The compiled part. The strings that it returns are JSON, unless they are names."""
+"""The extension module. The strings that it returns are JSON, unless they are names."""
 
 from typing import final
 

@@ -22,7 +22,7 @@ class _TorchDevice(Protocol):
 
 
 class Recording:
-    """A trace that is being written, or has been. `record` makes it."""
+    """A trace that is being written, or has been. `record` creates it."""
 
     def __init__(self, recorder: Any) -> None:
         self._recorder = recorder
@@ -39,12 +39,12 @@ class Recording:
 
     @property
     def rows(self) -> int:
-        """The allocations and frees so far."""
+        """The number of allocations and frees so far."""
         return int(self._recorder.rows)
 
     @property
     def peak_live_bytes(self) -> int:
-        """The most that was live at once."""
+        """The highest total size of live tensors."""
         return int(self._recorder.peak_live_bytes)
 
     def __repr__(self) -> str:
@@ -68,23 +68,23 @@ def record(
 @contextmanager
 def _recording(path: str, device: Optional[str]) -> Iterator[Recording]:
     recorder = _recorder().Recorder(path, device)
-    has_ended_well = False
+    has_succeeded = False
     try:
         recorder.start()
         recorder.open()
-        recorder.note_existing()
+        recorder.track_existing()
         yield Recording(recorder)
-        has_ended_well = True
+        has_succeeded = True
     finally:
         recorder.stop()
         # An exception explains an empty trace, but not one that was cut short.
-        if has_ended_well or recorder.failure:
+        if has_succeeded or recorder.failure:
             for problem in recorder.problems():
                 warnings.warn(problem, RuntimeWarning, stacklevel=3)
 
 
 class _Importer:
-    """Imports the package that the command holds as text, so that there is only one recorder."""
+    """Imports the recorder from the source that is embedded in the extension module."""
 
     def find_spec(self, name: str, path: object, target: object = None) -> Optional[ModuleSpec]:
         if name != _PACKAGE and not name.startswith(f"{_PACKAGE}."):

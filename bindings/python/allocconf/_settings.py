@@ -1,4 +1,4 @@
-"""Checking an environment, and changing this process's."""
+"""Checks an environment, and sets the variables of this process."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from . import _arguments, _diagnostics, _native, _timing
 from ._arguments import Config
 from ._diagnostics import Diagnostic
 
-#: By runtime, the variables that `apply` worked out by itself, such as a low watermark.
+#: By runtime, the variables that `apply` derived itself, such as a low watermark.
 _supplied: dict[str, dict[str, str]] = {}
 _applying = threading.RLock()
 
@@ -31,7 +31,7 @@ def check(
     config: Optional[Config] = None,
     device: Optional[str] = None,
 ) -> list[Diagnostic]:
-    """Returns the findings of `allocconf check` for `env`, or for `os.environ`.
+    """Returns the diagnostics of `allocconf check` for `env`, or for `os.environ`.
 
     `target` is the runtime that will read the settings, such as "pytorch-cuda" or "jax@0.10"; the
     default is each that reads something that is set. `config` is a TOML file, which the variables
@@ -49,7 +49,7 @@ def apply(config: Config, target: str) -> dict[str, str]:
 
     `config` is a TOML file, which variables that are already set override, or a mapping such as
     `{"pytorch_cuda": {"expandable_segments": True}}`, which overrides them. Variables that these
-    supersede are unset. Call it before importing the framework, or it may draw a `TooLateWarning`.
+    supersede are unset. Call it before importing the framework, or it may give a `TooLateWarning`.
 
     If it raises, as it does with a `ConfigError` for any mistake, `os.environ` is as it was.
     """
@@ -59,19 +59,19 @@ def apply(config: Config, target: str) -> dict[str, str]:
     with _applying:
         earlier = _supplied.get(runtime, {})
         stale = [name for name, value in earlier.items() if os.environ.get(name) == value]
-        exported, findings = _native.export(_arguments.inputs(None, config), target, stale)
+        exported, diagnostics = _native.export(_arguments.inputs(None, config), target, stale)
         changes = json.loads(exported)
         # Before any change, since a filter may turn a warning into an exception.
-        _diagnostics.report(_diagnostics.from_json(findings))
+        _diagnostics.report(_diagnostics.from_json(diagnostics))
         _diagnostics.report(_timing.too_late(runtime, changes["affected"]))
 
         variables = dict(changes["set"])
-        _assign_all_or_none({**dict.fromkeys([*stale, *changes["unset"]]), **variables})
+        _assign_atomically({**dict.fromkeys([*stale, *changes["unset"]]), **variables})
         _supplied[runtime] = {name: variables[name] for name in changes["supplied"]}
     return variables
 
 
-def _assign_all_or_none(wanted: Mapping[str, Optional[str]]) -> None:
+def _assign_atomically(wanted: Mapping[str, Optional[str]]) -> None:
     before = {name: os.environ.get(name) for name in wanted}
     try:
         _assign(wanted)

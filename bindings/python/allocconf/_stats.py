@@ -59,8 +59,8 @@ def from_json(figures: str) -> MemoryStats:
 
 def _plain(value: object, depth: int) -> object:
     """`value` in JSON's types. NumPy's numbers and a dump's other fields are not among them."""
-    if depth > _arguments.DEEPEST_NESTING:
-        raise ValueError(f"the dump nests deeper than the limit of {_arguments.DEEPEST_NESTING}")
+    if depth > _arguments.MAX_NESTING:
+        raise ValueError(f"the dump nests deeper than the limit of {_arguments.MAX_NESTING}")
     if isinstance(value, Mapping):
         return {str(key): _plain(inner, depth + 1) for key, inner in value.items()}
     if isinstance(value, (list, tuple)):

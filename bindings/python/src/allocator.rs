@@ -1,6 +1,6 @@
 //! The heap allocator and its buffers.
 //!
-//! With no GPU work to wait for, no call blocks. So each keeps the GIL, and `fork` finds no lock held.
+//! With no GPU work to wait for, no call blocks. Each therefore keeps the GIL, and no lock is held at a `fork`.
 
 use std::sync::{PoisonError, RwLock};
 
@@ -8,19 +8,19 @@ use allocconf::{AccessError, AllocError, Config, HeapAllocator, Request, bridge}
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
-use crate::settings::{Inputs, findings_json, open_device};
-use crate::{guarded, stats_json, value_error};
+use crate::settings::{Inputs, diagnostics_json, open_device};
+use crate::{catch_panic, stats_json, value_error};
 
 pyo3::import_exception!(allocconf, OutOfMemoryError);
 
-/// The allocator, unless a finding is an error, and the findings.
+/// Returns the allocator, or `None` if the settings have errors, and the diagnostics.
 #[pyfunction]
 pub(crate) fn open_allocator(
     py: Python<'_>,
     inputs: Inputs,
     device: &str,
 ) -> PyResult<(Option<Allocator>, String)> {
-    guarded(|| {
+    catch_panic(|| {
         let device = open_device(device)?;
         let working_set = device.info().recommended_working_set_bytes;
         let sources = py.detach(|| bridge::Inputs::from(inputs).sources());
@@ -31,8 +31,8 @@ pub(crate) fn open_allocator(
             Ok((allocator, warnings))
         });
         Ok(match opened {
-            Ok((allocator, warnings)) => (Some(Allocator(allocator)), findings_json(&warnings)),
-            Err(errors) => (None, findings_json(&errors)),
+            Ok((allocator, warnings)) => (Some(Allocator(allocator)), diagnostics_json(&warnings)),
+            Err(errors) => (None, diagnostics_json(&errors)),
         })
     })
 }
@@ -47,7 +47,7 @@ impl Allocator {
     }
 
     fn allocate(&self, size: u64) -> PyResult<Buffer> {
-        guarded(|| match self.0.allocate(Request::for_cpu(size)) {
+        catch_panic(|| match self.0.allocate(Request::for_cpu(size)) {
             Ok(buffer) => Ok(Buffer(RwLock::new(Some(buffer)))),
             Err(error @ (AllocError::OutOfMemory(_) | AllocError::BufferTooLarge { .. })) => {
                 Err(OutOfMemoryError::new_err(error.to_string()))
@@ -57,25 +57,25 @@ impl Allocator {
     }
 
     fn set_allocator_settings(&self, settings: &str) -> PyResult<String> {
-        guarded(|| {
-            let (Ok(findings) | Err(findings)) = self.0.set_allocator_settings(settings);
-            Ok(findings_json(&findings))
+        catch_panic(|| {
+            let (Ok(diagnostics) | Err(diagnostics)) = self.0.set_allocator_settings(settings);
+            Ok(diagnostics_json(&diagnostics))
         })
     }
 
     fn memory_stats(&self) -> PyResult<String> {
-        guarded(|| Ok(stats_json(&self.0.stats())))
+        catch_panic(|| Ok(stats_json(&self.0.stats())))
     }
 
     fn reset_peak_stats(&self) -> PyResult<()> {
-        guarded(|| {
+        catch_panic(|| {
             self.0.reset_peak_stats();
             Ok(())
         })
     }
 
     fn empty_cache(&self) -> PyResult<()> {
-        guarded(|| {
+        catch_panic(|| {
             self.0.empty_cache();
             Ok(())
         })
@@ -91,7 +91,7 @@ impl Buffer {
         &self,
         action: impl FnOnce(&allocconf::Buffer) -> Result<(), AccessError>,
     ) -> PyResult<()> {
-        guarded(|| {
+        catch_panic(|| {
             let buffer = self.0.read().unwrap_or_else(PoisonError::into_inner);
             let buffer = (buffer.as_ref()).ok_or_else(|| value_error("the buffer was freed"))?;
             action(buffer).map_err(value_error)
@@ -111,7 +111,7 @@ impl Buffer {
         offset: u64,
         size: usize,
     ) -> PyResult<Bound<'py, PyBytes>> {
-        // Room is made only for a copy that can succeed.
+        // Check the access first, so that no memory is allocated for a read that must fail.
         self.access(|buffer| buffer.read(offset, &mut []))?;
         PyBytes::new_with(py, size, |copy| {
             self.access(|buffer| buffer.read(offset, copy))
@@ -119,7 +119,7 @@ impl Buffer {
     }
 
     fn free(&self) -> PyResult<()> {
-        guarded(|| {
+        catch_panic(|| {
             *self.0.write().unwrap_or_else(PoisonError::into_inner) = None;
             Ok(())
         })

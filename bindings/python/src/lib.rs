@@ -1,4 +1,4 @@
-//! `allocconf._native`. Findings and figures cross as JSON, and the Python beside it gives them types.
+//! `allocconf._native`. It returns diagnostics and statistics as JSON, and the Python package adds the types.
 
 mod allocator;
 mod settings;
@@ -16,7 +16,7 @@ use serde_json::json;
 const PANICKED: u8 = 101;
 
 /// PyO3 would raise a panic as a `BaseException`, which `except Exception` lets through.
-fn guarded<T>(action: impl FnOnce() -> PyResult<T>) -> PyResult<T> {
+fn catch_panic<T>(action: impl FnOnce() -> PyResult<T>) -> PyResult<T> {
     catch_unwind(AssertUnwindSafe(action)).unwrap_or_else(|_| {
         Err(PyRuntimeError::new_err(
             "a bug in allocconf stopped this call; standard error says where",
@@ -36,7 +36,7 @@ fn stats_json(stats: &MemoryStats) -> String {
 
 #[pyfunction]
 fn read_stats(dump: &str) -> PyResult<String> {
-    guarded(|| match MemoryStats::from_dump(dump) {
+    catch_panic(|| match MemoryStats::from_dump(dump) {
         Ok(stats) => Ok(stats_json(&stats)),
         Err(DumpError::SeveralDevices(count)) => Err(value_error(format!(
             "the dump holds the statistics of {count} devices; pass one at a time"
@@ -47,7 +47,7 @@ fn read_stats(dump: &str) -> PyResult<String> {
 
 #[pyfunction]
 fn recorded_device(trace: PathBuf, device: Option<&str>) -> PyResult<Option<String>> {
-    guarded(|| bridge::recorded_device(trace, device).map_err(value_error))
+    catch_panic(|| bridge::recorded_device(trace, device).map_err(value_error))
 }
 
 #[pyfunction]

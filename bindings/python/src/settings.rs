@@ -9,7 +9,7 @@ use allocconf::{Diagnostic, Diagnostics, bridge};
 use pyo3::prelude::*;
 use serde_json::{Value, json};
 
-use crate::{guarded, value_error};
+use crate::{catch_panic, value_error};
 
 #[derive(FromPyObject)]
 enum SettingValue {
@@ -17,7 +17,7 @@ enum SettingValue {
     List(Vec<String>),
 }
 
-/// The variables, the config file, and the settings above both.
+/// The variables, the config file, and the settings that override both.
 #[derive(FromPyObject)]
 pub(crate) struct Inputs(
     Vec<(OsString, OsString)>,
@@ -45,11 +45,11 @@ pub(crate) fn open_device(name: &str) -> PyResult<Arc<dyn Device>> {
 }
 
 /// The items of `allocconf check --format json`, each with its text.
-pub(crate) fn findings_json(diagnostics: &Diagnostics) -> String {
+pub(crate) fn diagnostics_json(diagnostics: &Diagnostics) -> String {
     let with_text = |diagnostic: &Diagnostic| {
-        let mut finding = json!(diagnostic);
-        finding["rendered"] = diagnostic.to_string().into();
-        finding
+        let mut diagnostic = json!(diagnostic);
+        diagnostic["rendered"] = diagnostic.to_string().into();
+        diagnostic
     };
     Value::from_iter(diagnostics.iter().map(with_text)).to_string()
 }
@@ -62,9 +62,9 @@ pub(crate) fn check(
     device: &str,
 ) -> PyResult<String> {
     py.detach(|| {
-        guarded(|| {
-            let findings = bridge::Inputs::from(inputs).check(target, &open_device(device)?);
-            Ok(findings_json(&findings.map_err(value_error)?))
+        catch_panic(|| {
+            let diagnostics = bridge::Inputs::from(inputs).check(target, &open_device(device)?);
+            Ok(diagnostics_json(&diagnostics.map_err(value_error)?))
         })
     })
 }
@@ -77,10 +77,10 @@ pub(crate) fn export(
     stale: Vec<String>,
 ) -> PyResult<(String, String)> {
     py.detach(|| {
-        guarded(|| {
+        catch_panic(|| {
             let export = bridge::Inputs::from(inputs).export(target, &stale, &open_device("auto")?);
-            let (changes, findings) = export.map_err(value_error)?;
-            Ok((json!(changes).to_string(), findings_json(&findings)))
+            let (changes, diagnostics) = export.map_err(value_error)?;
+            Ok((json!(changes).to_string(), diagnostics_json(&diagnostics)))
         })
     })
 }

@@ -70,14 +70,14 @@ def test_a_mapping_overrides_a_variable_and_a_file_says_that_it_does_not():
     assert allocconf.apply(SPLIT, "pytorch-cuda") == {CONF: "max_split_size_mb:128"}
 
 
-def test_an_error_carries_every_finding_and_changes_nothing():
+def test_an_error_carries_every_diagnostic_and_changes_nothing():
     before = os.environ.copy()
     config = {"jax": {"preallocate": False, "alocator": "bfc", "memory_fraction": "most"}}
     with pytest.raises(allocconf.ConfigError) as raised:
         allocconf.apply(config, "jax")
     assert os.environ == before
     error = raised.value
-    assert [finding.code for finding in error.diagnostics] == ["unknown-key", "invalid-value"]
+    assert [diagnostic.code for diagnostic in error.diagnostics] == ["unknown-key", "invalid-value"]
     assert "did you mean `jax.allocator=bfc`?" in str(error)
     copy = pickle.loads(pickle.dumps(error))
     assert (type(copy), copy.diagnostics, str(copy)) == (type(error), error.diagnostics, str(error))

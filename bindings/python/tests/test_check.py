@@ -21,7 +21,7 @@ ENVIRONMENTS = [
 @pytest.mark.parametrize("env", ENVIRONMENTS)
 @pytest.mark.parametrize("target", [None, "allocconf", "pytorch-mps", "pytorch-cuda@2.6"])
 @pytest.mark.parametrize("config", [None, "mine.toml"])
-def test_the_findings_are_the_commands(native, env, target, config):
+def test_the_diagnostics_are_the_commands(native, env, target, config):
     Path("mine.toml").write_text("[mps]\nhigh_watermark_ratio = 0\n[jax]\nprealocate = false\n")
     command = [native, "check", *(["--target", target] if target else [])]
     command += ["--config", config] if config else []
@@ -29,38 +29,42 @@ def test_the_findings_are_the_commands(native, env, target, config):
     report = subprocess.run([*command, "--format", "json"], env=env, capture_output=True)
     expected = json.loads(report.stdout)["diagnostics"]
 
-    findings = allocconf.check(env, target=target, config=config)
+    diagnostics = allocconf.check(env, target=target, config=config)
 
-    assert len(findings) == len(expected)
-    for finding, fields in zip(findings, expected):
+    assert len(diagnostics) == len(expected)
+    for diagnostic, fields in zip(diagnostics, expected):
         for name in ("severity", "code", "target", "message", "help"):
-            assert getattr(finding, name) == fields[name]
+            assert getattr(diagnostic, name) == fields[name]
         for name in ("source", "line", "column", "text"):
-            assert getattr(finding.place, name, None) == fields[name]
-        assert [place.text for place in finding.related] == [p["text"] for p in fields["related"]]
-        assert list(finding.notes) == fields["notes"]
-        assert str(finding) in text.stdout + text.stderr
+            assert getattr(diagnostic.place, name, None) == fields[name]
+        assert [place.text for place in diagnostic.related] == [
+            p["text"] for p in fields["related"]
+        ]
+        assert list(diagnostic.notes) == fields["notes"]
+        assert str(diagnostic) in text.stdout + text.stderr
 
 
 def test_it_reads_os_environ_unless_given_another(monkeypatch):
     monkeypatch.setattr(os, "environ", {"PYTORCH_CUDA_ALLOC_CONF": "max_split_size_mb=128"})
-    [finding] = allocconf.check()
-    assert (finding.severity, finding.code) == ("error", "syntax")
-    assert str(finding.place) == "PYTORCH_CUDA_ALLOC_CONF:1:18"
-    assert pickle.loads(pickle.dumps(finding)) == finding
+    [diagnostic] = allocconf.check()
+    assert (diagnostic.severity, diagnostic.code) == ("error", "syntax")
+    assert str(diagnostic.place) == "PYTORCH_CUDA_ALLOC_CONF:1:18"
+    assert pickle.loads(pickle.dumps(diagnostic)) == diagnostic
     assert allocconf.check({}, target="pytorch-cuda") == []
 
 
 def test_a_file_in_the_current_folder_is_read_only_when_named():
     Path("allocconf.toml").write_text("nonsense")
-    assert "syntax" not in [finding.code for finding in allocconf.check()]
-    assert "syntax" in [finding.code for finding in allocconf.check(config=Path("allocconf.toml"))]
+    assert "syntax" not in [diagnostic.code for diagnostic in allocconf.check()]
+    assert "syntax" in [
+        diagnostic.code for diagnostic in allocconf.check(config=Path("allocconf.toml"))
+    ]
 
 
 def test_limits_are_checked_against_the_device():
     config = {"mps.max_pow2_roundup_size_mb": 8192}
     for device, is_refused in [("mac-16gb", True), ("mac-64gb", False)]:
-        codes = [finding.code for finding in allocconf.check(config=config, device=device)]
+        codes = [diagnostic.code for diagnostic in allocconf.check(config=config, device=device)]
         assert ("exceeds-device" in codes) == is_refused
 
 

@@ -25,9 +25,9 @@ pub(crate) const RECORDER_MODULES: [(&str, &str); 8] = [
         include_str!("python/recorder/dispatch_keys.py"),
     ),
     ("in_place", include_str!("python/recorder/in_place.py")),
-    ("ledger", include_str!("python/recorder/ledger.py")),
     ("mode", include_str!("python/recorder/mode.py")),
     ("scratch", include_str!("python/recorder/scratch.py")),
+    ("storages", include_str!("python/recorder/storages.py")),
     ("trace_file", include_str!("python/recorder/trace_file.py")),
 ];
 

@@ -1,8 +1,8 @@
 """Starts the recorder when a process of `allocconf record` imports PyTorch, and reports at exit.
 
-Every Python process that the command starts comes here. The trace belongs to the outermost one
-that allocates on the device, so a launcher leaves it to its worker, and a script keeps it from its
-data loaders. Once that one has ended, a later one takes the trace over if its peak is higher.
+Every Python process of the command runs this. The outermost one that allocates on the device is
+recorded: a worker and not its launcher, a script and not its data loaders. After it has exited, a
+later process replaces the trace if its peak is higher.
 """
 
 from __future__ import annotations
@@ -21,14 +21,14 @@ from typing import Any
 from .recorder import Recorder
 
 _PREFIX = "_ALLOCCONF_RECORD_"
-_TIDY_AFTER = '(while kill -0 "$1"; do sleep 1; done; rm -rf -- "$2") &'
+_CLEAN_UP_AFTER = '(while kill -0 "$1"; do sleep 1; done; rm -rf -- "$2") &'
 
 
 def install(folder: str) -> None:
     if _PREFIX + "TRACE" in os.environ:
         launcher = _Launcher(folder)
         sys.meta_path.insert(0, launcher)
-        # Being the first handler, it runs after the script's, and before Python frees everything.
+        # As the first handler, it runs after the script's, and before Python frees everything.
         atexit.register(launcher.finish)
 
 
@@ -41,7 +41,7 @@ class _Launcher:
         self._pid = os.getpid()
         self._command_pid = os.environ[_PREFIX + "PID"]
         self._is_the_command = self._command_pid == str(self._pid)
-        # How many Python processes are above this one. One that replaces itself stays the same.
+        # The depth is the number of Python ancestors. It does not change across `exec`.
         above = os.environ.get(_PREFIX + "PARENTS", "").split()
         above = [pid for pid in above if pid != str(self._pid)]
         os.environ[_PREFIX + "PARENTS"] = " ".join([*above, str(self._pid)])
@@ -74,7 +74,7 @@ class _Launcher:
     def _start(self) -> None:
         with contextlib.suppress(ValueError):
             sys.meta_path.remove(self)
-        if os.getpid() != self._pid or self._must_stand_back():
+        if os.getpid() != self._pid or self._is_trace_taken():
             return
         try:
             self._recorder = Recorder(self._trace, self._device, self._claim, self._announce)
@@ -106,17 +106,17 @@ class _Launcher:
             return 0, 0
         return depth, peak
 
-    def _must_stand_back(self) -> bool:
+    def _is_trace_taken(self) -> bool:
         outermost = min(self._claims(), default=self._depth + 1)
         if outermost == self._depth:
-            _say(
+            _print(
                 f"warning: {_program()} (process {self._pid}) is not recorded: "
                 "another process of the command has the trace"
             )
         return outermost <= self._depth
 
     def _claim(self) -> bool:
-        while not self._must_stand_back():
+        while not self._is_trace_taken():
             try:
                 os.mkdir(os.path.join(self._folder, str(self._depth)))
             except (FileExistsError, FileNotFoundError):
@@ -126,7 +126,7 @@ class _Launcher:
             depth, peak = self._earlier_trace()
             self._recorder.peak_to_beat = peak if depth <= self._depth else 0
             if self._is_the_command:
-                # Nobody can take the trace from this process, and it may not live to tidy up.
+                # Nobody can take the trace from this process, and it may die before cleaning up.
                 self._remove_folder()
             elif self._is_wrapped and not peak:
                 self._remove_folder_after_command()
@@ -136,9 +136,9 @@ class _Launcher:
     def _announce(self) -> None:
         assert self._recorder
         instead = " instead, as its peak is higher" if self._recorder.peak_to_beat else ""
-        _say(f"recording the {self._recorder.device} tensors of {_program()}{instead}")
+        _print(f"recording the {self._recorder.device} tensors of {_program()}{instead}")
 
-    def _give_up_claim(self, recorder: Recorder) -> None:
+    def _release_claim(self, recorder: Recorder) -> None:
         with contextlib.suppress(OSError):
             if recorder.is_published and min(self._claims(), default=-1) == self._depth:
                 with open(os.path.join(self._folder, "peak"), "w") as file:
@@ -152,7 +152,7 @@ class _Launcher:
         nowhere = subprocess.DEVNULL
         with contextlib.suppress(OSError):
             subprocess.run(
-                ["/bin/sh", "-c", _TIDY_AFTER, "sh", self._command_pid, self._folder],
+                ["/bin/sh", "-c", _CLEAN_UP_AFTER, "sh", self._command_pid, self._folder],
                 stdin=nowhere,
                 stdout=nowhere,
                 stderr=nowhere,
@@ -171,7 +171,7 @@ class _Launcher:
         if self._recorder:
             self._recorder.stop()
             if self._owns_trace:
-                self._give_up_claim(self._recorder)
+                self._release_claim(self._recorder)
         if self._owns_trace or not (self._claims() or any(self._earlier_trace())):
             self._report()
         if self._is_the_command:
@@ -182,39 +182,41 @@ class _Launcher:
         if not self._owns_trace and self._depth > 0 and not (recorder and recorder.other_devices):
             # The process above will say that nothing was recorded.
             for warning in self._warnings:
-                _say(f"warning: {warning}")
+                _print(f"warning: {warning}")
             return
         for warning in self._warnings + (recorder.problems() if recorder else []):
-            _say(f"warning: {warning}")
+            _print(f"warning: {warning}")
         if recorder and recorder.failed_request_bytes:
-            _say(
+            _print(
                 f"a request for {_human_bytes(recorder.failed_request_bytes)} ran out of memory; "
                 "the trace does not count it"
             )
         if not recorder and not self._warnings:
-            _say(f"warning: {sys.executable} ended without importing torch")
+            _print(f"warning: {sys.executable} ended without importing torch")
         times = os.times()
         if times.children_user > max(times.user, 1):
-            _say("warning: child processes did most of the work, and they are not in the trace")
+            _print("warning: child processes did most of the work, and they are not in the trace")
 
         if recorder and recorder.is_published:
             peak = _human_bytes(recorder.peak_live_bytes)
-            _say(f"wrote {recorder.rows:,} rows to {trace}; peak live {peak} on {recorder.device}")
+            _print(
+                f"wrote {recorder.rows:,} rows to {trace}; peak live {peak} on {recorder.device}"
+            )
             others = sorted(recorder.other_devices - {"cpu"})
             if others:
-                _say(f"{', '.join(others)} had tensors too; record with --tensors-on {others[0]}")
-            _say(f"next: allocconf tune {trace} --target pytorch-mps")
+                _print(f"{', '.join(others)} had tensors too; record with --tensors-on {others[0]}")
+            _print(f"next: allocconf tune {trace} --target pytorch-mps")
         elif recorder and recorder.peak_to_beat:
-            _say(
+            _print(
                 f"{_program()} is not recorded: {trace} keeps an earlier process of the command, "
                 f"whose peak of {_human_bytes(recorder.peak_to_beat)} it did not pass"
             )
         else:
             others = sorted(recorder.other_devices) if recorder and not recorder.failure else []
             hint = f"; try --tensors-on {others[-1]}" if others else ""
-            _say(f"nothing was recorded{hint}")
+            _print(f"nothing was recorded{hint}")
             if os.path.exists(self._trace):
-                _say(f"warning: {trace} is from an earlier run")
+                _print(f"warning: {trace} is from an earlier run")
 
 
 def _program() -> str:
@@ -226,7 +228,7 @@ def _human_bytes(size: int) -> str:
     return f"{size / 1024**power:.2f} {' KMGTPE'[power]}iB" if power > 0 else f"{size} B"
 
 
-def _say(text: str) -> None:
+def _print(text: str) -> None:
     printable = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
     # The script may have replaced or closed any of these.
     for stream in (sys.stdout, sys.stderr):

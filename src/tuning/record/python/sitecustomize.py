@@ -1,6 +1,6 @@
 """Python runs this file as it starts, since `allocconf record` puts its folder on PYTHONPATH.
 
-Any version of Python may get here, so the syntax is that of the oldest.
+Any version of Python may run it, so it uses only old syntax.
 """
 
 import importlib
@@ -19,6 +19,6 @@ else:
     sys.stderr.write("allocconf: cannot record " + sys.executable + ": it is older than 3.9\n")
 sys.path[:] = [entry for entry in sys.path if entry != folder]
 
-# This file stands in the way of the installation's own. If there is none, Python expects the error.
+# This file shadows the installation's own. If there is none, Python ignores the ImportError.
 this_module = sys.modules.pop("sitecustomize")
 __import__("sitecustomize")

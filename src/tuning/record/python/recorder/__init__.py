@@ -18,7 +18,7 @@ from .trace_file import TraceFile
 
 __all__ = ["Recorder"]
 
-#: On `torch`, since the command and the Python package each load a copy of this one.
+#: An attribute of `torch`, since the command and the Python package each load their own recorder.
 _RUNNING = "_allocconf_recording"
 _UNITS = {"bytes": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
 _FAILED_REQUEST = re.compile(
@@ -29,7 +29,7 @@ _FAILED_REQUEST = re.compile(
 class Recorder:
     """Records one device, from `start` to `stop`, in this thread and those started meanwhile.
 
-    The file is begun at the first allocation, unless `may_write` then says no. It replaces what is
+    The file is created at the first allocation, if `may_write` returns true. It replaces the file
     at the path once the peak is above `peak_to_beat`, and then `on_publish` is called.
     """
 
@@ -42,18 +42,18 @@ class Recorder:
     ) -> None:
         import torch
 
-        # A finalizer only tells of a release if a storage's object lasts as long as its memory.
+        # Finalizers report a release only if a storage's Python object lives as long as its memory.
         self._probe = torch.empty(0, device="cpu")
         if weakref.ref(self._probe.untyped_storage())() is None:
             raise RuntimeError(f"PyTorch {torch.__version__} is too old; 2.3 and later will do")
 
-        from .ledger import Ledger
         from .mode import RecordingMode
+        from .storages import StorageTracker
 
         self.path = os.path.abspath(path)
         self.peak_to_beat = 0
         self.is_published = False
-        #: The size of the last request that ran out of memory, as exact as its error gave it.
+        #: The size of the last request that ran out of memory, as precise as its error message.
         self.failed_request_bytes: int | None = None
         #: Why the recording ended early, if it did.
         self.failure: str | None = None
@@ -67,28 +67,28 @@ class Recorder:
         self._lock = threading.RLock()
         self._undo = contextlib.ExitStack()
         device = str(device or ("mps" if torch.backends.mps.is_available() else "cpu"))
-        self._ledger = Ledger(device, self._write)
+        self._storages = StorageTracker(device, self._write)
         self._mode = RecordingMode(self)
 
     @property
     def device(self) -> str:
-        return self._ledger.device
+        return self._storages.device
 
     @property
     def rows(self) -> int:
-        return self._ledger.rows
+        return self._storages.rows
 
     @property
     def peak_live_bytes(self) -> int:
-        return self._ledger.peak_live_bytes
+        return self._storages.peak_live_bytes
 
     @property
     def other_devices(self) -> set[str]:
         """The other devices that held tensors."""
-        return self._ledger.other_devices
+        return self._storages.other_devices
 
     def start(self) -> None:
-        """Raises `RuntimeError` if another is running: one would hide memory from the other."""
+        """Raises `RuntimeError` if another is running, since one would hide the other's memory."""
         from . import compiled
 
         running, key = vars(self._torch), f"{_RUNNING}_{os.getpid()}"
@@ -101,32 +101,32 @@ class Recorder:
         self._is_under_another_mode = self._torch._C._len_torch_dispatch_stack() > 0
         self._undo.enter_context(self._mode.in_this_thread())
         self._wrap(threading.Thread, "_bootstrap_inner", self._run_thread)
-        self._undo.enter_context(compiled.reporting_to(self._note))
+        self._undo.enter_context(compiled.reporting_to(self._track))
         try:
             self._probe.as_subclass(self._torch.nn.Parameter)
         except RuntimeError:
             # In older releases this fails under any dispatch mode. It allocates nothing.
-            self._wrap(self._torch.Tensor, "as_subclass", self._call_unseen)
+            self._wrap(self._torch.Tensor, "as_subclass", self._call_without_mode)
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._leave_to_parent)
+            os.register_at_fork(after_in_child=self._stop_in_child)
 
     def open(self) -> None:
-        """Makes the file now, and raises `OSError` if that fails."""
+        """Creates the file now, and raises `OSError` if that fails."""
         self._file = TraceFile(self.path)
         self._publish(self._file)
 
-    def note_existing(self) -> None:
+    def track_existing(self) -> None:
         """Counts the tensors that Python can reach, and their gradients."""
         torch = self._torch
         gc.collect()
         tensors = [found for found in gc.get_objects() if issubclass(type(found), torch.Tensor)]
         with torch._C.DisableTorchFunction():
             gradients = [tensor.grad for tensor in tensors if tensor.is_leaf]
-        self._note([tensors, gradients])
+        self._track([tensors, gradients])
 
     def stop(self) -> None:
         """Ends the trace. What is still live has no `free`."""
-        self._note()
+        self._track()
         with self._lock:
             self._active = False
             if self._file:
@@ -135,7 +135,7 @@ class Recorder:
         self._undo.close()
 
     def problems(self) -> list[str]:
-        """What a user should know before trusting the trace."""
+        """Warnings about the accuracy of the trace."""
         if self.failure:
             return [f"the recording ended early: {self.failure}"]
         if self.rows and self._is_under_another_mode:
@@ -149,7 +149,7 @@ class Recorder:
         seen = f"; there were tensors on {others}" if others else ""
         return [f"no tensor was allocated on {self.device}{seen}"]
 
-    def _leave_to_parent(self) -> None:
+    def _stop_in_child(self) -> None:
         self._active = False
         self._lock = threading.RLock()
 
@@ -162,18 +162,18 @@ class Recorder:
         with self._mode.in_this_thread():
             run(thread)
 
-    def _call_unseen(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def _call_without_mode(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         with self._torch._C._DisableTorchDispatch():
             return function(*args, **kwargs)
 
-    def _note(
-        self, values: Iterable[Any] = (), inside: Iterable[int] = (), donor: Any = None
+    def _track(
+        self, values: Iterable[Any] = (), scratch: Iterable[int] = (), replaced: Any = None
     ) -> None:
         if not self._active:
             return
         with self._lock, self._torch._C.DisableTorchFunction():
             try:
-                self._ledger.note(values, inside, donor)
+                self._storages.update(values, scratch, replaced)
                 if (
                     not self.is_published
                     and self._file
@@ -183,7 +183,7 @@ class Recorder:
             except OSError as error:
                 if error.errno is None:
                     raise  # From a signal handler of the script's, such as a timeout.
-                # The script matters more than its trace, so it goes on.
+                # The script matters more than its trace, so it continues.
                 self._active = False
                 self.failure = f"cannot write {self.path}: {error.strerror}"
 
@@ -201,11 +201,11 @@ class Recorder:
             self._file.write(row)
         return self._active
 
-    def _note_error(self, error: BaseException) -> None:
+    def _track_error(self, error: BaseException) -> None:
         request = isinstance(error, RuntimeError) and _FAILED_REQUEST.search(str(error))
         if request and self._active:
             size = self.failed_request_bytes = int(float(request[1]) * _UNITS[request[2].lower()])
-            self._note()
+            self._track()
             with self._lock, contextlib.suppress(OSError):
                 if self._file:
                     # No `alloc`: the script never had this memory, and may go on with less.

@@ -1,4 +1,4 @@
-"""The functions through which the code of `torch.compile` allocates, past the dispatcher."""
+"""Wraps the allocation functions of `torch.compile`, which bypass the dispatcher."""
 
 from __future__ import annotations
 
@@ -16,10 +16,10 @@ _NAMES = [name for name in dir(_guards) if name.startswith("_empty_strided_")]
 
 
 @contextlib.contextmanager
-def reporting_to(note: Callable[[list[Any]], None]) -> Iterator[None]:
+def reporting_to(track: Callable[[list[Any]], None]) -> Iterator[None]:
     def allocate(original: Callable[..., Any], *args: Any) -> Any:
         tensor = original(*args)
-        note([tensor])
+        track([tensor])
         return tensor
 
     originals = [getattr(_guards, name) for name in _NAMES]
@@ -36,7 +36,7 @@ def _rebind(old: list[Any], new: list[Any]) -> None:
         setattr(_guards, name, function)
     if "torch._inductor.codecache" not in sys.modules:
         return
-    # Generated modules keep what they found when they loaded, and not all are in `sys.modules`.
+    # Generated modules bind these functions at import, and not all are in `sys.modules`.
     for names in gc.get_referrers(*old):
         if type(names) is dict:
             for name, before, after in zip(_NAMES, old, new):

@@ -41,7 +41,7 @@ def _keys_to_restore(operator: Any, is_inference: bool, is_composite: bool) -> A
     # A key's own kernel has run already, and switched the key off.
     names = [name for name in names if not has_kernel(operator, getattr(_Key, name))]
     if is_composite:
-        # Each of its parts then notes the keys at its own entry.
+        # Each of its parts then saves the keys at its own entry.
         names.append("PythonTLSSnapshot")
     keys = [getattr(_Key, name) for name in (*_LAZY_VIEWS, *names) if hasattr(_Key, name)]
     return functools.reduce(lambda a, b: a | b, map(torch._C.DispatchKeySet, keys))

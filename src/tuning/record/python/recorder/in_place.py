@@ -1,7 +1,7 @@
 """Finds the copies that PyTorch makes only because there is a dispatch mode.
 
-It takes every tensor for a subclass then, and so does out of place what it would do in place. The
-copy is still made, but the trace gives it the row of the temporary that it replaces.
+Under a mode PyTorch treats every tensor as a subclass, and so avoids some in-place operators. The
+copy is still made, but in the trace it reuses the row of the temporary that it replaces.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ import torch
 
 _aten = torch.ops.aten
 _ZEROS = {_aten.zeros, _aten.new_zeros, _aten.zeros_like}
-#: What the gradients of `gather`, indexing, `topk` and the like write into zeros with.
+#: The operators with which the gradients of `gather`, indexing and `topk` write into zeros.
 _SCATTERS = {
     _aten.index_add,
     _aten.index_put,
@@ -43,19 +43,19 @@ class Temporaries(threading.local):
         previous, self._previous = self._previous, kind
         if caller and caller.f_code is _LINEAR:
             # The bias, where the input is not contiguous.
-            return args[0] if kind is _aten.add and _is_alike(args[0], result) else None
+            return args[0] if kind is _aten.add and _is_same_size(args[0], result) else None
         node = torch._C._current_autograd_node()
         if node is None or torch.is_grad_enabled() or not _is_dense(result):
             return None
         if node._sequence_nr() != self._node:
             self._node, self._of_node = node._sequence_nr(), weakref.WeakSet()
         self._of_node.add(result.untyped_storage())
-        # A hook or a `Function` in Python does just the same when it is not recorded.
+        # A hook or a `Function` in Python does the same when it is not recorded.
         if caller and caller.f_globals.get("__name__") not in _ENGINE_CALLERS:
             return None
-        if kind in _SCATTERS and previous in _ZEROS and _is_alike(args[0], result):
+        if kind in _SCATTERS and previous in _ZEROS and _is_same_size(args[0], result):
             return args[0]
-        if kind is _aten.add and _is_alike(args[0], result):
+        if kind is _aten.add and _is_same_size(args[0], result):
             # A gradient that waits for its node, as opposed to a term of this node's formula.
             return None if args[0].untyped_storage() in self._of_node else args[0]
         return None
@@ -65,7 +65,7 @@ def _is_dense(value: Any) -> bool:
     return type(value) is torch.Tensor and value.layout is torch.strided
 
 
-def _is_alike(argument: Any, result: Any) -> bool:
+def _is_same_size(argument: Any, result: Any) -> bool:
     return (
         _is_dense(argument)
         and _is_dense(result)

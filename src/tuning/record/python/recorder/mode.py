@@ -61,32 +61,34 @@ class RecordingMode(modes.TorchDispatchMode):  # type: ignore[misc]
     ) -> Any:
         kwargs, recorder = kwargs or {}, self._recorder
         try:
-            inside: list[int] = []
-            donor = None
+            scratch_sizes: list[int] = []
+            replaced = None
             if not _is_dispatched(operator):
                 result = operator(*args, **kwargs)
             elif types or torch._C._len_torch_dispatch_stack() or not recorder._active:
-                # More Python comes next (a subclass, or fake tensors), or nobody is listening.
+                # A subclass or another mode handles the operator next, or recording has stopped.
                 result = dispatch_keys.call(operator, args, kwargs)
-            elif _is_made_of_operators(operator) and all(map(_is_plain, args)):
-                # Under inference_mode, attention and the like arrive whole, temporaries hidden.
+            elif _is_composite(operator) and all(map(_is_plain, args)):
+                # Under inference_mode, operators such as attention hide their temporaries.
                 with self.in_this_thread():
                     kernel = functools.partial(operator._op_dk, _COMPOSITE)
                     return dispatch_keys.call(operator, args, kwargs, kernel)
             else:
                 if recorder.device == "cpu" and scratch.may_have_scratch(operator):
-                    result, inside = scratch.measure(dispatch_keys.call, operator, args, kwargs)
+                    result, scratch_sizes = scratch.measure(
+                        dispatch_keys.call, operator, args, kwargs
+                    )
                 else:
                     result = dispatch_keys.call(operator, args, kwargs)
                 with torch._C.DisableTorchFunction():
-                    donor = self._temporaries.replaced_by(operator, args, result, _caller())
+                    replaced = self._temporaries.replaced_by(operator, args, result, _caller())
             # Arguments too: their memory may have come from elsewhere, or been resized.
             values = (*args, *kwargs.values(), result)
-            recorder._note(values, inside if donor is None else (), donor)
+            recorder._track(values, scratch_sizes if replaced is None else (), replaced)
             return result
         except BaseException as error:
-            recorder._note_error(error)
-            # The script's traceback should not show the way through here.
+            recorder._track_error(error)
+            # Remove the recorder's frames from the script's traceback.
             entry = error.__traceback__
             while entry and entry.tb_frame.f_code.co_filename in _OWN_FILES:
                 entry = entry.tb_next
@@ -110,14 +112,14 @@ def _caller() -> FrameType | None:
 
 @functools.cache
 def _is_dispatched(operator: Any) -> bool:
-    """False for higher-order operators, and for questions such as a tensor's device."""
+    """False for higher-order operators, and for queries such as a tensor's device."""
     return isinstance(operator, torch._ops.OpOverload) and bool(
         torch._C._dispatch_has_kernel(operator.name())
     )
 
 
 @functools.cache
-def _is_made_of_operators(operator: Any) -> bool:
+def _is_composite(operator: Any) -> bool:
     own_kernels = ("CPU", "CUDA", "MPS", "XPU", "CompositeExplicitAutograd")
     return (
         dispatch_keys.has_kernel(operator, _COMPOSITE)

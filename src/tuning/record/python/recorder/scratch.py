@@ -1,4 +1,4 @@
-"""What a CPU kernel allocates and frees before it returns, as PyTorch's allocator reports it."""
+"""Measures what a CPU kernel allocates and frees before it returns, with PyTorch's profiler."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _CONFIG = _config()
 
 @functools.cache
 def may_have_scratch(operator: Any) -> bool:
-    # The profiler complains when older memory is freed, as by `resize_` or by someone's own kernel.
+    # The profiler complains when older memory is freed, as by `resize_` or a custom kernel.
     return (
         _CONFIG is not None
         and operator.namespace == "aten"
@@ -40,10 +40,10 @@ def may_have_scratch(operator: Any) -> bool:
 
 
 def measure(function: Callable[..., Any], *args: Any) -> tuple[Any, list[int]]:
-    """The result, and in order the sizes that were allocated, and negated those that were freed."""
+    """Returns the result, and the sizes allocated (positive) and freed (negative), in order."""
     autograd = torch.autograd
     if autograd._profiler_enabled() or autograd.profiler._is_profiler_enabled:
-        # There can be only one, and the script's comes first.
+        # Only one profiler can run, and the script's has priority.
         return function(*args), []
     was_collecting, threads = gc.isenabled(), []
     try:

@@ -1,4 +1,4 @@
-"""The file that a recording goes to."""
+"""The CSV file that a recording is written to."""
 
 from __future__ import annotations
 
@@ -12,18 +12,18 @@ _WRITE = os.O_WRONLY | getattr(os, "O_BINARY", 0)
 
 
 class TraceFile:
-    """Unbuffered rows, so that the file is a whole trace however the process ends.
+    """Writes unbuffered rows, so that the file is a valid trace however the process ends.
 
-    It is a draft beside the path, and what is at the path stays, until `publish`.
+    It is a temporary file beside the path until `publish` renames it.
     """
 
     def __init__(self, path: str) -> None:
         self._path = path = os.path.realpath(path)
         if os.path.exists(path) and not os.path.isfile(path):
             raise OSError(errno.EINVAL, "Not a regular file", path)
-        self._draft = os.path.join(os.path.dirname(path), f".allocconf-{os.urandom(6).hex()}")
+        self._temporary = os.path.join(os.path.dirname(path), f".allocconf-{os.urandom(6).hex()}")
         try:
-            self._descriptor = os.open(self._draft, _WRITE | os.O_CREAT | os.O_EXCL, 0o666)
+            self._descriptor = os.open(self._temporary, _WRITE | os.O_CREAT | os.O_EXCL, 0o666)
         except OSError as error:
             error.filename = path
             raise
@@ -36,11 +36,11 @@ class TraceFile:
 
     def publish(self) -> None:
         with contextlib.suppress(OSError):
-            os.chmod(self._draft, stat.S_IMODE(os.stat(self._path).st_mode))
+            os.chmod(self._temporary, stat.S_IMODE(os.stat(self._path).st_mode))
         # Windows does not rename an open file.
         descriptor, self._descriptor = self._descriptor, -1
         os.close(descriptor)
-        os.replace(self._draft, self._path)
+        os.replace(self._temporary, self._path)
         self._descriptor = os.open(self._path, _WRITE)
         os.lseek(self._descriptor, 0, os.SEEK_END)
 
@@ -67,4 +67,4 @@ class TraceFile:
         with contextlib.suppress(OSError):
             os.close(self._descriptor)
         with contextlib.suppress(OSError):
-            os.unlink(self._draft)
+            os.unlink(self._temporary)

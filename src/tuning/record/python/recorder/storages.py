@@ -1,4 +1,4 @@
-"""Which storages are live, and the rows that say so."""
+"""Tracks the live storages, and writes a row when one is allocated or freed."""
 
 from __future__ import annotations
 
@@ -27,8 +27,8 @@ class _Storage(weakref.ref[Any]):
     row_id: int | None = None
 
 
-class Ledger:
-    """Turns the tensors that it is shown into rows. Its caller holds a lock."""
+class StorageTracker:
+    """Turns the tensors that it is given into rows. The caller must hold a lock."""
 
     def __init__(self, device: str, write: Callable[[bytes], bool]) -> None:
         self.device = device
@@ -39,47 +39,49 @@ class Ledger:
         self._ids = itertools.count()
         self._live_bytes = 0
         self._storages: dict[int, _Storage] = {}
-        # Finalizers only append to this. One written in Python would swallow a Ctrl-C.
+        # Finalizers only append to this, since one written in Python would swallow a Ctrl-C.
         self._released: collections.deque[_Storage] = collections.deque()
         #: By size, the live rows that the current operator's results may take.
-        self._spare_rows: dict[int, list[int | None]] = {}
-        #: A storage that gave its row to a result, as it was about to be released.
-        self._donor: _Storage | None = None
+        self._unclaimed_rows: dict[int, list[int | None]] = {}
+        #: A temporary whose row was reused for a result, because it was about to be released.
+        self._replaced: _Storage | None = None
 
-    def note(self, values: Iterable[Any], inside: Iterable[int] = (), donor: Any = None) -> None:
-        """Catches up with what was released, and with the tensors in `values`.
+    def update(
+        self, values: Iterable[Any], scratch: Iterable[int] = (), replaced: Any = None
+    ) -> None:
+        """Writes rows for the released storages, and then for new ones in `values`.
 
-        `inside` has the sizes that their operator allocated, and negated those that it freed.
-        `donor` is a tensor that the operator would have changed in place, were it not recorded.
+        `scratch` lists the sizes that the operator allocated (positive) and freed (negative).
+        `replaced` is a tensor that the operator would have changed in place without recording.
         """
         while self._released:
             released = self._released.popleft()
             if self._storages.get(released.key) is released:
                 del self._storages[released.key]
             self._free(released)
-        if self._donor is not None:
-            lender, self._donor = self._donor, None
-            if lender() is not None and self._storages.get(lender.key) is lender:
-                # Something else holds it, so it was no temporary after all.
-                lender.row_id = self._alloc_row(lender.size)
-        for size in inside:
+        if self._replaced is not None:
+            previous, self._replaced = self._replaced, None
+            if previous() is not None and self._storages.get(previous.key) is previous:
+                # It is still referenced, so it was not a temporary.
+                previous.row_id = self._alloc_row(previous.size)
+        for size in scratch:
             if size > 0:
-                self._spare_rows.setdefault(size, []).append(self._alloc_row(size))
-            elif self._spare_rows.get(-size):
-                self._free_row(self._spare_rows[-size].pop(0), -size)
-        if donor is not None:
-            self._take_row(donor)
+                self._unclaimed_rows.setdefault(size, []).append(self._alloc_row(size))
+            elif self._unclaimed_rows.get(-size):
+                self._free_row(self._unclaimed_rows[-size].pop(0), -size)
+        if replaced is not None:
+            self._take_row(replaced)
         self._visit(values)
-        while self._spare_rows:
-            size, row_ids = self._spare_rows.popitem()
+        while self._unclaimed_rows:
+            size, row_ids = self._unclaimed_rows.popitem()
             for row_id in row_ids:
                 self._free_row(row_id, size)
 
     def _take_row(self, tensor: Any) -> None:
         entry = self._storages.get(id(tensor.untyped_storage()))
         if entry is not None and entry.row_id is not None:
-            self._spare_rows.setdefault(entry.size, []).append(entry.row_id)
-            entry.row_id, self._donor = None, entry
+            self._unclaimed_rows.setdefault(entry.size, []).append(entry.row_id)
+            entry.row_id, self._replaced = None, entry
 
     def _visit(self, values: Iterable[Any]) -> None:
         for value in values:
@@ -115,8 +117,8 @@ class Ledger:
         entry = _Storage(storage, self._released.append)
         entry.key, entry.size = id(storage), storage.nbytes()
         if entry.size and self._is_recorded(str(storage.device)):
-            spare = self._spare_rows.get(entry.size)
-            entry.row_id = spare.pop() if spare else self._alloc_row(entry.size)
+            unclaimed = self._unclaimed_rows.get(entry.size)
+            entry.row_id = unclaimed.pop() if unclaimed else self._alloc_row(entry.size)
         self._storages[entry.key] = entry
         if resized is not None:
             # The old block lasts until its contents are copied.

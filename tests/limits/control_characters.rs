@@ -1,4 +1,4 @@
-//! Control characters and bytes that are not UTF-8, by every way in and for every command.
+//! Control characters and bytes that are not UTF-8, in every input of every command.
 //!
 //! A stream that is no terminal strips escapes, so the commands run on a pseudo-terminal.
 
@@ -14,7 +14,7 @@ use std::ptr;
 use crate::support::binary::Sandbox;
 use crate::{CSV, CUDA_CONF, MEMORY_EVENT, MPS_CONF};
 
-/// The parts of the texts below that must never come out, and that the commands have no use for.
+/// The sequences in the inputs below that must never be printed raw.
 #[rustfmt::skip]
 const RAW: [&str; 10] = ["\x1b[5m", "\x1b]", "\x07", "\x08", "\x0c", "\x7f", "\u{9b}", "\u{202e}", "\rZ", "\nZ"];
 const CONTROLS: &str = "q\x1b[5m\x1b]0\x07\x08\x0c\x7f\u{9b}\u{202e}q";
@@ -30,7 +30,7 @@ fn filled(pattern: &str, text: &[u8]) -> OsString {
     OsString::from_vec(parts.join(text))
 }
 
-/// Its own end, and the command's.
+/// Opens a pseudo-terminal, and returns the test's end and the command's.
 #[allow(unsafe_code, reason = "the standard library has no terminals")]
 fn terminal() -> (File, File) {
     let (mut ours, mut theirs) = (0, 0);
@@ -44,8 +44,8 @@ fn terminal() -> (File, File) {
     (ends.0.try_clone().unwrap(), ends.1.try_clone().unwrap())
 }
 
-/// What the terminal is sent.
-fn assert_harmless(mut command: Command) -> String {
+/// Asserts that no raw control character reaches the terminal, and returns the output.
+fn assert_escaped(mut command: Command) -> String {
     let (mut ours, theirs) = terminal();
     command.env("TERM", "xterm").env("CLICOLOR_FORCE", "1");
     command.stdout(theirs.try_clone().unwrap()).stderr(theirs);
@@ -97,17 +97,17 @@ fn in_arguments() {
     ];
     for text in TEXTS {
         for line in lines {
-            assert_harmless(command(&Sandbox::new().file("t.csv", CSV), line, text));
+            assert_escaped(command(&Sandbox::new().file("t.csv", CSV), line, text));
         }
         let mut renamed = Sandbox::new().command(&["check", "--absent"]);
         renamed.arg0(filled("§", text)).current_dir("/");
-        assert_harmless(renamed);
+        assert_escaped(renamed);
     }
 }
 
 #[test]
 fn a_rejected_argument_is_shown_with_escapes() {
-    let shown = assert_harmless(command(&Sandbox::new(), "check --format §", b"a\x1bb"));
+    let shown = assert_escaped(command(&Sandbox::new(), "check --format §", b"a\x1bb"));
     assert!(
         shown.contains(r"a\u{1b}b") && shown.contains('\x1b'),
         "{shown}"
@@ -131,7 +131,7 @@ fn in_variables() {
         for line in READERS_OF_SETTINGS {
             let mut command = command(&sandbox, line, text);
             command.env(filled(name, text), filled(value, text));
-            assert_harmless(command);
+            assert_escaped(command);
         }
     }
 }
@@ -150,7 +150,7 @@ fn in_a_config_file() {
         ] {
             write(&sandbox, "allocconf.toml", filled(file, text));
             for line in READERS_OF_SETTINGS {
-                assert_harmless(command(&sandbox, line, text));
+                assert_escaped(command(&sandbox, line, text));
             }
         }
     }
@@ -177,7 +177,7 @@ fn in_the_names_of_files() {
             "record -o §/§.sh §/§.sh", "record -o a.csv §/§.sh",
         ];
         for line in lines {
-            assert_harmless(command(&sandbox, line, text));
+            assert_escaped(command(&sandbox, line, text));
         }
     }
 }
@@ -201,7 +201,7 @@ fn in_scanned_files() {
             );
         }
         for format in ["text", "json", "github"] {
-            let shown = assert_harmless(command(
+            let shown = assert_escaped(command(
                 &sandbox,
                 &format!("check . --format {format}"),
                 text,
@@ -252,7 +252,7 @@ fn in_traces_and_logs() {
     {
         write(&sandbox, "input", filled(content, text));
         for format in ["text", "json"] {
-            assert_harmless(command(
+            assert_escaped(command(
                 &sandbox,
                 &format!("{reader} input --format {format}"),
                 text,

@@ -36,8 +36,8 @@ fn cap(command: &mut Command, mebibytes: usize) {
 }
 
 impl Sandbox {
-    /// `line` is split at its spaces.
-    pub(crate) fn within(&self, mebibytes: usize, line: &str) -> Run {
+    /// Runs `line`, split at its spaces, with a limit on the address space.
+    pub(crate) fn run_limited(&self, mebibytes: usize, line: &str) -> Run {
         let mut command = self.command(&line.split(' ').collect::<Vec<_>>());
         cap(&mut command, mebibytes);
         Run::of(&mut command)
@@ -46,7 +46,7 @@ impl Sandbox {
 
 impl Run {
     #[track_caller]
-    pub(crate) fn ends(&self, status: i32, words: &str) {
+    pub(crate) fn assert_exit(&self, status: i32, words: &str) {
         let text = [&*self.stdout, &self.stderr].concat();
         assert!(
             self.status == status && text.contains(words),
