@@ -7,7 +7,7 @@ use super::output_file::OutputFile;
 use crate::tuning::plot::{self, Panel};
 
 /// A viewer would take SVG under one of these names for a damaged picture.
-const OTHER_PICTURES: [&str; 7] = ["png", "jpg", "jpeg", "gif", "webp", "pdf", "svgz"];
+const OTHER_IMAGE_FORMATS: [&str; 7] = ["png", "jpg", "jpeg", "gif", "webp", "pdf", "svgz"];
 
 #[derive(clap::Args)]
 pub(super) struct PlotOption {
@@ -23,7 +23,7 @@ impl PlotOption {
             return Ok(None);
         };
         let extension = path.extension().unwrap_or_default();
-        if (OTHER_PICTURES.iter()).any(|other| extension.eq_ignore_ascii_case(other)) {
+        if (OTHER_IMAGE_FORMATS.iter()).any(|other| extension.eq_ignore_ascii_case(other)) {
             let svg = path.with_extension("svg");
             return Err(Failure::Message(format!(
                 "plots are SVG; name the file {}",

@@ -17,7 +17,9 @@ use crate::settings::flag::ByteSize;
 use crate::settings::source::Environment;
 use crate::tuning::plot::{Panel, Timeline};
 use crate::tuning::trace::TraceSummary;
-use crate::tuning::tune::{Goal, Progress, Runtime, Setup, Tuning, Verdict, Workload, tune};
+use crate::tuning::tune::{
+    AllocatorSettings, Goal, Progress, Runtime, TuneOutcome, Tuning, Workload, tune,
+};
 
 #[derive(clap::Args)]
 pub(super) struct Tune {
@@ -125,8 +127,10 @@ impl Tune {
             text.print(console);
         }
         Ok(match tuning.outcome {
-            Verdict::Tuned | Verdict::AlreadyBest => Status::Fine,
-            Verdict::OverLimit | Verdict::OverCap | Verdict::OverDevice => Status::Problems,
+            TuneOutcome::Tuned | TuneOutcome::AlreadyBest => Status::Fine,
+            TuneOutcome::OverLimit | TuneOutcome::OverCap | TuneOutcome::OverDevice => {
+                Status::Problems
+            }
         })
     }
 
@@ -135,7 +139,7 @@ impl Tune {
         file: PlotFile,
         runtime: &Runtime,
         workload: &Workload,
-        sides: &[(&str, &Setup)],
+        sides: &[(&str, &AllocatorSettings)],
     ) -> Result<(), Failure> {
         let mut replays = Vec::new();
         for (side, setup) in sides {

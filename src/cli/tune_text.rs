@@ -1,4 +1,4 @@
-//! What `allocconf tune` prints for people.
+//! The text output of `allocconf tune`.
 
 use super::console::{BAD, BOLD, Console, GOOD};
 use super::replay::{heading, unfinished_recording};
@@ -9,7 +9,7 @@ use crate::diagnostic::text::listed;
 use crate::runtimes::export::NOT_FOR_STOCK_PYTORCH;
 use crate::settings::flag::{Value, human_bytes};
 use crate::tuning::replay::Report;
-use crate::tuning::tune::{Goal, Row, SPARE_PERCENT, Tuning, Verdict};
+use crate::tuning::tune::{Goal, SPARE_PERCENT, TradeOffRow, TuneOutcome, Tuning};
 
 type Figure = fn(&Report) -> String;
 
@@ -37,7 +37,7 @@ impl TuningText<'_> {
         if !notes.is_empty() {
             console.line("");
         }
-        console.line(self.verdict());
+        console.line(self.conclusion());
         if let Some(bytes) = self.failed_request_bytes {
             console.line(unfinished_recording(bytes));
         }
@@ -92,7 +92,7 @@ impl TuningText<'_> {
     fn print_trade_off(&self, console: &mut Console) {
         let header = ["  row", "reserved", "/ live", "heaps", "objects", "changes"];
         let live = self.tuning.needs.peak_live_bytes.max(1) as f64;
-        let cells = |(number, row): (usize, &Row)| {
+        let cells = |(number, row): (usize, &TradeOffRow)| {
             let pairs = row.settings.iter().map(|(key, value)| pair(key, value));
             [
                 format!("{} {number}", if row.chosen { '>' } else { ' ' }),
@@ -166,7 +166,7 @@ impl TuningText<'_> {
         (self.tuning.held).contains_key(mps::HIGH_WATERMARK_RATIO.info().key())
     }
 
-    fn verdict(&self) -> String {
+    fn conclusion(&self) -> String {
         let Tuning { before, needs, .. } = self.tuning;
         let need = format!(
             "the trace needs {}{} live",
@@ -180,14 +180,14 @@ impl TuningText<'_> {
             .map_or(1, |bytes| (bytes >> 20) + 1);
         let failure = |title: &str, text: String| format!("{BAD}{title}{BAD:#}: {text}");
         match self.tuning.outcome {
-            Verdict::Tuned => format!("{GOOD}tuned{GOOD:#}: {}{}", self.gain(), self.margin()),
-            Verdict::AlreadyBest if self.goal.row.is_some() => {
+            TuneOutcome::Tuned => format!("{GOOD}tuned{GOOD:#}: {}{}", self.gain(), self.margin()),
+            TuneOutcome::AlreadyBest if self.goal.row.is_some() => {
                 format!(
                     "{GOOD}unchanged{GOOD:#}: that row is the present settings{}",
                     self.margin()
                 )
             }
-            Verdict::AlreadyBest => format!(
+            TuneOutcome::AlreadyBest => format!(
                 "{GOOD}already best{GOOD:#}: {}; no change is worth making ({} tried){}",
                 match self.lines.is_empty() {
                     true => "keep the present settings",
@@ -196,7 +196,7 @@ impl TuningText<'_> {
                 self.tuning.trials,
                 self.margin()
             ),
-            Verdict::OverLimit => {
+            TuneOutcome::OverLimit => {
                 let limit = human_bytes(self.goal.limit_bytes.unwrap_or(0));
                 failure(
                     "over the limit",
@@ -206,7 +206,7 @@ impl TuningText<'_> {
                     },
                 )
             }
-            Verdict::OverCap => {
+            TuneOutcome::OverCap => {
                 let cap = human_bytes(before.limit_bytes.unwrap_or(0));
                 let remedy = match self.holds_cap() {
                     true => "raise the cap that `--set` gives".to_owned(),
@@ -221,7 +221,9 @@ impl TuningText<'_> {
                     ),
                 )
             }
-            Verdict::OverDevice if needs.largest_request_bytes >= self.device.max_buffer_bytes => {
+            TuneOutcome::OverDevice
+                if needs.largest_request_bytes >= self.device.max_buffer_bytes =>
+            {
                 let (request, largest) = (
                     human_bytes(needs.largest_request_bytes),
                     human_bytes(self.device.max_buffer_bytes),
@@ -233,7 +235,7 @@ impl TuningText<'_> {
                     ),
                 )
             }
-            Verdict::OverDevice => {
+            TuneOutcome::OverDevice => {
                 let highest =
                     human_bytes(self.device.recommended_working_set_bytes.saturating_mul(2));
                 failure(

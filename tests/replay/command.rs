@@ -38,7 +38,7 @@ fn a_replay_reports_its_figures_and_writes_its_events() {
 }
 
 #[test]
-fn running_out_of_memory_is_a_finding_with_a_report() {
+fn running_out_of_memory_exits_with_1_and_a_report() {
     let sandbox = sandbox().env("PYTORCH_MPS_ALLOC_CONF", "high_watermark_ratio:0.5");
     let arguments = ["replay", "trace.csv", "--device", "sim:1GiB"];
     let text = sandbox.run(&arguments);

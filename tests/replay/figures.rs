@@ -75,7 +75,7 @@ fn the_model_passes_its_high_watermark_as_pytorch_does() {
 }
 
 #[test]
-fn the_models_threshold_gives_large_requests_heaps_apart() {
+fn the_models_threshold_gives_large_requests_dedicated_heaps() {
     let operations =
         [(0, 63 * MIB), (1, 21 * MIB)].map(|(id, bytes)| Operation::Alloc { id, bytes });
     for (threshold, reserved) in [(0, 1024), (20, 64 + 22), (40, 64 + 1024)] {

@@ -42,7 +42,7 @@ impl Picture {
 }
 
 #[test]
-fn the_areas_lie_between_the_watermarks_that_they_lie_between() {
+fn areas_and_watermarks_share_one_scale() {
     let sandbox = Sandbox::new().file("trace.csv", TRACE).env(
         "PYTORCH_MPS_ALLOC_CONF",
         "high_watermark_ratio:1,low_watermark_ratio:0.25",

@@ -7,7 +7,7 @@ use crate::support::project_file;
 use crate::{MIB, TARGETS, heaps, holding, pasted, random_trace, report, reserved, tune};
 
 #[test]
-fn a_limit_buys_less_churn_or_says_what_is_needed() {
+fn a_limit_gives_fewer_heaps_or_reports_what_is_needed() {
     let sandbox = Sandbox::new().file("trace.csv", random_trace(7));
     for target in TARGETS {
         let limited = |bytes: u64| report(&sandbox, target, &[&format!("--limit={bytes}")]);
@@ -36,7 +36,7 @@ fn a_limit_buys_less_churn_or_says_what_is_needed() {
 }
 
 #[test]
-fn a_trace_that_fails_now_is_rescued_under_the_same_cap() {
+fn a_trace_that_fails_now_completes_once_tuned_under_the_same_cap() {
     // The first request opens a heap of 1 GiB, and the second does not fit beside it.
     let sandbox = holding(&[20 * MIB, 1010 * MIB]);
     let sandbox = (sandbox.env("PYTORCH_MPS_HIGH_WATERMARK_RATIO", "1"))

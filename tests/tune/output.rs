@@ -60,7 +60,7 @@ fn the_lines_are_in_the_shell_asked_for() {
 }
 
 #[test]
-fn the_plot_has_before_and_after_and_spares_the_trace() {
+fn the_plot_has_before_and_after_and_never_overwrites_the_trace() {
     let sandbox = holding(&[20 * MIB]);
     assert_eq!(tune(&sandbox, "pytorch-mps", &["--plot=out.svg"]).status, 0);
     let svg = std::fs::read_to_string(sandbox.path().join("out.svg")).unwrap();
@@ -73,7 +73,7 @@ fn the_plot_has_before_and_after_and_spares_the_trace() {
 
 #[cfg(unix)]
 #[test]
-fn a_file_in_the_making_has_no_name_for_ctrl_c_to_leave() {
+fn an_interrupted_run_leaves_no_temporary_file() {
     use std::io::Write;
     use std::process::Stdio;
     for options in [["tune", "--plot=out.svg"], ["replay", "--events=out.csv"]] {

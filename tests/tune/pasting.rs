@@ -10,7 +10,7 @@ const HIGH: &str = "PYTORCH_MPS_HIGH_WATERMARK_RATIO";
 const LOW: &str = "PYTORCH_MPS_LOW_WATERMARK_RATIO";
 
 /// Present settings, and the pairs of a conf string that have nothing to do with tuning.
-fn surroundings(random: &mut Rng, target: &str) -> (Sandbox, &'static str) {
+fn random_environment(random: &mut Rng, target: &str) -> (Sandbox, &'static str) {
     let mut sandbox = Sandbox::new().file("trace.csv", random_trace(random.u64(..)));
     let watermarks: [&[_]; 5] = [
         &[],
@@ -68,7 +68,7 @@ fn replay(sandbox: &Sandbox, target: &str, device: &str) -> Value {
 }
 
 /// The codes of what `check --strict` fails on.
-fn complaints(sandbox: &Sandbox, target: &str, device: &str) -> Vec<Value> {
+fn check_diagnostics(sandbox: &Sandbox, target: &str, device: &str) -> Vec<Value> {
     let report = sandbox
         .run(&["check", "--target", target, device, "--format=json"])
         .json();
@@ -88,16 +88,16 @@ fn the_lines_pass_check_keep_the_cap_and_reproduce_the_figures() {
         let device = random
             .choice(["--device=mac-16gb", "--device=sim:4GiB"])
             .unwrap();
-        let (sandbox, unrelated) = surroundings(random, target);
+        let (sandbox, unrelated) = random_environment(random, target);
         let (status, found) = report(&sandbox, target, &[device]);
         let (before, after) = (&found["before"], &found["after"]);
         assert_eq!(status == 0, after["completed"] == true, "{found}");
         assert_eq!(*before, replay(&sandbox, target, device), "seed {seed}");
-        let known = complaints(&sandbox, target, device);
+        let known = check_diagnostics(&sandbox, target, device);
 
         let sandbox = pasted(sandbox, &found);
         assert_eq!(*after, replay(&sandbox, target, device), "seed {seed}");
-        let left = complaints(&sandbox, target, device);
+        let left = check_diagnostics(&sandbox, target, device);
         assert!(
             left.iter()
                 .all(|code| known.contains(code) && code != "no-limit"),
@@ -246,7 +246,7 @@ fn the_lines_for_stock_pytorch_work_bare_and_under_run() {
 }
 
 #[test]
-fn the_low_watermark_stays_under_a_cap_that_only_run_hands_over() {
+fn the_low_watermark_stays_under_a_cap_that_only_run_exports() {
     let sandbox = Sandbox::new()
         .file("trace.csv", random_trace(2))
         .file("allocconf.toml", "mps.high_watermark_ratio = 0.01");

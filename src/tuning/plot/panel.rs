@@ -18,16 +18,16 @@ const LIVE: RGBColor = RGBColor(0, 114, 178);
 const RESERVED: RGBColor = RGBColor(230, 159, 0);
 const HIGH: RGBColor = RGBColor(213, 94, 0);
 const LOW: RGBColor = RGBColor(0, 158, 115);
-const INK: RGBColor = RGBColor(36, 41, 47);
+const TEXT: RGBColor = RGBColor(36, 41, 47);
 const GRID: RGBColor = RGBColor(230, 232, 235);
 
 const FONT: &str = "sans-serif";
 const MARGIN: i32 = 16;
 const HEADING_HEIGHT: u32 = 62;
-const KEY_WIDTH: i32 = 212;
-const LONGEST_TITLE: usize = 96;
+const LEGEND_ENTRY_WIDTH: i32 = 212;
+const MAX_TITLE_CHARS: usize = 96;
 /// A watermark further above the peak than this would flatten the curves, and is only named.
-const HIGHEST_WATERMARK_OVER_PEAK: f64 = 2.0;
+const MAX_WATERMARK_OVER_PEAK: f64 = 2.0;
 
 /// One replay to draw.
 pub(crate) struct Panel<'a> {
@@ -52,7 +52,7 @@ impl Scales {
         let top_bytes = reports()
             .flat_map(|report| [report.limit_bytes, report.low_watermark_limit_bytes])
             .filter_map(|watermark| Some(watermark? as f64))
-            .filter(|&watermark| watermark <= peak * HIGHEST_WATERMARK_OVER_PEAK)
+            .filter(|&watermark| watermark <= peak * MAX_WATERMARK_OVER_PEAK)
             .fold(peak, f64::max)
             * 1.05;
         let (unit_bytes, unit) = [(30, "GiB"), (20, "MiB"), (10, "KiB")]
@@ -97,7 +97,7 @@ impl Panel<'_> {
             .disable_x_mesh()
             .light_line_style(TRANSPARENT)
             .bold_line_style(GRID)
-            .axis_style(INK.mix(0.5))
+            .axis_style(TEXT.mix(0.5))
             .label_style(text(14))
             .x_labels(8)
             .x_desc("operations")
@@ -122,7 +122,7 @@ impl Panel<'_> {
                 .saturating_add(failure.requested_bytes)
                 .min(scales.top_bytes as u64);
             let place = (failure.operation, scales.height(wanted));
-            chart.draw_series([Cross::new(place, 6, INK.stroke_width(3))])?;
+            chart.draw_series([Cross::new(place, 6, TEXT.stroke_width(3))])?;
         }
         Ok(())
     }
@@ -132,17 +132,17 @@ impl Panel<'_> {
             true => "",
             false => ": fails at the cross",
         };
-        let title = shortened(&printable(&self.title), LONGEST_TITLE - ending.len()) + ending;
-        let bold = (FONT, 17, FontStyle::Bold).into_font().color(&INK);
+        let title = truncated(&printable(&self.title), MAX_TITLE_CHARS - ending.len()) + ending;
+        let bold = (FONT, 17, FontStyle::Bold).into_font().color(&TEXT);
         area.draw_text(&title, &bold, (MARGIN, 12))?;
 
         let peak = |name, bytes| format!("{name}, peak {}", human_bytes(bytes));
         let reserved = peak("reserved", self.report.peak_reserved_bytes);
-        let mut keys = vec![
+        let mut legend = vec![
             (peak("live", self.report.peak_live_bytes), LIVE.filled(), 6),
             (reserved, RESERVED.mix(0.6).filled(), 6),
         ];
-        keys.extend(self.watermarks().map(|(name, colour, bytes)| {
+        legend.extend(self.watermarks().map(|(name, colour, bytes)| {
             let place = match bytes {
                 None => "off".to_owned(),
                 Some(bytes) if scales.shows(bytes) => human_bytes(bytes),
@@ -150,7 +150,7 @@ impl Panel<'_> {
             };
             (format!("{name} watermark {place}"), colour.filled(), 1)
         }));
-        for ((label, style, half_height), x) in keys.into_iter().zip((0..).map(key_position)) {
+        for ((label, style, half_height), x) in legend.into_iter().zip((0..).map(legend_position)) {
             let swatch = [(x, 44 - half_height), (x + 14, 44 + half_height)];
             area.draw(&Rectangle::new(swatch, style))?;
             area.draw_text(&label, &text(15), (x + 20, 39))?;
@@ -179,16 +179,16 @@ impl Panel<'_> {
     }
 }
 
-fn key_position(index: i32) -> i32 {
-    MARGIN + index * KEY_WIDTH
+fn legend_position(index: i32) -> i32 {
+    MARGIN + index * LEGEND_ENTRY_WIDTH
 }
 
 fn text(size: i32) -> TextStyle<'static> {
-    (FONT, size).into_font().color(&INK)
+    (FONT, size).into_font().color(&TEXT)
 }
 
 /// Cuts a title that would run off the page, and drops the two characters that XML cannot hold.
-fn shortened(title: &str, length: usize) -> String {
+fn truncated(title: &str, length: usize) -> String {
     let mut characters = title
         .chars()
         .filter(|c| !matches!(c, '\u{fffe}' | '\u{ffff}'));

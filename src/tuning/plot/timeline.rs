@@ -1,9 +1,9 @@
-//! A replay's samples, thinned as they arrive so that any trace fits in a picture.
+//! A replay's samples, downsampled as they arrive so that any trace fits in a picture.
 
 use crate::tuning::replay::Sample;
 
 /// About two for each pixel of the widest chart.
-const MOST_COLUMNS: usize = 1600;
+const MAX_COLUMNS: usize = 1600;
 
 /// The peaks within one run of operations.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,7 +14,7 @@ pub(super) struct Column {
 }
 
 impl Column {
-    fn joined(self, later: Self) -> Self {
+    fn merged(self, later: Self) -> Self {
         Self {
             last_operation: later.last_operation,
             live_bytes: self.live_bytes.max(later.live_bytes),
@@ -49,12 +49,12 @@ impl Timeline {
         };
         match self.columns.last_mut() {
             Some(last) if last.last_operation % self.operations_per_column != 0 => {
-                *last = last.joined(column);
+                *last = last.merged(column);
             }
             _ => {
-                if self.columns.len() == MOST_COLUMNS {
+                if self.columns.len() == MAX_COLUMNS {
                     let pairs = self.columns.chunks_exact(2);
-                    self.columns = pairs.map(|pair| pair[0].joined(pair[1])).collect();
+                    self.columns = pairs.map(|pair| pair[0].merged(pair[1])).collect();
                     self.operations_per_column *= 2;
                 }
                 self.columns.push(column);
@@ -72,7 +72,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_spike_of_one_operation_survives_thinning() {
+    fn a_spike_of_one_operation_survives_downsampling() {
         let mut timeline = Timeline::default();
         for operation in 1..=100_003 {
             let live_bytes = if operation == 31_337 { 900 } else { 1 };
@@ -83,7 +83,7 @@ mod tests {
             });
         }
         let columns = timeline.columns();
-        assert!((MOST_COLUMNS / 2..=MOST_COLUMNS).contains(&columns.len()));
+        assert!((MAX_COLUMNS / 2..=MAX_COLUMNS).contains(&columns.len()));
         let spikes: Vec<_> = columns.iter().filter(|c| c.live_bytes == 900).collect();
         assert_eq!(spikes.len(), 1);
         assert_eq!(spikes[0].last_operation, 31_337_u64.next_multiple_of(64));

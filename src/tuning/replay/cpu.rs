@@ -10,11 +10,11 @@ use crate::tuning::trace::{Operation, TraceError};
 impl AllocatorKind {
     /// The config's warnings that hold for a replay on this allocator. A replay names its CPU
     /// allocator, so that one's settings have an effect whatever `cpu.use_bfc` says. Other
-    /// readers' tables are no concern of it.
+    /// runtimes' tables do not apply.
     #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub(crate) fn warnings_in(self, config: &Config) -> Diagnostics {
         let own_keys = format!("cpu.{}_", self.name());
-        let is_untrue = |warning: &Diagnostic| {
+        let is_false_alarm = |warning: &Diagnostic| {
             let mut settings = config.snapshot().settings().iter();
             warning.code() == Code::NoEffect
                 && settings.any(|setting| {
@@ -24,7 +24,7 @@ impl AllocatorKind {
         };
         let warnings = config.warnings().iter();
         warnings
-            .filter(|warning| warning.code() != Code::SkippedTable && !is_untrue(warning))
+            .filter(|warning| warning.code() != Code::SkippedTable && !is_false_alarm(warning))
             .cloned()
             .collect()
     }

@@ -13,13 +13,13 @@ pub(super) const NO_CAP: f64 = 0.0;
 pub(super) const HIGHEST_CAP_RATIO: f64 = 2.0;
 
 /// New values, as they are printed.
-pub(super) type Changes = BTreeMap<Key, String>;
+pub(super) type Changes = BTreeMap<Tunable, String>;
 
 /// Values by their keys, as `--set` takes them.
 pub(super) type Settings = BTreeMap<&'static str, Value>;
 
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
-pub(super) enum Key {
+pub(super) enum Tunable {
     High,
     Low,
     /// Stock PyTorch's alone.
@@ -32,7 +32,7 @@ pub(super) enum Key {
     Pow2Roundup,
 }
 
-impl Key {
+impl Tunable {
     /// The flag that sets it in the config file and in `--set`.
     pub(super) fn flag(self) -> &'static FlagInfo {
         match self {
@@ -52,19 +52,19 @@ impl Key {
 /// `changes` by their full keys, with typed values.
 pub(super) fn typed(changes: &Changes) -> Settings {
     let typed =
-        |(key, text): (&Key, &String)| Some((key.flag().key(), key.flag().parse(text).ok()?));
+        |(key, text): (&Tunable, &String)| Some((key.flag().key(), key.flag().parse(text).ok()?));
     changes.iter().filter_map(typed).collect()
 }
 
 /// Whole numbers have no point, and no number has an exponent.
-pub(super) fn printed(value: f64) -> String {
+pub(super) fn format_value(value: f64) -> String {
     match value == UNLIMITED {
         true => "none".to_owned(),
         false => value.to_string(),
     }
 }
 
-/// `digits` times ten to the `power`, as the float that prints that shortly.
+/// `digits` times ten to the `power`, as the float with the shortest decimal form.
 pub(super) fn decimal(digits: f64, power: i32) -> f64 {
     let scale = (0..power.abs()).fold(1.0, |scale, _| scale * 10.0);
     match power < 0 {

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::key::{Changes, Key, printed};
-use super::runtime::{Reader, Runtime, Setup};
+use super::key::{Changes, Tunable, format_value};
+use super::runtime::{AllocatorSettings, Reader, Runtime};
 use crate::allocators::config::mps;
 use crate::diagnostic::text::is_space;
 use crate::diagnostic::{Fix, SourceText};
@@ -61,9 +61,9 @@ impl Runtime {
     }
 
     fn pytorch_variables(&self, changes: &Changes) -> Variables {
-        let variable = |(key, value): (&Key, &String)| match key {
-            Key::High => ("PYTORCH_MPS_HIGH_WATERMARK_RATIO", value.clone()),
-            Key::Low => ("PYTORCH_MPS_LOW_WATERMARK_RATIO", value.clone()),
+        let variable = |(key, value): (&Tunable, &String)| match key {
+            Tunable::High => ("PYTORCH_MPS_HIGH_WATERMARK_RATIO", value.clone()),
+            Tunable::Low => ("PYTORCH_MPS_LOW_WATERMARK_RATIO", value.clone()),
             _ => {
                 let text = with_pair(&self.variable(PYTORCH_CONF), key.flag().name(), value);
                 (PYTORCH_CONF, text)
@@ -78,11 +78,13 @@ impl Runtime {
         let under_run = |changes: &Changes| self.under_run(&self.pytorch_variables(changes));
         let measured = self.bare(&self.pytorch_variables(changes))?;
         let (mut changes, handed_over) = (changes.clone(), under_run(changes)?);
-        for key in [Key::Low, Key::Threshold] {
-            let value = Setup::Pytorch(measured).value(key);
+        for key in [Tunable::Low, Tunable::Threshold] {
+            let value = AllocatorSettings::Pytorch(measured).value(key);
             let mut pinned = changes.clone();
-            pinned.insert(key, printed(value));
-            if Setup::Pytorch(handed_over).value(key) != value && under_run(&pinned).is_some() {
+            pinned.insert(key, format_value(value));
+            if AllocatorSettings::Pytorch(handed_over).value(key) != value
+                && under_run(&pinned).is_some()
+            {
                 changes = pinned;
             }
         }
@@ -93,7 +95,7 @@ impl Runtime {
 /// `sources` with `changes` above all else.
 pub(super) fn with_arguments<'a>(
     sources: Sources,
-    changes: impl Iterator<Item = (&'a Key, &'a String)>,
+    changes: impl Iterator<Item = (&'a Tunable, &'a String)>,
 ) -> Sources {
     changes.fold(sources, |sources, (key, value)| {
         sources.set(&format!("{}={value}", key.flag().key()))

@@ -1,12 +1,12 @@
-//! Searches for the settings under which a trace needs the least memory, at a fair price in churn.
+//! Searches for the settings under which a trace needs the least memory, without creating too many heaps.
 //!
-//! The cap is not a knob. Lowering it saves memory only by bringing the run close to failing, so it
-//! moves in two cases alone: it is put back where it is off, and raised where a limit asks for more.
+//! The cap is not searched. Lowering it saves memory only by bringing the run close to failing, so it
+//! changes in only two cases: it is restored where it is off, and raised where a limit asks for more.
 
-mod aim;
 mod choice;
 mod key;
 mod lines;
+mod objective;
 mod result;
 mod runtime;
 mod search;
@@ -14,23 +14,23 @@ mod space;
 mod trials;
 mod workload;
 
-pub(crate) use result::{Row, Tuning, Verdict};
-pub(crate) use runtime::{Runtime, Setup};
+pub(crate) use result::{TradeOffRow, TuneOutcome, Tuning};
+pub(crate) use runtime::{AllocatorSettings, Runtime};
 pub(crate) use workload::Workload;
 
-use self::aim::Aim;
-use self::choice::{choose, has_room, trade_off};
-use self::key::{Changes, HIGHEST_CAP_RATIO, Key, NO_CAP, two_digits, typed};
+use self::choice::{choose, has_headroom, trade_off};
+use self::key::{Changes, HIGHEST_CAP_RATIO, NO_CAP, Tunable, two_digits, typed};
+use self::objective::Objective;
 use self::result::Needs;
 use self::search::Search;
 use self::trials::{Trial, Trials};
 
 /// A run has room to spare if it also completes with every request this much larger.
 pub(crate) const SPARE_PERCENT: u64 = 5;
-/// A cap that is set here is at least this many times what it is set for.
+/// A new cap is at least this many times the memory that it must allow.
 const CAP_MARGIN: f64 = 1.25;
 /// The model of PyTorch can pass its cap, but by less than its largest shared heap.
-const LARGEST_OVERSHOOT_BYTES: f64 = (1 << 30) as f64;
+const MAX_OVERSHOOT_BYTES: f64 = (1 << 30) as f64;
 
 /// What the user asks for.
 #[derive(Clone, Copy)]
@@ -43,31 +43,32 @@ pub(crate) struct Goal {
 
 /// Counts trials, from any thread.
 pub(crate) trait Progress: Sync {
-    /// About this many more are to come.
+    /// Announces about this many more trials.
     fn expect(&self, trials: usize);
     fn advance(&self);
 }
 
-/// Tunes `runtime`, whose settings now are `present`. `is_cut_short` says that the job needs more than
+/// Tunes `runtime`, whose settings now are `present`. `is_truncated` says that the job needs more than
 /// `workload`. Fails, with the reason, if there is no such row as the goal's.
 pub(crate) fn tune(
     runtime: &Runtime,
-    present: &Setup,
+    present: &AllocatorSettings,
     workload: &Workload,
-    is_cut_short: bool,
+    is_truncated: bool,
     goal: Goal,
     progress: &dyn Progress,
 ) -> Result<Tuning, String> {
     let trials = &mut Trials::new(runtime, workload, present, progress);
-    let replay =
-        |setup: &Setup| (runtime.replay(setup, workload, None)).map_err(|it| it.to_string());
+    let replay = |setup: &AllocatorSettings| {
+        (runtime.replay(setup, workload, None)).map_err(|it| it.to_string())
+    };
     let before = replay(present)?;
-    let (search, misfit) = search_caps(trials, goal.limit_bytes);
-    let found = search.completed(trials, Aim::Within(0)).next();
-    let least_bytes = found.map(|trial| trial.figures.reserved_bytes);
+    let (search, cap_failure) = search_caps(trials, goal.limit_bytes);
+    let found = search.completed(trials, Objective::Within(0)).next();
+    let least_bytes = found.map(|trial| trial.metrics.reserved_bytes);
 
     let (mut rows, mut chosen) = (Vec::new(), None);
-    if misfit.is_none() {
+    if cap_failure.is_none() {
         chosen = choose(trials, &search, goal.limit_bytes);
         rows = trade_off(trials, &search, chosen.as_ref());
     }
@@ -76,42 +77,42 @@ pub(crate) fn tune(
         let missing = || format!("there is no row {number}; the last one is {}", rows.len());
         chosen = Some(row.ok_or_else(missing)?.clone());
     }
-    let least_bytes = (rows.iter().map(|row| row.figures.reserved_bytes))
+    let least_bytes = (rows.iter().map(|row| row.metrics.reserved_bytes))
         .chain(least_bytes)
         .min();
 
     let is_over_limit = |bytes| goal.limit_bytes.is_some_and(|limit| bytes > limit);
-    let outcome = match (&chosen, misfit) {
-        (Some(trial), _) if is_over_limit(trial.figures.reserved_bytes) => Verdict::OverLimit,
-        (Some(trial), _) if trial.changes.is_empty() => Verdict::AlreadyBest,
-        (Some(_), _) => Verdict::Tuned,
-        (None, Some(Verdict::OverCap)) if least_bytes.is_some_and(is_over_limit) => {
-            Verdict::OverLimit
+    let outcome = match (&chosen, cap_failure) {
+        (Some(trial), _) if is_over_limit(trial.metrics.reserved_bytes) => TuneOutcome::OverLimit,
+        (Some(trial), _) if trial.changes.is_empty() => TuneOutcome::AlreadyBest,
+        (Some(_), _) => TuneOutcome::Tuned,
+        (None, Some(TuneOutcome::OverCap)) if least_bytes.is_some_and(is_over_limit) => {
+            TuneOutcome::OverLimit
         }
-        (None, misfit) => misfit.unwrap_or(Verdict::OverLimit),
+        (None, cap_failure) => cap_failure.unwrap_or(TuneOutcome::OverLimit),
     };
     let changes = (chosen.as_ref()).map_or_else(Changes::new, |trial| trial.changes.clone());
     let setup = runtime.setup(&changes).unwrap_or_else(|| present.clone());
     let after = replay(&setup)?;
-    let is_tight = after.completed && !has_room(trials, &changes);
+    let is_tight = after.completed && !has_headroom(trials, &changes);
     let changed = typed(&changes);
     let held = (runtime.held.iter()).map(|(flag, value)| (flag.key(), value.clone()));
     let variables = |trial: &Trial| runtime.variables(&trial.changes).unwrap_or_default();
-    let row = |trial: &Trial| Row {
+    let row = |trial: &Trial| TradeOffRow {
         chosen: chosen
             .as_ref()
             .is_some_and(|it| it.changes == trial.changes),
         settings: typed(&trial.changes),
         env: variables(trial),
-        peak_reserved_bytes: trial.figures.reserved_bytes,
-        heaps_created: trial.figures.heaps,
-        buffers_created: trial.figures.buffers,
+        peak_reserved_bytes: trial.metrics.reserved_bytes,
+        heaps_created: trial.metrics.heaps,
+        buffers_created: trial.metrics.buffers,
     };
     Ok(Tuning {
         outcome,
         env: chosen.as_ref().map(variables).unwrap_or_default(),
         reserved_limit_bytes: goal.limit_bytes,
-        tight: (is_tight || !is_cut_short).then_some(is_tight),
+        tight: (is_tight || !is_truncated).then_some(is_tight),
         before,
         after,
         trade_off: rows.iter().map(row).collect(),
@@ -128,15 +129,15 @@ pub(crate) fn tune(
 }
 
 /// Searches under the first cap at which the workload completes. If that cap may not be
-/// recommended, the search only shows what the workload needs, and the verdict comes with it.
-fn search_caps(trials: &mut Trials<'_>, limit_bytes: Option<u64>) -> (Search, Option<Verdict>) {
+/// recommended, the search only shows what the workload needs, and the failing outcome is returned with it.
+fn search_caps(trials: &mut Trials<'_>, limit_bytes: Option<u64>) -> (Search, Option<TuneOutcome>) {
     let working_set = trials.runtime.device.recommended_working_set_bytes as f64;
     let live_bytes = trials.workload.peak_live_bytes() as f64;
-    let present = trials.present.value(Key::High);
-    let default = trials.present.defaults().value(Key::High);
-    let may_change = !trials.runtime.holds(Key::High);
+    let present = trials.present.value(Tunable::High);
+    let default = trials.present.defaults().value(Tunable::High);
+    let may_change = !trials.runtime.holds(Tunable::High);
 
-    // Even a `--set` that turns the cap off gives way, so that no line removes a cap without need.
+    // Even a `--set` that turns the cap off is overridden, so that `tune` never removes a cap needlessly.
     let restored = [default, HIGHEST_CAP_RATIO]
         .into_iter()
         .find(|&cap| live_bytes * CAP_MARGIN <= cap * working_set)
@@ -147,16 +148,16 @@ fn search_caps(trials: &mut Trials<'_>, limit_bytes: Option<u64>) -> (Search, Op
         .map(|limit| two_digits(limit * CAP_MARGIN, f64::ceil).min(HIGHEST_CAP_RATIO));
     let allowed = [restored, Some(present), raised].into_iter().flatten();
     let caps =
-        (allowed.map(|cap| (cap, None))).chain([(HIGHEST_CAP_RATIO, Some(Verdict::OverCap))]);
-    for (cap, verdict) in caps {
-        if cap != NO_CAP && live_bytes > cap * working_set + LARGEST_OVERSHOOT_BYTES {
+        (allowed.map(|cap| (cap, None))).chain([(HIGHEST_CAP_RATIO, Some(TuneOutcome::OverCap))]);
+    for (cap, failure) in caps {
+        if cap != NO_CAP && live_bytes > cap * working_set + MAX_OVERSHOOT_BYTES {
             continue;
         }
         let mut search = Search::run(trials, cap);
         if search.has_completed() || choice::unchanged(trials, &search).is_some() {
-            limit_bytes.inspect(|&limit| search.pursue(trials, Aim::Within(limit)));
-            return (search, verdict);
+            limit_bytes.inspect(|&limit| search.refine(trials, Objective::Within(limit)));
+            return (search, failure);
         }
     }
-    (Search::run(trials, NO_CAP), Some(Verdict::OverDevice))
+    (Search::run(trials, NO_CAP), Some(TuneOutcome::OverDevice))
 }

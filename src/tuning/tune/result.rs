@@ -4,13 +4,13 @@ use serde::Serialize;
 
 use super::key::Settings;
 use super::lines::Variables;
-use super::runtime::Setup;
+use super::runtime::AllocatorSettings;
 use crate::tuning::replay::Report;
 
 /// The best settings that were found, and the others worth knowing.
 #[derive(Serialize, schemars::JsonSchema)]
 pub(crate) struct Tuning {
-    pub(crate) outcome: Verdict,
+    pub(crate) outcome: TuneOutcome,
     /// The variables to export. Empty if the environment is right as it is, or nothing helps.
     pub(crate) env: Variables,
     /// The value of `--limit`. The `limit_bytes` of a replay is its allocator's cap.
@@ -23,7 +23,7 @@ pub(crate) struct Tuning {
     /// false if the recorded run died of out-of-memory, since the room of the whole job is not known.
     pub(crate) tight: Option<bool>,
     /// From the least memory to the least churn. No row is better than another at both.
-    pub(crate) trade_off: Vec<Row>,
+    pub(crate) trade_off: Vec<TradeOffRow>,
     pub(crate) needs: Needs,
     /// The settings that `--set` gave, which were not tuned.
     pub(crate) held: Settings,
@@ -34,12 +34,13 @@ pub(crate) struct Tuning {
     pub(crate) is_changed: bool,
     /// The settings behind `after`.
     #[serde(skip)]
-    pub(crate) setup: Setup,
+    pub(crate) setup: AllocatorSettings,
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq, Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-pub(crate) enum Verdict {
+#[schemars(rename = "Verdict")]
+pub(crate) enum TuneOutcome {
     /// `env` changes the settings.
     Tuned,
     /// No change is worth making. `env` has only what `--set` or `--config` gave.
@@ -54,7 +55,8 @@ pub(crate) enum Verdict {
 
 /// One way to trade memory for churn.
 #[derive(Serialize, schemars::JsonSchema)]
-pub(crate) struct Row {
+#[schemars(rename = "Row")]
+pub(crate) struct TradeOffRow {
     /// Whether `env` and `after` are this row's.
     pub(crate) chosen: bool,
     /// The settings that differ from the present ones, by their keys in `--set`.

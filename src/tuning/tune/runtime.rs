@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::key::{Changes, Key, UNLIMITED};
+use super::key::{Changes, Tunable, UNLIMITED};
 use super::lines::{Variables, with_arguments};
-use super::workload::{Figures, Workload};
+use super::workload::{Metrics, Workload};
 use crate::allocators::config::{Config, mps};
 use crate::allocators::device::{Device, DeviceInfo, SimulatedDevice};
 use crate::allocators::heap::HeapAllocator;
@@ -40,7 +40,7 @@ pub(super) enum Reader {
 
 /// An allocator's valid settings.
 #[derive(Clone)]
-pub(crate) enum Setup {
+pub(crate) enum AllocatorSettings {
     Heap(Config),
     Pytorch(PytorchSettings),
 }
@@ -91,27 +91,32 @@ impl Runtime {
     }
 
     /// The settings as they are now, unless a finding is an error.
-    pub(crate) fn present(&self) -> (Option<Setup>, Diagnostics) {
+    pub(crate) fn present(&self) -> (Option<AllocatorSettings>, Diagnostics) {
         let is_given = match self.reader {
             Reader::Own => return self.read_own(&self.sources),
             reader => reader == Reader::PytorchUnderRun,
         };
         let forecast = Target::pytorch_mps().outlook(&self.sources, is_given, &self.device);
         forecast
-            .map(|it| (it.model_settings().map(Setup::Pytorch), it.diagnostics))
+            .map(|it| {
+                (
+                    it.model_settings().map(AllocatorSettings::Pytorch),
+                    it.diagnostics,
+                )
+            })
             .unwrap_or_default()
     }
 
-    pub(super) fn holds(&self, key: Key) -> bool {
+    pub(super) fn holds(&self, key: Tunable) -> bool {
         (self.held.iter()).any(|(flag, _)| std::ptr::eq(*flag, key.flag()))
     }
 
     /// The settings once the variables for `changes` are exported. Every trial is read this way, so
     /// that what is printed is what was measured.
-    pub(super) fn setup(&self, changes: &Changes) -> Option<Setup> {
+    pub(super) fn setup(&self, changes: &Changes) -> Option<AllocatorSettings> {
         let variables = self.variables(changes)?;
         if self.reader != Reader::Own {
-            return self.bare(&variables).map(Setup::Pytorch);
+            return self.bare(&variables).map(AllocatorSettings::Pytorch);
         }
         // The program will not have the `--set` that would hide these.
         let hidden = changes.iter().filter(|(key, _)| self.holds(**key));
@@ -122,7 +127,7 @@ impl Runtime {
         (self.sources.clone()).environment(variables.clone().into_iter().collect())
     }
 
-    fn read_own(&self, sources: &Sources) -> (Option<Setup>, Diagnostics) {
+    fn read_own(&self, sources: &Sources) -> (Option<AllocatorSettings>, Diagnostics) {
         let config = match Config::load(sources) {
             Ok(config) => config,
             Err(errors) => return (None, errors),
@@ -130,7 +135,7 @@ impl Runtime {
         let mut findings = AllocatorKind::Heap.warnings_in(&config);
         findings.extend(config.findings_on(self.device.recommended_working_set_bytes));
         (
-            (!findings.has_errors()).then_some(Setup::Heap(config)),
+            (!findings.has_errors()).then_some(AllocatorSettings::Heap(config)),
             findings,
         )
     }
@@ -155,12 +160,12 @@ impl Runtime {
     /// Runs `workload` with each request `extra_percent` larger.
     pub(super) fn measure(
         &self,
-        setup: &Setup,
+        setup: &AllocatorSettings,
         workload: &Workload,
         extra_percent: u64,
-    ) -> Option<Figures> {
+    ) -> Option<Metrics> {
         Some(match setup {
-            Setup::Heap(config) => {
+            AllocatorSettings::Heap(config) => {
                 let quiet = match config.get(&mps::DEBUG_VERBOSITY) {
                     Mask(0) => config.clone(),
                     _ => config.with_mps_settings("debug_verbosity:0").ok()?,
@@ -168,7 +173,7 @@ impl Runtime {
                 let allocator = HeapAllocator::new(&quiet, self.simulated_device()).ok()?;
                 workload.run(HeapSubject::new(allocator, 0), extra_percent)
             }
-            Setup::Pytorch(settings) => {
+            AllocatorSettings::Pytorch(settings) => {
                 workload.run(Pytorch216::new(&self.device, *settings), extra_percent)
             }
         })
@@ -177,14 +182,14 @@ impl Runtime {
     /// What `allocconf replay` would report.
     pub(crate) fn replay(
         &self,
-        setup: &Setup,
+        setup: &AllocatorSettings,
         workload: &Workload,
         observer: Option<&mut dyn FnMut(Sample)>,
     ) -> Result<Report, ReplayError> {
         let default = Config::default();
         let mut replay = match setup {
-            Setup::Heap(config) => Replay::new(config, self.simulated_device()),
-            Setup::Pytorch(settings) => Replay::new(&default, self.simulated_device())
+            AllocatorSettings::Heap(config) => Replay::new(config, self.simulated_device()),
+            AllocatorSettings::Pytorch(settings) => Replay::new(&default, self.simulated_device())
                 .allocator(AllocatorKind::Pytorch216)
                 .pytorch_settings(*settings),
         };
@@ -195,7 +200,7 @@ impl Runtime {
     }
 }
 
-impl Setup {
+impl AllocatorSettings {
     /// The same allocator with nothing set.
     pub(super) fn defaults(&self) -> Self {
         match self {
@@ -204,18 +209,18 @@ impl Setup {
         }
     }
 
-    pub(super) fn value(&self, key: Key) -> f64 {
+    pub(super) fn value(&self, key: Tunable) -> f64 {
         match (self, key) {
             (Self::Heap(_), _) => (self.own_setting(key))
                 .and_then(|setting| setting.value().as_float())
                 .unwrap_or(UNLIMITED),
-            (Self::Pytorch(settings), Key::High) => settings.high_watermark_ratio,
-            (Self::Pytorch(settings), Key::Low) => settings.low_watermark_ratio,
+            (Self::Pytorch(settings), Tunable::High) => settings.high_watermark_ratio,
+            (Self::Pytorch(settings), Tunable::Low) => settings.low_watermark_ratio,
             (Self::Pytorch(settings), _) => settings.large_alloc_threshold_mb as f64,
         }
     }
 
-    fn own_setting(&self, key: Key) -> Option<&Setting> {
+    fn own_setting(&self, key: Tunable) -> Option<&Setting> {
         let Self::Heap(config) = self else {
             return None;
         };

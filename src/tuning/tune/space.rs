@@ -1,96 +1,112 @@
 //! The values worth trying for each setting: round numbers, fitted to the workload and the device.
 
-use super::key::{HIGHEST_CAP_RATIO, Key, NO_CAP, UNLIMITED, decimal, printed, two_digits};
-use super::runtime::Setup;
+use super::key::{
+    HIGHEST_CAP_RATIO, NO_CAP, Tunable, UNLIMITED, decimal, format_value, two_digits,
+};
+use super::runtime::AllocatorSettings;
 use super::workload::Workload;
 
 const MIB: u64 = 1 << 20;
 /// The low watermark has at least this many values under the peak of live memory.
 const LOW_STEPS: f64 = 24.0;
 
-/// A rung of each knob.
+/// For each dimension, an index into its values.
 pub(super) type Point = Vec<usize>;
 
-/// One setting, and the ladder of its values.
-pub(super) struct Knob {
-    pub(super) key: Key,
+/// One setting, and the values to try for it.
+pub(super) struct Dimension {
+    pub(super) key: Tunable,
     /// In order, so that neighbours act alike.
-    pub(super) rungs: Vec<f64>,
+    pub(super) values: Vec<f64>,
     /// How many characters each rung takes to write.
     pub(super) lengths: Vec<usize>,
     pub(super) default: usize,
-    /// How many rungs the first, coarse grid takes, besides the default. Minor settings have none.
+    /// How many values the first, coarse grid takes, besides the default. Minor settings have none.
     pub(super) coarse: usize,
 }
 
-impl Knob {
-    fn new(key: Key, default: f64, others: impl IntoIterator<Item = f64>, coarse: usize) -> Self {
-        let mut rungs: Vec<f64> = others.into_iter().chain([default]).collect();
-        // At 0 these are off, as they all but are at their highest.
-        let is_off_at_zero = matches!(key, Key::Low | Key::Threshold);
+impl Dimension {
+    fn new(
+        key: Tunable,
+        default: f64,
+        others: impl IntoIterator<Item = f64>,
+        coarse: usize,
+    ) -> Self {
+        let mut values: Vec<f64> = others.into_iter().chain([default]).collect();
+        // At 0 these are off, which acts like their highest value.
+        let is_off_at_zero = matches!(key, Tunable::Low | Tunable::Threshold);
         let order = |&value: &f64| match value == 0.0 && is_off_at_zero {
             true => UNLIMITED,
             false => value,
         };
-        rungs.sort_by(|a, b| order(a).total_cmp(&order(b)));
-        rungs.dedup();
+        values.sort_by(|a, b| order(a).total_cmp(&order(b)));
+        values.dedup();
         Self {
             key,
-            default: rungs.iter().position(|&rung| rung == default).unwrap_or(0),
-            lengths: rungs.iter().map(|&rung| printed(rung).len()).collect(),
-            rungs,
+            default: values
+                .iter()
+                .position(|&value| value == default)
+                .unwrap_or(0),
+            lengths: values
+                .iter()
+                .map(|&value| format_value(value).len())
+                .collect(),
+            values,
             coarse,
         }
     }
 
-    /// The default, and `count` rungs spread evenly from the lowest one up.
+    /// The default, and `count` values spread evenly from the lowest one up.
     fn spread(&self, count: usize) -> Vec<usize> {
-        let spread = (0..count).map(|step| step * self.rungs.len() / count);
-        let mut rungs: Vec<usize> = spread.chain([self.default]).collect();
-        rungs.sort_unstable();
-        rungs.dedup();
-        rungs
+        let spread = (0..count).map(|step| step * self.values.len() / count);
+        let mut values: Vec<usize> = spread.chain([self.default]).collect();
+        values.sort_unstable();
+        values.dedup();
+        values
     }
 }
 
-/// Every combination of the knobs' coarse rungs, thinned to at most `most` points.
-pub(super) fn coarse_grid(knobs: &[Knob], most: usize) -> Vec<Point> {
+/// Every combination of the dimensions' coarse values, thinned to at most `most` points.
+pub(super) fn coarse_grid(dimensions: &[Dimension], most: usize) -> Vec<Point> {
     let grid = |tenths: usize| {
-        knobs.iter().fold(vec![Point::new()], |grid, knob| {
-            let rungs = knob.spread((knob.coarse * tenths).div_ceil(10));
-            let pairs = grid
-                .iter()
-                .flat_map(|point| rungs.iter().map(move |&rung| (point, rung)));
-            pairs
-                .map(|(point, rung)| [point, &[rung][..]].concat())
-                .collect()
-        })
+        dimensions
+            .iter()
+            .fold(vec![Point::new()], |grid, dimension| {
+                let values = dimension.spread((dimension.coarse * tenths).div_ceil(10));
+                let pairs = grid
+                    .iter()
+                    .flat_map(|point| values.iter().map(move |&value| (point, value)));
+                pairs
+                    .map(|(point, value)| [point, &[value][..]].concat())
+                    .collect()
+            })
     };
     let fitting = (1..=10).rev().map(grid).find(|grid| grid.len() <= most);
     fitting.unwrap_or_default()
 }
 
-/// The knobs of the allocator that `present` is for, under a high watermark of `cap_ratio`.
-pub(super) fn knobs(
-    present: &Setup,
+/// The dimensions of the allocator that `present` is for, under a high watermark of `cap_ratio`.
+pub(super) fn dimensions(
+    present: &AllocatorSettings,
     workload: &Workload,
     working_set: u64,
     cap_ratio: f64,
-) -> Vec<Knob> {
+) -> Vec<Dimension> {
     let defaults = present.defaults();
-    let knob = |key, rungs: Vec<f64>, coarse| Knob::new(key, defaults.value(key), rungs, coarse);
+    let dimension =
+        |key, values: Vec<f64>, coarse| Dimension::new(key, defaults.value(key), values, coarse);
     let highest_low = if cap_ratio == NO_CAP {
         HIGHEST_CAP_RATIO
     } else {
         cap_ratio
     };
     let low = |coarse| {
-        let default = defaults.value(Key::Low).min(highest_low);
-        let mut rungs = low_ratios(workload.peak_live_bytes(), working_set);
-        rungs.retain(|&ratio| ratio <= highest_low);
+        let default = defaults.value(Tunable::Low).min(highest_low);
+        let mut values = low_ratios(workload.peak_live_bytes(), working_set);
+        values.retain(|&ratio| ratio <= highest_low);
         // A job that is larger than the default low watermark has less churn above it.
-        rungs.extend((rungs.last() > Some(&default)).then_some(highest_low));
-        Knob::new(Key::Low, default, rungs, coarse)
+        values.extend((values.last() > Some(&default)).then_some(highest_low));
+        Dimension::new(Tunable::Low, default, values, coarse)
     };
     let live_mib = workload.peak_live_bytes().min(working_set) / MIB;
     let divisors = |heaps_mib: &[u64]| {
@@ -100,21 +116,28 @@ pub(super) fn knobs(
             .map(|divisor| two_digits(divisor as f64, f64::floor))
             .collect()
     };
-    let mut knobs = match present {
-        Setup::Pytorch(_) => vec![low(8), knob(Key::Threshold, borders(workload, 512), 6)],
-        Setup::Heap(_) => vec![
+    let mut dimensions = match present {
+        AllocatorSettings::Pytorch(_) => vec![
+            low(8),
+            dimension(Tunable::Threshold, size_thresholds(workload, 512), 6),
+        ],
+        AllocatorSettings::Heap(_) => vec![
             low(3),
-            knob(
-                Key::Growth,
+            dimension(
+                Tunable::Growth,
                 round_sizes(2, live_mib).map(|size| size as f64).collect(),
                 10,
             ),
-            knob(Key::MaxSplit, borders(workload, live_mib), 2),
-            knob(Key::SmallDivisor, divisors(&[8, 32, 128]), 0),
-            knob(Key::LargeDivisor, divisors(&[32, 128, 512]), 0),
-            knob(Key::XlargeDivisor, divisors(&[1024, 2048, 4096, 8192]), 0),
-            knob(
-                Key::Pow2Roundup,
+            dimension(Tunable::MaxSplit, size_thresholds(workload, live_mib), 2),
+            dimension(Tunable::SmallDivisor, divisors(&[8, 32, 128]), 0),
+            dimension(Tunable::LargeDivisor, divisors(&[32, 128, 512]), 0),
+            dimension(
+                Tunable::XlargeDivisor,
+                divisors(&[1024, 2048, 4096, 8192]),
+                0,
+            ),
+            dimension(
+                Tunable::Pow2Roundup,
                 [1, 4, 16]
                     .into_iter()
                     .filter(|size| size * MIB < working_set / 2)
@@ -124,11 +147,11 @@ pub(super) fn knobs(
             ),
         ],
     };
-    knobs.retain(|knob| knob.rungs.len() > 1);
-    knobs
+    dimensions.retain(|dimension| dimension.values.len() > 1);
+    dimensions
 }
 
-/// Even steps up to half as much again as is live, after a rung that is under 1 MiB. Only that one
+/// Even steps up to 1.5 times peak live memory, after a value that is under 1 MiB. Only that one
 /// puts stock PyTorch under pressure from the first request.
 fn low_ratios(live_bytes: u64, working_set: u64) -> Vec<f64> {
     let live = (live_bytes.max(16 * MIB) as f64 / working_set as f64).min(HIGHEST_CAP_RATIO);
@@ -150,8 +173,8 @@ fn round_sizes(least: u64, most: u64) -> impl Iterator<Item = u64> {
     std::iter::successors(Some(least), next).take_while(move |&size| size <= most)
 }
 
-/// Sizes in MiB that each part the workload's requests in a different way, the roundest of each kind.
-fn borders(workload: &Workload, most: u64) -> Vec<f64> {
+/// Sizes in MiB that each divide the workload's requests differently. Of equivalent sizes, the roundest is kept.
+fn size_thresholds(workload: &Workload, most: u64) -> Vec<f64> {
     let sizes: Vec<u64> = round_sizes(2, most.min(workload.largest_request() / MIB)).collect();
     let alike =
         sizes.chunk_by(|a, b| workload.sizes_below(a * MIB) == workload.sizes_below(b * MIB));

@@ -1,4 +1,4 @@
-//! Runs of the workload under changed settings: in parallel, and none twice.
+//! Runs of the workload under changed settings: in parallel, with the results cached.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,23 +6,23 @@ use rayon::prelude::*;
 
 use super::Progress;
 use super::key::Changes;
-use super::runtime::{Runtime, Setup};
-use super::workload::{Figures, Workload};
+use super::runtime::{AllocatorSettings, Runtime};
+use super::workload::{Metrics, Workload};
 
 pub(super) struct Trials<'a> {
     pub(super) runtime: &'a Runtime,
     pub(super) workload: &'a Workload,
-    pub(super) present: &'a Setup,
+    pub(super) present: &'a AllocatorSettings,
     pub(super) progress: &'a dyn Progress,
     /// `None` for changes that the runtime refuses.
-    results: BTreeMap<Changes, Option<Figures>>,
+    results: BTreeMap<Changes, Option<Metrics>>,
 }
 
-/// Changes to the present settings, and what comes of them.
+/// Changes to the present settings, with their result.
 #[derive(Clone, Debug)]
 pub(super) struct Trial {
     pub(super) changes: Changes,
-    pub(super) figures: Figures,
+    pub(super) metrics: Metrics,
     /// How many settings are not at their defaults.
     pub(super) settings: usize,
 }
@@ -31,7 +31,7 @@ impl<'a> Trials<'a> {
     pub(super) fn new(
         runtime: &'a Runtime,
         workload: &'a Workload,
-        present: &'a Setup,
+        present: &'a AllocatorSettings,
         progress: &'a dyn Progress,
     ) -> Self {
         Self {
@@ -47,24 +47,24 @@ impl<'a> Trials<'a> {
         self.results.len()
     }
 
-    /// The figures of `changes`, if they have been run.
-    pub(super) fn known(&self, changes: &Changes) -> Option<Figures> {
+    /// The metrics of `changes`, if they have been run.
+    pub(super) fn known(&self, changes: &Changes) -> Option<Metrics> {
         *self.results.get(changes)?
     }
 
     /// Runs the workload with each request `extra_percent` larger.
-    pub(super) fn measure(&self, changes: &Changes, extra_percent: u64) -> Option<Figures> {
+    pub(super) fn measure(&self, changes: &Changes, extra_percent: u64) -> Option<Metrics> {
         (self.runtime).measure(&self.runtime.setup(changes)?, self.workload, extra_percent)
     }
 
-    /// The figures of each of `batch`, in its order.
-    pub(super) fn run(&mut self, batch: &[Changes]) -> Vec<Option<Figures>> {
+    /// The metrics of each of `batch`, in its order.
+    pub(super) fn run(&mut self, batch: &[Changes]) -> Vec<Option<Metrics>> {
         let new = batch.iter().filter(|it| !self.results.contains_key(it));
         let new: Vec<_> = BTreeSet::from_iter(new).into_iter().collect();
         let run = |changes: &Changes| {
-            let figures = self.measure(changes, 0);
+            let metrics = self.measure(changes, 0);
             self.progress.advance();
-            (changes.clone(), figures)
+            (changes.clone(), metrics)
         };
         let results: Vec<_> = new.into_par_iter().with_max_len(1).map(run).collect();
         self.results.extend(results);
@@ -86,14 +86,14 @@ impl<'a> Trials<'a> {
             };
             let batch: Vec<Changes> = optional.map(without).collect();
             let simpler =
-                (self.run(&batch).into_iter().zip(batch)).find_map(|(figures, changes)| {
+                (self.run(&batch).into_iter().zip(batch)).find_map(|(metrics, changes)| {
                     Some((
-                        figures.filter(|it| it.is_no_worse_than(&trial.figures))?,
+                        metrics.filter(|it| it.is_no_worse_than(&trial.metrics))?,
                         changes,
                     ))
                 });
             match simpler {
-                Some(simpler) => (trial.figures, trial.changes) = simpler,
+                Some(simpler) => (trial.metrics, trial.changes) = simpler,
                 None => return trial,
             }
         }

@@ -11,7 +11,7 @@ const BUFFERS_PER_HEAP: f64 = 1000.0;
 
 pub(crate) struct Workload {
     operations: Vec<Operation>,
-    /// For each operation, the place of its handle in an array that is as short as can be.
+    /// For each operation, the index of its handle. Indices are reused after a free.
     slots: Vec<usize>,
     slot_count: usize,
     /// The distinct sizes that are requested, in order.
@@ -22,17 +22,17 @@ pub(crate) struct Workload {
 
 /// What one run of a workload needed.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Figures {
+pub(super) struct Metrics {
     /// The operations from the one that was refused to the end. 0 if the run completed.
-    pub(super) unserved: usize,
+    pub(super) remaining_operations: usize,
     pub(super) reserved_bytes: u64,
     pub(super) heaps: u64,
     pub(super) buffers: u64,
 }
 
-impl Figures {
+impl Metrics {
     pub(super) fn completed(&self) -> bool {
-        self.unserved == 0
+        self.remaining_operations == 0
     }
 
     /// The calls to the driver, in heaps.
@@ -41,7 +41,7 @@ impl Figures {
     }
 
     pub(super) fn is_no_worse_than(&self, other: &Self) -> bool {
-        self.unserved <= other.unserved
+        self.remaining_operations <= other.remaining_operations
             && self.reserved_bytes <= other.reserved_bytes
             && self.churn() <= other.churn()
     }
@@ -116,12 +116,12 @@ impl Workload {
         self.sizes.partition_point(|&size| size < bytes)
     }
 
-    /// Runs with each request `extra_percent` larger. It gives the figures of a replay, in half the
-    /// time, since the operations were checked when they were read.
-    pub(super) fn run<S: Subject>(&self, subject: S, extra_percent: u64) -> Figures {
+    /// Runs with each request `extra_percent` larger. It is twice as fast as a replay,
+    /// since the operations were checked when they were read.
+    pub(super) fn run<S: Subject>(&self, subject: S, extra_percent: u64) -> Metrics {
         let mut handles: Vec<Option<S::Handle>> = Vec::new();
         handles.resize_with(self.slot_count, || None);
-        let mut unserved = self.operations.len();
+        let mut remaining_operations = self.operations.len();
         for (operation, &slot) in self.operations.iter().zip(&self.slots) {
             if let Operation::Alloc { bytes, .. } = *operation {
                 match subject.allocate(bytes.saturating_add(bytes / 100 * extra_percent)) {
@@ -131,12 +131,12 @@ impl Workload {
             } else if let Some(handle) = handles[slot].take() {
                 subject.free(handle);
             }
-            unserved -= 1;
+            remaining_operations -= 1;
         }
         let stats = subject.stats();
         drop(handles);
-        Figures {
-            unserved,
+        Metrics {
+            remaining_operations,
             reserved_bytes: stats.peak_reserved_bytes.unwrap_or(0),
             heaps: stats.heaps_created.unwrap_or(0),
             buffers: stats.buffers_created.unwrap_or(0),

@@ -6,8 +6,8 @@ use std::sync::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::{
-    LARGE_HEAP, LARGE_REQUEST, ModelAllocation, ModelRefusal, OWN_HEAP_UNIT, SMALL_HEAP,
-    SMALL_REQUEST, Tally, aligned_size, lock,
+    Counters, DEDICATED_HEAP_UNIT, LARGE_HEAP, LARGE_REQUEST, ModelAllocation, ModelRefusal,
+    SMALL_HEAP, SMALL_REQUEST, aligned_size, lock,
 };
 use crate::MemoryStats;
 use crate::allocators::device::DeviceInfo;
@@ -30,7 +30,7 @@ struct State {
     pools: [Pool; 2],
     /// The size of each buffer that is handed out.
     live: FxHashMap<u64, u64>,
-    tally: Tally,
+    counters: Counters,
 }
 
 #[derive(Debug, Default)]
@@ -51,7 +51,7 @@ impl Pytorch2022 {
         }
     }
 
-    fn create_buffer(&self, pool: &mut Pool, tally: &mut Tally, size: u64) -> Option<u64> {
+    fn create_buffer(&self, pool: &mut Pool, counters: &mut Counters, size: u64) -> Option<u64> {
         let (heap, room) = match pool.heaps.range((size, 0, 0)..).next().copied() {
             Some(found @ (_, heap, room)) => {
                 pool.heaps.remove(&found);
@@ -61,15 +61,15 @@ impl Pytorch2022 {
                 let room = match size {
                     ..=SMALL_REQUEST => SMALL_HEAP,
                     _ if size < LARGE_REQUEST => LARGE_HEAP,
-                    _ => size.next_multiple_of(OWN_HEAP_UNIT),
+                    _ => size.next_multiple_of(DEDICATED_HEAP_UNIT),
                 };
-                tally.create_heap(room)?;
-                (tally.heaps_created, room)
+                counters.create_heap(room)?;
+                (counters.heaps_created, room)
             }
         };
         let left = room - size;
         (pool.heaps).insert((left - left % self.page_bytes, heap, left));
-        Some(tally.create_buffer())
+        Some(counters.create_buffer())
     }
 }
 
@@ -82,7 +82,11 @@ impl Subject for Pytorch2022 {
             return Ok(ModelAllocation { buffer: 0 });
         }
         let size = aligned_size(bytes, self.max_buffer_bytes)?;
-        let State { pools, live, tally } = &mut *lock(&self.state);
+        let State {
+            pools,
+            live,
+            counters,
+        } = &mut *lock(&self.state);
         let pool = &mut pools[usize::from(size > SMALL_REQUEST)];
         let (size, buffer) = match pool.cached.range((size, 0)..).next().copied() {
             Some(cached) => {
@@ -90,15 +94,15 @@ impl Subject for Pytorch2022 {
                 cached
             }
             None => {
-                let buffer = self.create_buffer(pool, tally, size);
+                let buffer = self.create_buffer(pool, counters, size);
                 (
                     size,
-                    buffer.ok_or_else(|| tally.out_of_memory(bytes, None))?,
+                    buffer.ok_or_else(|| counters.out_of_memory(bytes, None))?,
                 )
             }
         };
         live.insert(buffer, size);
-        tally.allocate(size);
+        counters.allocate(size);
         Ok(ModelAllocation { buffer })
     }
 
@@ -107,11 +111,11 @@ impl Subject for Pytorch2022 {
         if let Some(size) = state.live.remove(&buffer) {
             let pool = &mut state.pools[usize::from(size > SMALL_REQUEST)];
             pool.cached.insert((size, buffer));
-            state.tally.allocated -= size;
+            state.counters.allocated -= size;
         }
     }
 
     fn stats(&self) -> MemoryStats {
-        lock(&self.state).tally.stats(None)
+        lock(&self.state).counters.stats(None)
     }
 }

@@ -23,7 +23,7 @@ const SMALL_HEAP: u64 = 8 * MIB;
 /// Requests below this share heaps of [`LARGE_HEAP`] bytes.
 const LARGE_REQUEST: u64 = 10 * MIB;
 const LARGE_HEAP: u64 = 32 * MIB;
-const OWN_HEAP_UNIT: u64 = 2 * MIB;
+const DEDICATED_HEAP_UNIT: u64 = 2 * MIB;
 
 /// A live allocation of a PyTorch model.
 #[derive(Debug)]
@@ -43,7 +43,7 @@ impl fmt::Display for ModelRefusal {
 }
 
 #[derive(Debug, Default)]
-struct Tally {
+struct Counters {
     allocated: u64,
     peak_allocated: u64,
     reserved: u64,
@@ -52,7 +52,7 @@ struct Tally {
     buffers_created: u64,
 }
 
-impl Tally {
+impl Counters {
     fn allocate(&mut self, size: u64) {
         self.allocated += size;
         self.peak_allocated = self.peak_allocated.max(self.allocated);

@@ -7,8 +7,8 @@ use rustc_hash::FxHashMap;
 use slab::Slab;
 
 use super::{
-    ALIGNMENT, LARGE_HEAP, LARGE_REQUEST, MIB, ModelAllocation, ModelRefusal, OWN_HEAP_UNIT,
-    SMALL_HEAP, SMALL_REQUEST, Tally, aligned_size, lock,
+    ALIGNMENT, Counters, DEDICATED_HEAP_UNIT, LARGE_HEAP, LARGE_REQUEST, MIB, ModelAllocation,
+    ModelRefusal, SMALL_HEAP, SMALL_REQUEST, aligned_size, lock,
 };
 use crate::MemoryStats;
 use crate::allocators::device::DeviceInfo;
@@ -54,20 +54,20 @@ enum Tier {
     Small,
     Large,
     ExtraLarge,
-    OwnHeap,
+    Dedicated,
 }
 
 /// The pools: small, large, and the requests at or over the threshold, which are kept apart.
 const SMALL: usize = 0;
 const LARGE: usize = 1;
-const APART: usize = 2;
+const ABOVE_THRESHOLD: usize = 2;
 
 #[derive(Debug, Default)]
 struct State {
     pools: [Pool; 3],
     /// The pool and block of each buffer that is handed out.
     live: FxHashMap<u64, (usize, usize)>,
-    tally: Tally,
+    counters: Counters,
 }
 
 #[derive(Debug, Default)]
@@ -101,7 +101,7 @@ struct Heap {
     first: usize,
     free_bytes: u64,
     /// No run of free blocks is longer than this.
-    run_bound: u64,
+    max_free_run: u64,
 }
 
 impl Pytorch216 {
@@ -126,7 +126,7 @@ impl Pytorch216 {
         if size <= SMALL_REQUEST {
             Tier::Small
         } else if size >= self.threshold.min(XLARGE_HEAP / 2) {
-            Tier::OwnHeap
+            Tier::Dedicated
         } else if size < LARGE_REQUEST {
             Tier::Large
         } else {
@@ -146,19 +146,21 @@ impl Pytorch216 {
     }
 
     /// PyTorch adds the request and not its heap, so the total can pass the high watermark.
-    fn is_under_high(&self, tally: &Tally, size: u64) -> bool {
-        (self.high).is_none_or(|high| tally.reserved.saturating_add(size) <= high)
+    fn is_under_high(&self, counters: &Counters, size: u64) -> bool {
+        (self.high).is_none_or(|high| counters.reserved.saturating_add(size) <= high)
     }
 
     fn find_block(&self, state: &mut State, index: usize, size: u64) -> Option<usize> {
         let min_split = if index == SMALL { ALIGNMENT } else { MIB };
-        let look_up = |pool: &mut Pool, tally: &Tally| {
-            (self.is_under_high(tally, size)).then(|| pool.look_up(size, min_split))?
+        let look_up = |pool: &mut Pool, counters: &Counters| {
+            (self.is_under_high(counters, size)).then(|| pool.look_up(size, min_split))?
         };
-        let State { pools, tally, .. } = state;
-        let near_low = |low| tally.reserved.saturating_add(MIB) > low;
+        let State {
+            pools, counters, ..
+        } = state;
+        let near_low = |low| counters.reserved.saturating_add(MIB) > low;
         let pressure = index != SMALL && self.low.is_some_and(near_low);
-        if let Some(block) = look_up(&mut pools[index], tally) {
+        if let Some(block) = look_up(&mut pools[index], counters) {
             return Some(block);
         }
 
@@ -166,33 +168,33 @@ impl Pytorch216 {
             Tier::Small => SMALL_HEAP,
             Tier::Large => LARGE_HEAP,
             Tier::ExtraLarge if !pressure => XLARGE_HEAP,
-            _ => size.next_multiple_of(OWN_HEAP_UNIT),
+            _ => size.next_multiple_of(DEDICATED_HEAP_UNIT),
         };
-        let grow = |pool: &mut Pool, tally: &mut Tally| {
-            (self.is_under_high(tally, size)).then(|| tally.create_heap(heap_size))??;
-            let block = pool.add_heap(tally.heaps_created as u32, heap_size);
-            Some(pool.cut(block, size, min_split))
+        let grow = |pool: &mut Pool, counters: &mut Counters| {
+            (self.is_under_high(counters, size)).then(|| counters.create_heap(heap_size))??;
+            let block = pool.add_heap(counters.heaps_created as u32, heap_size);
+            Some(pool.split(block, size, min_split))
         };
-        // The two large pools are one to PyTorch, when it releases heaps.
+        // PyTorch treats the two large pools as one when it releases heaps.
         let related = if index == SMALL { 0..1 } else { 1..3 };
-        let release = |pools: &mut [Pool], tally: &mut Tally, goal: u64| {
-            let target = tally.reserved.saturating_sub(goal);
-            (pools.iter_mut()).for_each(|pool| pool.release_heaps(tally, target));
+        let release = |pools: &mut [Pool], counters: &mut Counters, goal: u64| {
+            let target = counters.reserved.saturating_sub(goal);
+            (pools.iter_mut()).for_each(|pool| pool.release_heaps(counters, target));
         };
         let free_bytes: u64 = pools[related.clone()].iter().map(|p| p.free_bytes).sum();
         if let Some(low) = self.low.filter(|_| pressure && free_bytes > size) {
-            let excess = tally.reserved.saturating_sub(low);
-            release(&mut pools[related.clone()], tally, excess);
+            let excess = counters.reserved.saturating_sub(low);
+            release(&mut pools[related.clone()], counters, excess);
         }
-        if let Some(block) = grow(&mut pools[index], tally) {
+        if let Some(block) = grow(&mut pools[index], counters) {
             return Some(block);
         }
-        release(&mut pools[related], tally, size);
-        if let Some(block) = grow(&mut pools[index], tally) {
+        release(&mut pools[related], counters, size);
+        if let Some(block) = grow(&mut pools[index], counters) {
             return Some(block);
         }
-        release(pools, tally, u64::MAX);
-        look_up(&mut pools[index], tally).or_else(|| grow(&mut pools[index], tally))
+        release(pools, counters, u64::MAX);
+        look_up(&mut pools[index], counters).or_else(|| grow(&mut pools[index], counters))
     }
 }
 
@@ -203,7 +205,7 @@ impl Pool {
         (block.size, heap, block.offset, slot as u32)
     }
 
-    fn list(&mut self, slot: usize) {
+    fn insert_free(&mut self, slot: usize) {
         let key = self.key(slot);
         let block = &mut self.blocks[slot];
         block.is_free = true;
@@ -215,7 +217,7 @@ impl Pool {
         self.heaps[block.heap].free_bytes += block.size;
     }
 
-    fn unlist(&mut self, slot: usize) {
+    fn remove_free(&mut self, slot: usize) {
         let key = self.key(slot);
         let block = &mut self.blocks[slot];
         block.is_free = false;
@@ -232,26 +234,26 @@ impl Pool {
         let unchanged = smallest(&self.free_of_stream).filter(|key| key.0 - size < min_split);
         let slot = match unchanged.or_else(|| smallest(&self.free)) {
             Some((.., slot)) => {
-                self.unlist(slot as usize);
+                self.remove_free(slot as usize);
                 slot as usize
             }
             None => self.merge_run(size)?,
         };
-        Some(self.cut(slot, size, min_split))
+        Some(self.split(slot, size, min_split))
     }
 
     /// Merges the first run of free blocks that reaches `size`, in the oldest heap that has one.
     fn merge_run(&mut self, size: u64) -> Option<usize> {
         let (start, length) = self.oldest_first.iter().find_map(|&heap| {
             let heap = &mut self.heaps[heap];
-            (heap.run_bound >= size).then(|| heap.find_run(&self.blocks, size))?
+            (heap.max_free_run >= size).then(|| heap.find_run(&self.blocks, size))?
         })?;
-        self.unlist(start);
+        self.remove_free(start);
         self.blocks[start].buffer = None;
         while let Some(next) =
             (self.blocks[start].next).filter(|_| self.blocks[start].size < length)
         {
-            self.unlist(next);
+            self.remove_free(next);
             let absorbed = self.blocks.remove(next);
             self.blocks[start].size += absorbed.size;
             self.blocks[start].next = absorbed.next;
@@ -259,8 +261,8 @@ impl Pool {
         Some(start)
     }
 
-    /// Leaves `size` bytes in a block that is not listed, unless too few would be cut off.
-    fn cut(&mut self, slot: usize, size: u64, min_split: u64) -> usize {
+    /// Splits a block that is in use down to `size` bytes, unless the rest would be too small.
+    fn split(&mut self, slot: usize, size: u64, min_split: u64) -> usize {
         let block = self.blocks[slot];
         if block.size - size >= min_split {
             let rest = self.blocks.insert(Block {
@@ -269,7 +271,7 @@ impl Pool {
                 buffer: None,
                 ..block
             });
-            self.list(rest);
+            self.insert_free(rest);
             self.blocks[slot] = Block {
                 size,
                 next: Some(rest),
@@ -294,25 +296,25 @@ impl Pool {
             size,
             first,
             free_bytes: 0,
-            run_bound: size,
+            max_free_run: size,
         }));
         first
     }
 
     /// Releases wholly free heaps, oldest first, until `target` bytes are reserved.
-    fn release_heaps(&mut self, tally: &mut Tally, target: u64) {
+    fn release_heaps(&mut self, counters: &mut Counters, target: u64) {
         let mut order = std::mem::take(&mut self.oldest_first);
         order.retain(|&slot| {
             let heap = &self.heaps[slot];
-            if tally.reserved <= target || heap.free_bytes < heap.size {
+            if counters.reserved <= target || heap.free_bytes < heap.size {
                 return true;
             }
             let mut next = Some(heap.first);
             while let Some(block) = next {
-                self.unlist(block);
+                self.remove_free(block);
                 next = self.blocks.remove(block).next;
             }
-            tally.reserved -= self.heaps.remove(slot).size;
+            counters.reserved -= self.heaps.remove(slot).size;
             false
         });
         self.oldest_first = order;
@@ -340,7 +342,7 @@ impl Heap {
             longest = length.max(longest);
             next = block.next;
         }
-        self.run_bound = longest;
+        self.max_free_run = longest;
         None
     }
 }
@@ -357,16 +359,16 @@ impl Subject for Pytorch216 {
         let index = match size {
             ..=SMALL_REQUEST => SMALL,
             _ if size < self.threshold => LARGE,
-            _ => APART,
+            _ => ABOVE_THRESHOLD,
         };
         let state = &mut *lock(&self.state);
         let slot = self.find_block(state, index, size);
-        let slot = slot.ok_or_else(|| state.tally.out_of_memory(bytes, self.high))?;
+        let slot = slot.ok_or_else(|| state.counters.out_of_memory(bytes, self.high))?;
         let block = &mut state.pools[index].blocks[slot];
         let buffer = *block
             .buffer
-            .get_or_insert_with(|| state.tally.create_buffer());
-        state.tally.allocate(block.size);
+            .get_or_insert_with(|| state.counters.create_buffer());
+        state.counters.allocate(block.size);
         state.live.insert(buffer, (index, slot));
         Ok(ModelAllocation { buffer })
     }
@@ -375,15 +377,15 @@ impl Subject for Pytorch216 {
         let state = &mut *lock(&self.state);
         if let Some((index, slot)) = state.live.remove(&buffer) {
             let pool = &mut state.pools[index];
-            pool.list(slot);
+            pool.insert_free(slot);
             let heap = &mut pool.heaps[pool.blocks[slot].heap];
-            heap.run_bound = heap.free_bytes;
-            state.tally.allocated -= pool.blocks[slot].size;
+            heap.max_free_run = heap.free_bytes;
+            state.counters.allocated -= pool.blocks[slot].size;
         }
     }
 
     fn stats(&self) -> MemoryStats {
-        lock(&self.state).tally.stats(self.high)
+        lock(&self.state).counters.stats(self.high)
     }
 
     fn low_watermark_limit_bytes(&self) -> Option<u64> {
