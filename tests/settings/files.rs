@@ -46,6 +46,21 @@ fn every_encoding_and_line_ending_reads_the_same() {
 }
 
 #[test]
+fn an_empty_file_sets_nothing_in_any_encoding() {
+    for bytes in ways_to_save("") {
+        assert!(resolve(&saved(bytes)).unwrap().warnings().is_empty());
+    }
+}
+
+#[test]
+fn half_a_character_at_the_end_is_an_error() {
+    let text = "runtime.engine.workers = 12".encode_utf16();
+    let mut bytes: Vec<u8> = text.flat_map(u16::to_le_bytes).collect();
+    bytes.pop();
+    assert_eq!(codes(&findings(&saved(bytes))), [Code::InvalidValue]);
+}
+
+#[test]
 fn an_old_encoding_passes_in_a_comment_but_not_in_a_value() {
     let latin1 = |text: &str| text.chars().map(|c| c as u8).collect::<Vec<u8>>();
     assert_eq!(
@@ -72,7 +87,6 @@ fn unreadable_files_name_their_cause() {
         ),
         (Sources::new().file(folder.path()), "cannot read"),
         (saved(b"PK\x03\x04\0\0"), "not text"),
-        (saved(b"\xff\xfe[\0m"), "half a character"),
         (saved(b"\xff\xfe\0\0[\0\0\0"), "UTF-32"),
         (saved(br"{\rtf1\ansi [mps]}"), "rich text"),
     ] {

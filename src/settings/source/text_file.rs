@@ -1,8 +1,11 @@
-//! Text files as people save them.
+//! Reads and decodes text files. All input becomes text here.
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
+
+use encoding_rs::{UTF_16BE, UTF_16LE};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use crate::diagnostic::text::quoted;
 use crate::diagnostic::{Code, Diagnostic, Diagnostics};
@@ -48,39 +51,42 @@ pub(crate) fn cause(error: &io::Error) -> String {
     }
 }
 
-/// Decodes UTF-8 or UTF-16, with or without a byte-order mark, and [cleans](clean) the text.
+/// `input` as a stream of UTF-8, whether it is UTF-8 or UTF-16.
+pub(crate) fn decoder<R: Read>(mut input: R) -> io::Result<impl Read + use<R>> {
+    let mut start = Vec::new();
+    input.by_ref().take(2).read_to_end(&mut start)?;
+    // The library finds UTF-16 only by a byte-order mark that has text after it.
+    let hint = match start[..] {
+        [0xff, 0xfe] | [1..=0x7f, 0] => Some(UTF_16LE),
+        [0xfe, 0xff] | [0, 1..=0x7f] => Some(UTF_16BE),
+        _ => None,
+    };
+    let input = io::Cursor::new(start).chain(input);
+    Ok(DecodeReaderBytesBuilder::new().encoding(hint).build(input))
+}
+
+/// [Decodes](decoder) a whole file and [cleans](clean) it. The error says why it is not plain text.
 ///
 /// Bytes of an older encoding become U+FFFD. They do no harm in a comment, so the caller decides.
 pub(crate) fn decode(bytes: Vec<u8>) -> Result<String, &'static str> {
-    let text = match bytes[..] {
-        [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => {
-            return Err("it is UTF-32; save it as UTF-8");
-        }
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => decode_utf16(&bytes, u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => decode_utf16(&bytes, u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes)
-            .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()),
-    };
+    let mut utf8 = Vec::with_capacity(bytes.len());
+    decoder(&bytes[..])
+        .and_then(|mut text| text.read_to_end(&mut utf8))
+        .map_err(|_| "it cannot be decoded")?;
+    let text = String::from_utf8_lossy(&utf8);
     if text.starts_with(r"{\rtf") {
         return Err("it is rich text; save it as plain text");
     }
     if text.contains('\0') {
-        return Err("it holds NUL bytes, so it is not text, or it mixes UTF-8 and UTF-16");
+        return Err(
+            "it holds NUL bytes, so it is not text, or it is UTF-32, or it mixes UTF-8 and UTF-16",
+        );
     }
-    Ok(clean(text))
-}
-
-fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, &'static str> {
-    let (units, []) = bytes.as_chunks::<2>() else {
-        return Err("it starts as UTF-16, but ends in half a character");
-    };
-    Ok(char::decode_utf16(units.iter().copied().map(unit))
-        .map(|c| c.unwrap_or(char::REPLACEMENT_CHARACTER))
-        .collect())
+    Ok(clean(text.into_owned()))
 }
 
 /// Drops byte-order marks and the end-of-file mark of DOS, and makes every line end with a line feed.
-pub(super) fn clean(text: String) -> String {
+pub(crate) fn clean(text: String) -> String {
     if !text.contains(['\r', '\u{feff}', '\x1a']) {
         return text;
     }
