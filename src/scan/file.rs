@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use super::env_sets::EnvSetChecker;
 use super::file_report::FileReport;
-use super::formats::context::MAX_NESTING;
 use super::formats::{ReadError, read};
 use super::kind::FileKind;
 use super::options::ScanOptions;
@@ -14,6 +13,7 @@ use super::{flow, mistakes, suppression};
 use crate::diagnostic::text::quoted;
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, SourceText};
 use crate::runtimes::check_config_file;
+use crate::settings::MAX_NESTING;
 use crate::settings::source::Sources;
 
 pub(super) fn check(

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::cuda::{BACKEND, MAX_ROUNDING, MAX_SPLIT, ROUNDUP};
 use super::parser::{Failure, Parsers, Values, has_floor, tokens};
-use super::{HIP_CONF, keys, list_repair, mps, punctuation};
+use super::{HIP_CONF, keys, list_repair, mps};
 use crate::diagnostic::text::{is_space, quoted};
 use crate::diagnostic::{Code, Diagnostic, Edit, Fix, Location, Severity, SourceText};
 use crate::runtimes::forecast::Forecast;
@@ -13,7 +13,8 @@ use crate::runtimes::release::Release;
 use crate::runtimes::table::{Parser, Reading, Row};
 use crate::runtimes::verdict::{Flaw, Written, judge, shown};
 use crate::settings::flag::{FlagValue, Value};
-use crate::settings::source::conf_syntax::{Pair, split};
+use crate::settings::source::conf_syntax::Pair;
+use crate::settings::source::conf_syntax::strict::{Key, split_strictly};
 
 /// Releases before this one have another parser, and do not search the string while they load.
 const FIRST_TO_ABORT: Release = Release(2, 10);
@@ -48,10 +49,7 @@ impl ConfString {
 
     pub(super) fn check(mut self, forecast: &mut Forecast) {
         let errors = forecast.diagnostics.count(Severity::Error);
-        match punctuation::look_alikes(&self.string) {
-            Some(slip) => self.slips.push(slip),
-            None => self.check_pairs(forecast),
-        }
+        self.check_pairs(forecast);
         self.report_slips(forecast);
         match &self.outcome {
             Ok(values) => self.store(values, forecast),
@@ -75,12 +73,15 @@ impl ConfString {
     }
 
     fn check_pairs(&mut self, forecast: &mut Forecast) {
-        let runtime = self.parsers.runtime;
-        let (pairs, slips) = split(&self.string, &|key| Some(runtime.key(key)?.flag().kind()));
-        self.slips = slips;
-        self.slips
-            .extend(punctuation::empty_items(&self.string, &pairs));
-        let pairs = punctuation::regroup(runtime, pairs, &mut self.slips);
+        let keys = self.parsers.runtime.keys().flat_map(|row| {
+            row.names().map(|name| Key {
+                name,
+                flag: row.flag(),
+                takes_list: list_repair::is_special(row),
+            })
+        });
+        let pairs;
+        (pairs, self.slips) = split_strictly(&self.string, &keys.collect::<Vec<_>>());
         for (index, pair) in pairs.iter().enumerate() {
             let written = Written {
                 key: pair.key.clone(),
@@ -103,11 +104,10 @@ impl ConfString {
                     keys::unknown(&self.parsers, &written, &forecast.product()),
                     forecast,
                 ),
-                Some(row) if !is_complete => self.slips.push(keys::without_value(
-                    row,
-                    &written,
-                    punctuation::has_colon(pair),
-                )),
+                Some(row) if !is_complete => {
+                    self.slips
+                        .push(keys::without_value(row, &written, pair.has_colon()))
+                }
                 Some(row) if !self.parsers.read(row) && !self.trips_over(row, pair) => {
                     forecast.report(keys::misplaced(row, &written))
                 }

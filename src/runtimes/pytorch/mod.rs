@@ -7,7 +7,6 @@ mod list_repair;
 mod lists;
 pub(crate) mod mps;
 mod parser;
-mod punctuation;
 mod variables;
 
 use super::forecast::Forecast;

@@ -1,13 +1,11 @@
-//! The state that the readers of one file share, and the limit on nesting.
+//! The state that the readers of one file share.
 
 use std::ops::Range;
 
 use super::dialect::Dialect;
 use crate::scan::script::{Script, Step};
 use crate::scan::text::MappedText;
-
-/// How deeply blocks, lists and scripts inside scripts may nest.
-pub(in crate::scan) const MAX_NESTING: usize = 64;
+use crate::settings::MAX_NESTING;
 
 /// Why the rest of a file was not read.
 pub(in crate::scan) enum ReadError {

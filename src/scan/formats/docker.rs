@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use serde_json::value::RawValue;
 
-use super::context::{MAX_NESTING, ReadContext};
+use super::context::ReadContext;
 use super::dialect::Dialect;
 use super::notebook::json_string;
 use super::template::without_templates;
@@ -14,6 +14,7 @@ use super::{program, word_splitting};
 use crate::scan::script::{AssignedTo, Loss, Scope, ShellHost, Step, ValueExpr, name_length};
 use crate::scan::syntax::Syntax;
 use crate::scan::text::MappedText;
+use crate::settings::MAX_NESTING;
 
 #[derive(Default)]
 struct BuildStage {

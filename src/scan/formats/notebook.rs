@@ -6,13 +6,14 @@ use serde::Deserialize;
 use serde_json::error::Category;
 use serde_json::value::RawValue;
 
-use super::context::{MAX_NESTING, ReadContext, ReadError};
+use super::context::{ReadContext, ReadError};
 use super::python::{self, Magics};
 use super::shell;
 use crate::scan::kind::FileKind;
 use crate::scan::script::{Scope, ShellHost, Step, ValueExpr, each_step, name_length};
 use crate::scan::syntax::Syntax;
 use crate::scan::text::MappedText;
+use crate::settings::MAX_NESTING;
 
 #[derive(Deserialize)]
 struct Notebook<'a> {

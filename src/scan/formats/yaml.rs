@@ -6,12 +6,13 @@ use std::rc::Rc;
 
 use saphyr_parser::{Event, Parser, ScalarStyle};
 
-use super::context::{MAX_NESTING, ReadContext, ReadError};
+use super::context::{ReadContext, ReadError};
 use super::data::{self, DataNode};
 use super::template::without_templates;
 use crate::scan::script::Step;
 use crate::scan::syntax::Syntax;
 use crate::scan::text::MappedText;
+use crate::settings::MAX_NESTING;
 
 /// A list or a mapping whose end has not come yet.
 struct OpenCollection {

@@ -6,6 +6,7 @@ use super::{ByteSize, Fault, FlagInfo, FlagValue, Kind, Value, ValueError, item_
 use crate::diagnostic::Code;
 use crate::diagnostic::similar::similar;
 use crate::diagnostic::text::{is_quote, is_space, quoted};
+use crate::settings::look_alike::to_ascii;
 
 /// Longer text than this is no slip of the fingers.
 const LONGEST_GUESS: usize = 256;
@@ -150,16 +151,7 @@ fn brackets(_: &FlagInfo, text: &str) -> Option<Guess> {
 }
 
 fn look_alikes(_: &FlagInfo, text: &str) -> Option<Guess> {
-    let shifted =
-        |c: char, from: char, to: char| char::from_u32(c as u32 - from as u32 + to as u32);
-    let ascii = text.chars().filter_map(|c| match c {
-        '\u{ff01}'..='\u{ff5e}' => shifted(c, '\u{ff01}', '!'),
-        '\u{660}'..='\u{669}' => shifted(c, '\u{660}', '0'),
-        '\u{2010}'..='\u{2015}' | '\u{2212}' => Some('-'),
-        '\u{200b}'..='\u{200f}' | '\u{feff}' => None,
-        c if c.is_whitespace() && !c.is_ascii() => Some(' '),
-        c => Some(c),
-    });
+    let ascii = text.chars().filter_map(to_ascii);
     let odd = text.chars().find(|c| !c.is_ascii())?;
     guess(
         ascii.collect::<String>(),

@@ -1,12 +1,12 @@
 //! A conf string's pairs as settings of one group.
 
-use super::DEEPEST_NESTING;
 use super::conf_syntax::{Pair, split};
 use super::entry::{Collector, Entry, missing_value};
 use super::keys::Verdict;
 use super::tables::past_nesting_limit;
 use crate::diagnostic::text::quoted;
 use crate::diagnostic::{Code, Diagnostic, Fix, Location};
+use crate::settings::MAX_NESTING;
 use crate::settings::flag::{FlagInfo, Group, Layer, Origin, Spelling, unquote};
 
 /// The error for a conf string whose brackets nest past the limit.
@@ -14,7 +14,7 @@ pub(crate) fn lists_too_deep(string: &Location) -> Option<Diagnostic> {
     let mut depth = 0_usize;
     let at = string.text().bytes().position(|byte| {
         depth = (depth + usize::from(byte == b'[')).saturating_sub(usize::from(byte == b']'));
-        depth > DEEPEST_NESTING
+        depth > MAX_NESTING
     })?;
     Some(past_nesting_limit().at(&string.part(at..at + 1), "too deep"))
 }

@@ -32,6 +32,3 @@ pub(crate) use sources::{CONFIG_VARIABLE, named_file};
 pub(crate) use toml_file::own_line;
 #[cfg(feature = "cli")]
 pub(crate) use variables::unknown_variable;
-
-/// How deeply tables and lists may nest.
-const DEEPEST_NESTING: usize = 64;

@@ -3,10 +3,10 @@
 use figment::value::{Num, Value};
 use figment::{Figment, Metadata, Provider};
 
-use super::DEEPEST_NESTING;
 use super::entry::{Collector, Entry};
 use super::tables::{SCHEMA_KEY, past_nesting_limit, skipped_table};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Location, SourceText};
+use crate::settings::MAX_NESTING;
 use crate::settings::flag::{FlagInfo, FlagValue, Kind, Layer, Spelling, print_list};
 
 /// The name under which a snapshot gives its settings to figment.
@@ -31,7 +31,7 @@ pub(super) fn flatten(provider: impl Provider) -> Result<Vec<ProvidedValue>, Dia
         };
         errors.into_iter().map(explain).collect::<Diagnostics>()
     })?;
-    if is_deeper_than(&root, DEEPEST_NESTING) {
+    if is_deeper_than(&root, MAX_NESTING) {
         return Err(past_nesting_limit().into());
     }
     let mut values = Vec::new();

@@ -1,9 +1,9 @@
 //! One file serves several readers: which tables are ours, whose the others are, and which are nobody's.
 
-use super::DEEPEST_NESTING;
 use crate::diagnostic::similar::similar;
 use crate::diagnostic::text::{listed, quoted};
 use crate::diagnostic::{Code, Diagnostic, Fix, Location};
+use crate::settings::MAX_NESTING;
 use crate::settings::flag::Registry;
 
 /// Every build knows these names, whichever groups it registers.
@@ -146,6 +146,6 @@ pub(super) fn repeated_table(name: &Location) -> Diagnostic {
 pub(super) fn past_nesting_limit() -> Diagnostic {
     Diagnostic::error(
         Code::PastLimit,
-        format!("tables and lists nest more deeply than the limit of {DEEPEST_NESTING}"),
+        format!("tables and lists nest more deeply than the limit of {MAX_NESTING}"),
     )
 }

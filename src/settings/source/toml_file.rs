@@ -7,7 +7,6 @@ use once_cell::unsync::OnceCell;
 use toml::Spanned;
 use toml::de::{DeString, DeTable, DeValue};
 
-use super::DEEPEST_NESTING;
 use super::entry::{Collector, Entry};
 use super::keys::Verdict;
 use super::tables::{
@@ -16,6 +15,7 @@ use super::tables::{
 use super::toml_syntax::{Damage, Header, headers};
 use crate::diagnostic::text::quoted;
 use crate::diagnostic::{Code, Diagnostic, Fix, Location, SourceText};
+use crate::settings::MAX_NESTING;
 use crate::settings::flag::{FlagInfo, Kind, Layer, Origin, Setting, Spelling, print_list};
 
 type Item<'a> = Spanned<DeValue<'a>>;
@@ -37,7 +37,7 @@ impl Collector<'_> {
     fn read_tables(&mut self, file: &Arc<SourceText>, root: &DeTable<'_>, damage: Damage) {
         if let Some(span) = root
             .values()
-            .find_map(|item| deeper_than(item, DEEPEST_NESTING))
+            .find_map(|item| deeper_than(item, MAX_NESTING))
         {
             return self.report(past_nesting_limit().at(&file.at(span), "too deep"));
         }

@@ -10,6 +10,7 @@ use super::tables::past_nesting_limit;
 use crate::diagnostic::text::{is_quote, quoted, trimmed_range};
 use crate::diagnostic::{Code, Diagnostic, Fix, Location, SourceText};
 use crate::settings::flag::{FlagInfo, Layer, Origin, Spelling};
+use crate::settings::look_alike::is_blank;
 
 /// Each broken line costs one more pass over the file. This bounds the bytes parsed in all.
 const PARSING_BUDGET: usize = 4 << 20;
@@ -161,13 +162,13 @@ impl Collector<'_> {
                     .with_fix("write `#`", Fix::replace(&mark, "#")),
             );
         }
-        if let Some((offset, odd)) = text.char_indices().find(|&(_, c)| is_false_space(c)) {
+        if let Some((offset, odd)) = text.char_indices().find(|&(_, c)| is_blank(c)) {
             let message = format!("U+{:04X} is not white space in TOML", odd as u32);
             let error = Diagnostic::error(Code::Syntax, message)
                 .at(&line.part(offset..offset + 1), "this looks like a space");
             return self.report(error.with_fix(
                 "use plain spaces",
-                Fix::replace(line, text.replace(is_false_space, " ")),
+                Fix::replace(line, text.replace(is_blank, " ")),
             ));
         }
         let key = line.part(0..text.find([' ', '\t', '=', ':']).unwrap_or(text.len()));
@@ -236,10 +237,6 @@ impl Collector<'_> {
 
 fn is_duplicate(error: &Error) -> bool {
     error.message() == "duplicate key"
-}
-
-fn is_false_space(c: char) -> bool {
-    !c.is_ascii() && c.is_whitespace() || c == '\u{200b}'
 }
 
 fn before_comment(value: &str) -> &str {

@@ -5,11 +5,10 @@ use std::io::{self, BufRead, BufReader, Cursor, Read};
 use flate2::read::MultiGzDecoder;
 
 use super::{TraceError, TraceFormat, sniff};
+use crate::settings::MAX_NESTING;
 
 /// The most that a profile or a snapshot may unpack to.
 pub(super) const MAX_IMPORT_BYTES: u64 = 2 << 30;
-/// How deep the lists and objects of a profile or a snapshot may be.
-pub(super) const MAX_NESTING: usize = 64;
 pub(super) const CHUNK_BYTES: usize = 64 << 10;
 
 const GZIP_MARK: [u8; 2] = [0x1f, 0x8b];

@@ -1,13 +1,18 @@
-//! The grammar of `key:value,key:value`. It reads on past every slip, so that all are found at once.
+//! The grammar of `key:value,key:value`. It reads on past each error, so that all are found at once.
+
+#[cfg(feature = "cli")]
+pub(crate) mod strict;
 
 use std::ops::Range;
 
 use crate::diagnostic::text::{is_quote, is_space, quoted, trimmed_range};
 use crate::diagnostic::{Code, Diagnostic, Fix, Location};
 use crate::settings::flag::{Kind, quoted_length};
+use crate::settings::look_alike::to_ascii;
 
 /// A corrected string of more bytes than this is too long to quote.
-const LONGEST_CORRECTION: usize = 200;
+const MAX_CORRECTION_BYTES: usize = 200;
+const COLON_HELP: &str = "join the key and its value with one colon";
 
 /// One item of a conf string. Either part may be empty.
 pub(crate) struct Pair {
@@ -16,6 +21,11 @@ pub(crate) struct Pair {
 }
 
 impl Pair {
+    #[cfg(feature = "cli")]
+    pub(crate) fn has_colon(&self) -> bool {
+        self.key.span.end < self.value.span.start
+    }
+
     /// The edit that takes the pair out of `string`, along with one comma.
     pub(crate) fn removal(&self, string: &Location) -> Fix {
         let Range { mut start, mut end } = self.key.through(&self.value).span;
@@ -34,47 +44,19 @@ pub(crate) fn split<'k>(
     string: &Location,
     kind_of: &dyn Fn(&str) -> Option<&'k Kind>,
 ) -> (Vec<Pair>, Vec<Diagnostic>) {
-    let text = string.text();
-    let mut scanner = Scanner {
-        string,
-        text,
-        at: 0,
-        kind_of,
-        last_bracket: text.rfind(']'),
-        quotes_close: true,
-        slips: Vec::new(),
-    };
-    scanner.unwrap();
+    let mut scanner = Scanner::new(string, kind_of);
     let pairs = std::iter::from_fn(|| scanner.pair()).collect();
-
-    // Each help shows the string with all its syntax put right, so that it can be pasted as it is.
-    let all = Fix {
-        edits: scanner
-            .slips
-            .iter()
-            .flat_map(|slip| slip.fix.edits.clone())
-            .collect(),
-    };
-    let corrected = (!all.edits.is_empty())
-        .then(|| all.applied_to(string))
-        .filter(|text| text.len() <= LONGEST_CORRECTION);
-    let errors = scanner.slips.into_iter().map(|slip| {
-        let help = match &corrected {
-            Some(corrected) => format!(
-                "{}: {}",
-                slip.remedy,
-                quoted(corrected.trim_matches(is_space))
-            ),
-            None => slip.remedy.to_owned(),
-        };
-        slip.error.with_fix(help, slip.fix)
-    });
-    (pairs, errors.collect())
+    (pairs, scanner.finish())
 }
 
-struct Slip {
-    error: Diagnostic,
-    remedy: &'static str,
+fn syntax_error(message: impl Into<String>, at: &Location, label: &str) -> Diagnostic {
+    Diagnostic::error(Code::Syntax, message).at(at, label)
+}
+
+/// An error whose help is not finished until all the fixes are known.
+struct SyntaxError {
+    diagnostic: Diagnostic,
+    help: &'static str,
     fix: Fix,
 }
 
@@ -87,19 +69,51 @@ struct Scanner<'a, 'k> {
     last_bracket: Option<usize>,
     /// False once a quote was found open, so that each later one does not search the whole text again.
     quotes_close: bool,
-    slips: Vec<Slip>,
+    errors: Vec<SyntaxError>,
 }
 
 /// A semicolon, or what an East Asian keyboard types for a comma or a semicolon.
-fn is_false_comma(c: char) -> bool {
-    matches!(c, ';' | '\u{ff0c}' | '\u{ff1b}' | '\u{3001}')
+fn is_wrong_separator(c: char) -> bool {
+    c != ',' && matches!(to_ascii(c), Some(',' | ';'))
 }
 
 fn is_key_character(c: char) -> bool {
     c.is_ascii_alphanumeric() || "_-.".contains(c)
 }
 
-impl<'a> Scanner<'a, '_> {
+impl<'a, 'k> Scanner<'a, 'k> {
+    fn new(string: &'a Location, kind_of: &'a dyn Fn(&str) -> Option<&'k Kind>) -> Self {
+        let mut scanner = Self {
+            string,
+            text: string.text(),
+            at: 0,
+            kind_of,
+            last_bracket: string.text().rfind(']'),
+            quotes_close: true,
+            errors: Vec::new(),
+        };
+        scanner.skip_wrapping();
+        scanner
+    }
+
+    /// The errors. Each help shows the string with all of them fixed, so that it can be pasted as it is.
+    fn finish(self) -> Vec<Diagnostic> {
+        let edits = self.errors.iter().flat_map(|error| error.fix.edits.clone());
+        let all = Fix {
+            edits: edits.collect(),
+        };
+        let corrected = (!all.edits.is_empty())
+            .then(|| all.applied_to(self.string))
+            .filter(|text| text.len() <= MAX_CORRECTION_BYTES)
+            .map(|text| format!(": {}", quoted(text.trim_matches(is_space))))
+            .unwrap_or_default();
+        let finish = |error: SyntaxError| {
+            let help = [error.help, &corrected].concat();
+            error.diagnostic.with_fix(help, error.fix)
+        };
+        self.errors.into_iter().map(finish).collect()
+    }
+
     fn rest(&self) -> &'a str {
         &self.text[self.at..]
     }
@@ -122,16 +136,16 @@ impl<'a> Scanner<'a, '_> {
         }
     }
 
-    fn slip(&mut self, at: &Location, [message, label]: [&str; 2], remedy: &'static str, fix: Fix) {
-        self.slips.push(Slip {
-            error: Diagnostic::error(Code::Syntax, message).at(at, label),
-            remedy,
+    fn report(&mut self, diagnostic: Diagnostic, help: &'static str, fix: Fix) {
+        self.errors.push(SyntaxError {
+            diagnostic,
+            help,
             fix,
         });
     }
 
-    /// Steps inside what was pasted along with the pairs: the variable's own name, and quotes or braces.
-    fn unwrap(&mut self) {
+    /// Skips what was pasted along with the pairs: the variable's own name, and quotes or braces.
+    fn skip_wrapping(&mut self) {
         self.take(is_space);
         if let Some(rest) = self
             .rest()
@@ -140,19 +154,16 @@ impl<'a> Scanner<'a, '_> {
         {
             let name = self.string.part(self.at..self.text.len() - rest.len());
             self.at = self.text.len() - rest.len();
-            self.slip(
-                &name,
-                ["the value starts with the variable's own name", "not a key"],
-                "remove it",
-                Fix::remove(&name),
-            );
+            let message = "the value starts with the variable's own name";
+            let error = syntax_error(message, &name, "not a key");
+            self.report(error, "remove it", Fix::remove(&name));
         }
         let inner = self.rest().trim_end_matches(is_space);
         let mut characters = inner.chars();
         let (Some(first), Some(last)) = (characters.next(), characters.next_back()) else {
             return;
         };
-        let (message, remedy) = match (first, last) {
+        let (message, help) = match (first, last) {
             _ if is_quote(first) && is_quote(last) => {
                 ("the quotes are a part of the value", "remove the quotes")
             }
@@ -165,12 +176,8 @@ impl<'a> Scanner<'a, '_> {
         let end = self.at + inner.len();
         let opening = self.string.part(self.at..self.at + first.len_utf8());
         let closing = self.string.part(end - last.len_utf8()..end);
-        self.slip(
-            &opening,
-            [message, "expected a key"],
-            remedy,
-            Fix::remove(&opening).and(&closing, ""),
-        );
+        let error = syntax_error(message, &opening, "expected a key");
+        self.report(error, help, Fix::remove(&opening).and(&closing, ""));
         self.at += first.len_utf8();
         self.text = &self.text[..end - last.len_utf8()];
     }
@@ -192,7 +199,7 @@ impl<'a> Scanner<'a, '_> {
         Some(Pair { key, value })
     }
 
-    /// A known key ends with its word. Any other runs on, so that a key with a gap in it is one mistake.
+    /// A known key ends with its word. Any other takes in spaces, so that `max split` gets one error.
     fn key(&mut self) -> Location {
         let word = self.take(|c| !is_space(c) && !":=,;".contains(c));
         if (self.kind_of)(&self.text[word.clone()]).is_none() {
@@ -228,12 +235,8 @@ impl<'a> Scanner<'a, '_> {
         };
         let message = format!("expected `:` after {}, found {found}", quoted(key.text()));
         let fix = Fix::replace(&self.string.part(start..self.at), ":");
-        self.slip(
-            &written,
-            [&message, "expected `:`"],
-            "join the key and its value with one colon",
-            fix,
-        );
+        let error = syntax_error(message, &written, "expected `:`");
+        self.report(error, COLON_HELP, fix);
         true
     }
 
@@ -256,11 +259,11 @@ impl<'a> Scanner<'a, '_> {
                 // A comma between digits stays in the value, which is then a list, or a number with one clear error.
                 ',' if !is_text && self.is_between_digits(start) => {}
                 ',' => break,
-                _ if !is_text && is_false_comma(c) => break,
-                _ if is_false_comma(c) || is_space(c) => {
-                    let gap = self.take(|c| is_false_comma(c) || is_space(c));
+                _ if !is_text && is_wrong_separator(c) => break,
+                _ if is_wrong_separator(c) || is_space(c) => {
+                    let gap = self.take(|c| is_wrong_separator(c) || is_space(c));
                     let meets_separator =
-                        !is_text && self.text[gap.clone()].contains(is_false_comma);
+                        !is_text && self.text[gap.clone()].contains(is_wrong_separator);
                     if meets_separator || self.is_at_key(is_text) {
                         self.at = gap.start;
                         break;
@@ -281,7 +284,7 @@ impl<'a> Scanner<'a, '_> {
             && self.rest()[1..].starts_with(is_digit)
     }
 
-    /// Whether another pair starts here. Inside text, only a known key is proof enough.
+    /// Whether another pair starts here. Inside text, only a known key counts.
     fn is_at_key(&self, must_be_known: bool) -> bool {
         let rest = self.rest();
         let after = rest.trim_start_matches(is_key_character);
@@ -296,39 +299,29 @@ impl<'a> Scanner<'a, '_> {
 
     /// Moves past what stands between pairs. Empty items are no error.
     fn separator(&mut self, follows_pair: bool) {
-        let gap = self.take(|c| is_space(c) || c == ',' || is_false_comma(c));
+        let gap = self.take(|c| is_space(c) || c == ',' || is_wrong_separator(c));
         let is_between_pairs = follows_pair && !self.rest().is_empty();
         let written = &self.text[gap.clone()];
-        let fix = Fix::replace(
-            &self.string.part(gap.clone()),
-            if is_between_pairs { "," } else { "" },
+        let (help, replacement) = match is_between_pairs {
+            true => ("use a comma", ","),
+            false => ("remove it", ""),
+        };
+        let gap = self.string.part(gap);
+        let (found, at, label) = match written.find(is_wrong_separator) {
+            Some(at) => {
+                let mark = gap.part(at..at + 1);
+                (quoted(mark.text()), mark, "not a separator")
+            }
+            None if is_between_pairs && !written.contains(',') => {
+                ("white space".to_owned(), gap.clone(), "expected `,`")
+            }
+            None => return,
+        };
+        let message = format!("pairs are separated by `,`, not by {found}");
+        self.report(
+            syntax_error(message, &at, label),
+            help,
+            Fix::replace(&gap, replacement),
         );
-        if let Some(at) = written.find(is_false_comma) {
-            let mark = self.string.part(gap.start + at..gap.start + at + 1);
-            let remedy = if is_between_pairs {
-                "use a comma"
-            } else {
-                "remove it"
-            };
-            self.slip(
-                &mark,
-                [
-                    &format!("pairs are separated by `,`, not by {}", quoted(mark.text())),
-                    "not a separator",
-                ],
-                remedy,
-                fix,
-            );
-        } else if is_between_pairs && !written.contains(',') {
-            self.slip(
-                &self.string.part(gap),
-                [
-                    "pairs are separated by `,`, not by white space",
-                    "expected `,`",
-                ],
-                "use a comma",
-                fix,
-            );
-        }
     }
 }

@@ -1,197 +1,152 @@
-//! Slips that our own grammar forgives or has no name for, but that trip PyTorch up.
+//! The further syntax errors of a runtime whose parser forgives less than ours, as PyTorch's does.
 
-use super::list_repair::is_special;
+use std::ops::Range;
+
+use super::{COLON_HELP, Pair, Scanner, syntax_error};
 use crate::diagnostic::text::{is_space, quoted};
-use crate::diagnostic::{Code, Diagnostic, Fix, Location};
-use crate::runtimes::table::{Row, Runtime};
-use crate::settings::source::conf_syntax::Pair;
+use crate::diagnostic::{Diagnostic, Fix, Location};
+use crate::settings::flag::FlagInfo;
+use crate::settings::look_alike::{is_blank, to_ascii};
 
-fn slip(message: impl Into<String>, at: &Location, label: &str) -> Diagnostic {
-    Diagnostic::error(Code::Syntax, message).at(at, label)
+/// A key that the runtime knows.
+pub(crate) struct Key {
+    pub(crate) name: &'static str,
+    pub(crate) flag: &'static FlagInfo,
+    /// Whether its value may be a list in brackets, which the caller checks.
+    pub(crate) takes_list: bool,
 }
 
-/// Characters that look like ASCII punctuation, or like nothing. One finding mends them all.
-pub(super) fn look_alikes(string: &Location) -> Option<Diagnostic> {
-    let ascii = |c: char| match c {
-        '\u{ff1a}' => Some(":"),
-        '\u{ff0c}' | '\u{ff1b}' | '\u{3001}' => Some(","),
-        '\u{ff3b}' | '\u{3010}' => Some("["),
-        '\u{ff3d}' | '\u{3011}' => Some("]"),
-        '\u{200b}'..='\u{200f}' | '\u{feff}' => Some(""),
-        c if c.is_whitespace() && !c.is_ascii() => Some(""),
-        _ => None,
-    };
-    let found = || {
-        let characters = string.text().char_indices();
-        characters.filter_map(|(at, c)| Some((c, ascii(c)?, string.part(at..at + c.len_utf8()))))
-    };
-    let (c, meant, first) = found().next()?;
-    let stretch = first.through(&found().next_back()?.2);
-    let mended = stretch
-        .text()
-        .chars()
-        .map(|c| ascii(c).map_or_else(|| c.to_string(), str::to_owned));
-    let fix = Fix::replace(&stretch, mended.collect::<String>());
-    let (message, label) = match meant {
-        "" => (
-            format!(
-                "the invisible character U+{:04X} is taken for text",
-                c as u32
-            ),
-            "not an ASCII space",
-        ),
-        _ => (
-            format!("U+{:04X} is not the `{meant}` that it looks like", c as u32),
-            "not ASCII",
-        ),
-    };
-    let help = format!("write {}", quoted(&fix.applied_to(string)));
-    Some(slip(message, &first, label).with_fix(help, fix))
-}
-
-/// Commas with no pair before them. PyTorch takes each for a key.
-pub(super) fn empty_items(string: &Location, pairs: &[Pair]) -> Vec<Diagnostic> {
-    let starts = pairs
-        .iter()
-        .map(|pair| pair.key.span.start)
-        .chain([string.span.end]);
-    let ends = [None]
-        .into_iter()
-        .chain(pairs.iter().map(|pair| Some(pair.value.span.end)));
-    let mut slips = Vec::new();
-    for (end, start) in ends.zip(starts) {
-        let gap = string.source.at(end.unwrap_or(string.span.start)..start);
-        let extra = gap
-            .text()
-            .match_indices(',')
-            .nth(usize::from(end.is_some()));
-        let Some((at, _)) = extra.filter(|_| !gap.text().contains(';')) else {
-            continue;
-        };
-        let first = &gap.part(at..at + 1);
-        let fix = Fix::remove(&gap.part(at..gap.text().len()));
-        let message = format!(
-            "{} has a comma with no pair before it",
-            quoted(string.source())
-        );
-        let mut error = slip(message, first, "taken for a key").with_fix("remove it", fix);
-        if end.is_none() {
-            error = error.with_note("appending `,key:value` to a variable that is empty does this");
-        }
-        slips.push(error);
+/// As [`split`](super::split), but it also refuses empty items and look-alike punctuation, and
+/// finds the pairs that a wrong or missing separator hides.
+pub(crate) fn split_strictly(string: &Location, keys: &[Key]) -> (Vec<Pair>, Vec<Diagnostic>) {
+    if let Some(error) = look_alikes(string) {
+        return (Vec::new(), vec![error]);
     }
-    slips
-}
-
-/// Puts together the pieces of a pair that a wrong or missing mark split, and parts two pairs that run together.
-pub(super) fn regroup(
-    runtime: &Runtime,
-    pairs: Vec<Pair>,
-    slips: &mut Vec<Diagnostic>,
-) -> Vec<Pair> {
-    let mut regrouped: Vec<Pair> = Vec::new();
-    for mut pair in pairs {
-        if let Some(last) = regrouped.last_mut()
-            && let Some(row) = runtime.key(last.key.text())
-            && runtime.key(pair.key.text()).is_none()
+    let key = |name: &str| keys.iter().find(|key| key.name == name);
+    let kind_of = |name: &str| Some(key(name)?.flag.kind());
+    let mut scanner = Scanner::new(string, &kind_of);
+    let (mut pairs, mut errors) = (Vec::<Pair>::new(), Vec::new());
+    let mut last_end = None;
+    while let Some(mut pair) = scanner.pair() {
+        errors.extend(empty_item(string, last_end, pair.key.span.start));
+        last_end = Some(pair.value.span.end);
+        if let Some(last) = pairs.last_mut()
+            && let Some(known) = key(last.key.text())
+            && key(pair.key.text()).is_none()
         {
-            if is_special(row)
-                && last.value.text().starts_with('[')
-                && !last.value.text().contains(']')
-            {
+            let list = last.value.text();
+            if known.takes_list && list.starts_with('[') && !list.contains(']') {
                 last.value = last.value.through(&pair.value);
                 continue;
             }
-            if !has_colon(last) && !has_colon(&pair) && row.flag().parse(pair.key.text()).is_ok() {
+            // In `key,128` the comma was meant as a colon.
+            if !last.has_colon() && !pair.has_colon() && known.flag.parse(pair.key.text()).is_ok() {
                 let gap = last.key.until(&pair.key);
-                slips.push(missing_colon(&last.key, &gap, Fix::replace(&gap, ":")));
+                errors.push(missing_colon(&last.key, &gap, ":"));
                 last.value = pair.key;
                 continue;
             }
         }
-        slips.extend(part_key_from_value(runtime, &mut pair));
-        while let Some(next) = part_pairs(runtime, &mut pair, slips) {
-            regrouped.push(std::mem::replace(&mut pair, next));
+        errors.extend(split_key(keys, &mut pair));
+        while let Some(next) = split_value(keys, &mut pair, &mut errors) {
+            pairs.push(std::mem::replace(&mut pair, next));
         }
-        regrouped.push(pair);
+        pairs.push(pair);
     }
-    regrouped
+    errors.extend(empty_item(string, last_end, string.span.end));
+    (pairs, [scanner.finish(), errors].concat())
 }
 
-pub(super) fn has_colon(pair: &Pair) -> bool {
-    !pair.key.until(&pair.value).text().is_empty()
+/// One error for all the characters that look like a separator, a bracket or a space.
+fn look_alikes(string: &Location) -> Option<Diagnostic> {
+    let replacement = |c: char| match to_ascii(c) {
+        _ if c.is_ascii() => None,
+        _ if is_blank(c) => Some(String::new()),
+        Some(';') => Some(",".to_owned()),
+        ascii => ascii.filter(|&c| ":,[]".contains(c)).map(String::from),
+    };
+    let (text, is_look_alike) = (string.text(), |c| replacement(c).is_some());
+    let start = text.find(is_look_alike)?;
+    let stretch = string.part(start..text.rfind(is_look_alike)? + 1);
+    let characters = stretch.text().chars();
+    let corrected = characters.map(|c| replacement(c).unwrap_or(c.into()));
+    let fix = Fix::replace(&stretch, corrected.collect::<String>());
+    let first = text[start..].chars().next()?;
+    let code = format!("U+{:04X}", first as u32);
+    let at = string.part(start..start + 1);
+    let error = if is_blank(first) {
+        let message = format!("the invisible character {code} is taken for text");
+        syntax_error(message, &at, "not an ASCII space")
+    } else {
+        let message = format!(
+            "{code} is not the `{}` that it looks like",
+            replacement(first)?
+        );
+        syntax_error(message, &at, "not ASCII")
+    };
+    Some(error.with_fix(format!("write {}", quoted(&fix.applied_to(string))), fix))
 }
 
-fn missing_colon(key: &Location, at: &Location, fix: Fix) -> Diagnostic {
-    slip(
-        format!("expected `:` after {}", quoted(key.text())),
-        at,
-        "expected `:`",
-    )
-    .with_fix("join the key and its value with one colon", fix)
+/// The error for a comma with no pair before it, between the last pair, if any, and `end`.
+fn empty_item(string: &Location, last_end: Option<usize>, end: usize) -> Option<Diagnostic> {
+    let gap = string.source.at(last_end.unwrap_or(string.span.start)..end);
+    let mut commas = gap.text().match_indices(',');
+    let extra = commas.nth(usize::from(last_end.is_some()));
+    let (at, _) = extra.filter(|_| !gap.text().contains(';'))?;
+    let name = quoted(string.source());
+    let message = format!("{name} has a comma with no pair before it");
+    let error = syntax_error(message, &gap.part(at..at + 1), "taken for a key")
+        .with_fix("remove it", Fix::remove(&gap.part(at..gap.text().len())));
+    Some(match last_end {
+        None => error.with_note("appending `,key:value` to a variable that is empty does this"),
+        Some(_) => error,
+    })
 }
 
-/// `key[128]` and `key128`.
-fn part_key_from_value(runtime: &Runtime, pair: &mut Pair) -> Option<Diagnostic> {
-    let text = pair.key.text();
+fn missing_colon(key: &Location, at: &Location, replacement: &str) -> Diagnostic {
+    let message = format!("expected `:` after {}", quoted(key.text()));
+    syntax_error(message, at, "expected `:`").with_fix(COLON_HELP, Fix::replace(at, replacement))
+}
+
+/// Takes the value out of the key of `key[128]` or `key128`.
+fn split_key(keys: &[Key], pair: &mut Pair) -> Option<Diagnostic> {
+    let (whole, text) = (pair.key.clone(), pair.key.text());
     let is_value = |rest: &str| rest.starts_with(|c: char| c.is_ascii_digit() || "[(".contains(c));
-    let rest = runtime
-        .keys()
-        .flat_map(Row::names)
-        .filter_map(|name| text.strip_prefix(name))
-        .find(|rest| !has_colon(pair) && is_value(rest))?;
+    let mut rests = keys.iter().filter_map(|key| text.strip_prefix(key.name));
+    let rest = rests.find(|rest| !pair.has_colon() && is_value(rest))?;
     let inner = rest.trim_start_matches(['[', '(']);
     let (key_end, start) = (text.len() - rest.len(), text.len() - inner.len());
-    let (key, written) = (
-        pair.key.part(0..key_end),
-        pair.key.part(key_end..text.len()),
-    );
-    let value = pair
-        .key
-        .part(start..start + inner.trim_end_matches([']', ')']).len());
-    let error = missing_colon(
-        &key,
-        &written,
-        Fix::replace(&written, format!(":{}", value.text())),
-    );
-    *pair = Pair { key, value };
-    Some(error)
+    let written = whole.part(key_end..text.len());
+    pair.value = whole.part(start..start + inner.trim_end_matches([']', ')']).len());
+    pair.key = whole.part(0..key_end);
+    let replacement = format!(":{}", pair.value.text());
+    Some(missing_colon(&pair.key, &written, &replacement))
 }
 
-/// `a:1|b:2` and `a:[1:2]b:2`: cuts `pair` short, and returns the pair that was inside its value.
-fn part_pairs(runtime: &Runtime, pair: &mut Pair, slips: &mut Vec<Diagnostic>) -> Option<Pair> {
-    let (whole, text) = (pair.value.clone(), pair.value.text());
-    let from = if text.starts_with('[') {
-        text.find(']')?
-    } else {
-        0
+/// Takes the second pair out of the value of `a:1|b:2` or `a:[1:2]b:2`, and returns it.
+fn split_value(keys: &[Key], pair: &mut Pair, errors: &mut Vec<Diagnostic>) -> Option<Pair> {
+    let whole = pair.value.clone();
+    let text = whole.text();
+    let from = match text.starts_with('[') {
+        true => text.find(']')?,
+        false => 0,
     };
-    let (start, name) = text[from..].match_indices(':').find_map(|(colon, _)| {
+    let Range { start, end: colon } = text[from..].match_indices(':').find_map(|(colon, _)| {
         let before = &text[..from + colon];
-        let name = runtime
-            .keys()
-            .flat_map(Row::names)
-            .find(|name| before.ends_with(name))?;
-        Some((before.len() - name.len(), name))
+        let key = keys.iter().find(|key| before.ends_with(key.name))?;
+        Some(before.len() - key.name.len()..before.len())
     })?;
-    let end = text[..start]
-        .trim_end_matches(|c: char| is_space(c) || "|&+/\\:.,".contains(c))
-        .len();
-    let (gap, key) = (
-        whole.part(end..start),
-        whole.part(start..start + name.len()),
-    );
-    // A comma here was hidden by a bracket too many, which is the mistake.
+    let is_separator = |c: char| is_space(c) || "|&+/\\:.,".contains(c);
+    let end = text[..start].trim_end_matches(is_separator).len();
+    let (gap, key) = (whole.part(end..start), whole.part(start..colon));
+    // A comma here was hidden by an extra bracket, which has an error of its own.
     if gap.text().trim_matches(is_space) != "," {
         let at = if gap.text().is_empty() { &key } else { &gap };
-        let error = slip(
-            format!("expected `,` before {}", quoted(name)),
-            at,
-            "expected `,`",
-        );
-        slips.push(error.with_fix("separate the pairs with a comma", Fix::replace(&gap, ",")));
+        let message = format!("expected `,` before {}", quoted(key.text()));
+        let error = syntax_error(message, at, "expected `,`");
+        errors.push(error.with_fix("separate the pairs with a comma", Fix::replace(&gap, ",")));
     }
-    let value = whole.part(start + name.len() + 1..text.len());
     pair.value = whole.part(0..end);
+    let value = whole.part(colon + 1..text.len());
     Some(Pair { key, value })
 }

@@ -7,8 +7,9 @@
 use std::io::{self, Read};
 use std::ops::Range;
 
+use crate::settings::MAX_NESTING;
 use crate::tuning::trace::TraceError;
-use crate::tuning::trace::input::{CHUNK_BYTES, Content, MAX_NESTING, too_deep};
+use crate::tuning::trace::input::{CHUNK_BYTES, Content, too_deep};
 
 /// A memory event takes about 300 bytes. Longer events than this are skipped.
 const MAX_EVENT_BYTES: u64 = 1 << 20;

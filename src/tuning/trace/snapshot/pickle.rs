@@ -3,10 +3,9 @@
 use std::io::{self, BufRead, BufReader, Read};
 
 use super::values::{TOO_MANY, Value, Values};
+use crate::settings::MAX_NESTING;
 use crate::tuning::trace::TraceError;
-use crate::tuning::trace::input::{
-    CHUNK_BYTES, Content, MAX_IMPORT_BYTES, MAX_NESTING, too_deep, too_large,
-};
+use crate::tuning::trace::input::{CHUNK_BYTES, Content, MAX_IMPORT_BYTES, too_deep, too_large};
 
 /// Longer than any known string, and than any number of 64 bits.
 const KEPT_TEXT_BYTES: u64 = 32;

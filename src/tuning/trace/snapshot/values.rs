@@ -4,7 +4,8 @@
 use std::cell::Cell;
 use std::io;
 
-use crate::tuning::trace::input::{MAX_NESTING, too_deep};
+use crate::settings::MAX_NESTING;
+use crate::tuning::trace::input::too_deep;
 
 const PAYLOAD_BITS: u32 = 29;
 const PAYLOAD_MASK: u32 = (1 << PAYLOAD_BITS) - 1;
