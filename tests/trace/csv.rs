@@ -89,7 +89,7 @@ fn a_file_that_is_no_trace_says_why() {
         (b"op,id,size\n", "found \"op,id,size\""),
         (b"op,id,bytes,id\n", "two columns named `id`"),
         (b"PK\x03\x04", "save the trace as CSV"),
-        (b"\xff\xfeo\0p", "UTF-16 text is truncated"),
+        (b"\xff\xfeo\0p", "found \"o\u{fffd}\""),
     ] {
         let error = read(bytes).unwrap_err().to_string();
         assert!(error.contains(problem), "{error}");

@@ -2,8 +2,6 @@
 
 use super::TraceError;
 
-pub(super) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
-
 /// The number that `torch.save` pickles first in its older format, without the protocol header.
 const LEGACY_CHECKPOINT: &[u8] = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
 
@@ -55,7 +53,6 @@ pub(super) fn is_pickle(start: &[u8]) -> bool {
 
 /// A title such as `[run 1]` above a CSV header is not JSON.
 pub(super) fn is_json(text: &[u8]) -> bool {
-    let text = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text);
     let mut marks = text.iter().filter(|byte| !byte.is_ascii_whitespace());
     matches!(
         (marks.next(), marks.next()),
