@@ -11,16 +11,13 @@
 mod allocators;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
-pub mod bridge;
-#[cfg(feature = "cli")]
-#[doc(hidden)]
 pub mod cli;
 mod diagnostic;
 #[cfg(feature = "cli")]
 mod explain;
-#[cfg(all(fuzzing, feature = "scan"))]
+#[cfg(feature = "cli")]
 #[doc(hidden)]
-pub mod fuzzing;
+pub mod internals;
 #[cfg(feature = "cli")]
 mod runtimes;
 #[cfg(feature = "scan")]

@@ -2,8 +2,11 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
 
-use allocconf::{Diagnostics, Location, Sources, fuzzing};
+use allocconf::device::{Device, SimulatedDevice};
+use allocconf::internals::{Delivery, Destination, Export, Shell, Target, check};
+use allocconf::{Diagnostics, Environment, Location, Sources};
 
 /// An input's first line, which says how to read the rest, and that rest.
 pub fn split_heading(input: &[u8]) -> Option<(&str, &[u8])> {
@@ -36,7 +39,7 @@ pub fn assert_sound(findings: &Diagnostics) {
 }
 
 fn assert_inside(place: &Location) {
-    let body = fuzzing::body(place);
+    let body = place.body();
     let lines = body.split_inclusive('\n').take(place.line() - 1);
     let from_line = &body[lines.map(str::len).sum()..];
     let from_column: String = from_line.chars().skip(place.column() - 1).collect();
@@ -51,16 +54,31 @@ fn assert_inside(place: &Location) {
     );
 }
 
-/// `check` and `export` give sound findings, and what `export` prints passes `check`.
-pub fn check_and_export(target: &str, sources: &Sources) {
-    assert_sound(&fuzzing::check(target, sources));
-    let Some(exported) = fuzzing::export(target, sources) else {
+pub fn device() -> Arc<dyn Device> {
+    Arc::new(SimulatedDevice::new(22_906_503_168))
+}
+
+/// `check` and `export` give sound diagnostics, and what `export` prints passes `check`.
+///
+/// A `target` that names no runtime checks for them all.
+pub fn check_and_export(target: &str, environment: Environment, sources: Sources) {
+    let (target, device) = (target.parse::<Target>().ok(), device());
+    let diagnostics = |sources: &Sources| {
+        let checked = check(sources, Delivery::AsIs, target.as_ref(), &device);
+        checked.map_or_else(|failures| failures, |checked| checked.diagnostics)
+    };
+    let sources = sources.environment(environment.clone());
+    assert_sound(&diagnostics(&sources));
+    let Some(target) = &target else {
         return;
     };
-    assert_sound(&exported.findings);
-    assert_printable(&exported.script);
-    if !exported.findings.has_errors() {
-        let findings = fuzzing::check(target, &Sources::new().environment(exported.environment));
-        assert!(!findings.has_errors(), "{}\n{findings}", exported.script);
+    let mut export = Export::new(&sources, Some(target), device.info(), Destination::Text);
+    let script = export.lines(Shell::Sh).join("\n");
+    assert_sound(&export.diagnostics);
+    assert_printable(&script);
+    if !export.diagnostics.has_errors() {
+        let exported = Sources::new().environment(export.changes.applied_to(&environment));
+        let diagnostics = diagnostics(&exported);
+        assert!(!diagnostics.has_errors(), "{script}\n{diagnostics}");
     }
 }

@@ -12,5 +12,5 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let (arguments, others) = registry.split_arguments(words(command_line));
     let sources = (others.iter().filter_map(|word| word.to_str()))
         .fold(Sources::new().arguments(arguments), Sources::set);
-    check_and_export(target, &sources);
+    check_and_export(target, Default::default(), sources);
 });

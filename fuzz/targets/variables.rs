@@ -18,5 +18,5 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             Some((OsStr::from_bytes(name), OsStr::from_bytes(value)))
         })
         .collect();
-    check_and_export(target, &Sources::new().environment(environment));
+    check_and_export(target, environment, Sources::new());
 });

@@ -30,7 +30,7 @@ pub(super) struct Export {
 pub(super) struct ExportReport<'a> {
     /// The runtime that reads the variables.
     target: String,
-    /// The variables to set. Empty if any finding is an error.
+    /// The variables to set. Empty if any diagnostic is an error.
     env: BTreeMap<&'a str, &'a str>,
     /// The variables that are set now, and that these supersede.
     unset: &'a [&'a str],
@@ -44,11 +44,11 @@ impl Export {
         let named = self.target.target.as_ref();
         let mut export = export::Export::new(&sources, named, device.info(), Destination::Text);
         if console.format == Format::Json {
-            let set = export.variables.set.iter();
+            let set = export.changes.set.iter();
             console.json(&ExportReport {
                 target: target.to_string(),
                 env: set.map(|(name, value)| (*name, value.as_str())).collect(),
-                unset: &export.variables.unset,
+                unset: &export.changes.unset,
                 diagnostics: &export.diagnostics,
             });
         } else {

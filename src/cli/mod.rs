@@ -1,7 +1,6 @@
 //! The `allocconf` command: arguments in, text out. This is the one module that prints.
 
 mod check;
-mod check_files;
 mod completions;
 mod console;
 mod exec;
@@ -19,6 +18,8 @@ mod run;
 mod schema;
 mod show;
 mod table;
+#[cfg(all(test, feature = "scan"))]
+mod tests;
 mod trace_input;
 mod tune;
 mod tune_text;

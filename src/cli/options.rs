@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::outcome::Failure;
 use crate::allocators::device::{Device, DeviceSpec};
-use crate::runtimes::Target;
+use crate::runtimes::{Delivery, Target};
 use crate::settings::source::{Environment, Sources, named_file};
 
 const DEFAULT_FILE: &str = "allocconf.toml";
@@ -13,15 +13,23 @@ const DEFAULT_FILE: &str = "allocconf.toml";
 /// The one runtime that a command is about.
 #[derive(clap::Args)]
 pub(super) struct TargetOption {
-    /// The runtime that will read the settings: allocconf, pytorch-mps, pytorch-cuda, tensorflow or
-    /// jax, and optionally its release, as in pytorch-cuda@2.6 [default: allocconf]
-    #[arg(long, value_name = "NAME[@VERSION]")]
+    #[arg(long, value_name = "NAME[@VERSION]", help = target_help("allocconf"))]
     pub(super) target: Option<Target>,
+}
+
+/// The help of a `--target` option.
+pub(super) fn target_help(default: &str) -> String {
+    let mut names: Vec<_> = Target::names().collect();
+    let last = names.pop().unwrap_or_default();
+    format!(
+        "The runtime that will read the settings: {} or {last}, and optionally its release, as in pytorch-cuda@2.6 [default: {default}]",
+        names.join(", ")
+    )
 }
 
 impl TargetOption {
     pub(super) fn or_default(&self) -> Target {
-        self.target.clone().unwrap_or_default()
+        self.target.unwrap_or_default()
     }
 }
 
@@ -57,7 +65,7 @@ impl SettingsOptions {
         let path = self.config_file(&environment);
         let sources = match (&self.config, named_file(&environment)) {
             (None, Some(_)) => Sources::from_environment(environment),
-            // A broken link counts as there, so that it is reported and not passed over.
+            // A broken link counts as there, so that it is reported and not skipped.
             (None, None) if path.symlink_metadata().is_err() => {
                 Sources::new().environment(environment)
             }
@@ -66,21 +74,24 @@ impl SettingsOptions {
         (self.set.iter()).fold(sources, |sources, assignment| sources.set(assignment))
     }
 
-    /// As [`Self::sources`], but a file that was not asked for cannot stop another runtime, which reads only variables.
+    /// As [`Self::sources`], but a config file that has no part in what `target` gets may be unreadable.
     pub(super) fn sources_for(
         &self,
         target: &Target,
         environment: Environment,
     ) -> Result<Sources, Failure> {
-        match target {
-            Target::Other(..) if !self.is_given() => Ok(self.read(environment)),
-            _ => self.sources(environment),
+        match target.needs_config_file(self.delivery()) {
+            true => self.sources(environment),
+            false => Ok(self.read(environment)),
         }
     }
 
-    /// Whether there is a `--config` or a `--set`.
-    pub(super) fn is_given(&self) -> bool {
-        self.config.is_some() || !self.set.is_empty()
+    /// Someone who passes `--config` or `--set` means the runtime to get them.
+    pub(super) fn delivery(&self) -> Delivery {
+        match self.config.is_some() || !self.set.is_empty() {
+            true => Delivery::Exported,
+            false => Delivery::AsIs,
+        }
     }
 
     /// The path that the config file has, if there is one.

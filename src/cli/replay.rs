@@ -12,14 +12,13 @@ use super::outcome::{Failure, Outcome, Status};
 use super::output_file::OutputFile;
 use super::plot_file::PlotOption;
 use super::trace_input::TraceInput;
-use crate::allocators::config::Config;
 use crate::diagnostic::Diagnostics;
 use crate::diagnostic::text::printable;
-use crate::runtimes::{Target, without_foreign_tables};
 use crate::settings::flag::human_bytes;
 use crate::settings::source::Environment;
+use crate::tuning::model::{AllocatorSettings, target_of};
 use crate::tuning::plot::{Panel, Timeline};
-use crate::tuning::replay::{self, AllocatorKind, PytorchSettings, ReplayError, Report};
+use crate::tuning::replay::{AllocatorKind, ReplayError, Report};
 use crate::tuning::trace::TraceSummary;
 
 #[derive(clap::Args)]
@@ -67,33 +66,15 @@ impl Replay {
     pub(super) fn run(self, environment: Environment, console: &mut Console) -> Outcome {
         let device = self.settings.open_device()?;
         let config_file = self.settings.config_file(&environment);
-        let (config, pytorch, findings) = if self.allocator == AllocatorKind::Pytorch216 {
-            let target = Target::pytorch_mps();
-            let sources = self.settings.sources_for(&target, environment)?;
-            let forecast = target.outlook(&sources, self.settings.is_given(), device.info());
-            let (pytorch, findings) = forecast
-                .map(|it| (it.model_settings(), it.diagnostics))
-                .unwrap_or_default();
-            (Config::default(), pytorch.unwrap_or_default(), findings)
-        } else {
-            match Config::load(&without_foreign_tables(
-                &self.settings.sources(environment)?,
-            )) {
-                Ok(config) => {
-                    let mut findings = self.allocator.warnings_in(&config);
-                    if self.allocator == AllocatorKind::Heap {
-                        findings.extend(
-                            config.findings_on(device.info().recommended_working_set_bytes),
-                        );
-                    }
-                    (config, PytorchSettings::default(), findings)
-                }
-                Err(errors) => (Config::default(), PytorchSettings::default(), errors),
-            }
+        let sources = self
+            .settings
+            .sources_for(&target_of(self.allocator), environment)?;
+        let delivery = self.settings.delivery();
+        let (setup, diagnostics) =
+            AllocatorSettings::read(self.allocator, &sources, delivery, device.info());
+        let Some(setup) = setup else {
+            return Ok(print(console, None, &diagnostics));
         };
-        if findings.has_errors() {
-            return Ok(print(console, None, &findings));
-        }
         show_allocator_messages();
 
         let mut trace = self.trace.open()?;
@@ -110,10 +91,7 @@ impl Replay {
 
         let mut timeline = Timeline::default();
         let mut observe = |sample| timeline.observe(sample);
-        let mut replay = replay::Replay::new(&config, device)
-            .allocator(self.allocator)
-            .pytorch_settings(pytorch)
-            .gpu_lag(self.gpu_lag);
+        let mut replay = (setup.replay(device).allocator(self.allocator)).gpu_lag(self.gpu_lag);
         if let Some(file) = &mut events {
             replay = replay.events(&mut file.writer);
         }
@@ -135,7 +113,7 @@ impl Replay {
             }])?;
         }
         let trace = self.trace.report(&trace, console);
-        Ok(print(console, Some((&report, &trace)), &findings))
+        Ok(print(console, Some((&report, &trace)), &diagnostics))
     }
 }
 

@@ -46,8 +46,8 @@ impl Run {
             )));
         }
         let mut command = Command::new(program);
-        command.args(&self.command[1..]).envs(export.variables.set);
-        for name in export.variables.unset {
+        command.args(&self.command[1..]).envs(export.changes.set);
+        for name in export.changes.unset {
             command.env_remove(name);
         }
         Err(exec(&mut command, console))

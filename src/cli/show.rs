@@ -7,17 +7,14 @@ use serde::Serialize;
 use super::console::{Console, Format};
 use super::options::{SettingsOptions, TargetOption};
 use super::outcome::{Outcome, Status};
-use crate::allocators::config::HeapLimits;
 use crate::allocators::device::DeviceInfo;
-use crate::runtimes::Assessment;
-
 use crate::diagnostic::{Diagnostics, Location, Severity};
-use crate::runtimes::{Forecast, Slot, Survey, Target, registry, without_foreign_tables};
-use crate::settings::flag::{Layer, Setting, Value, human_bytes, quote_if_needed};
+use crate::runtimes::{Limits, Resolved, Target};
+use crate::settings::flag::{Layer, Setting, Value, human_bytes};
 use crate::settings::source::Environment;
 
-/// In a row of text. The JSON report has them all.
-const MOST_OVERRIDDEN_SHOWN: usize = 4;
+/// How many overridden values a row of text shows. The JSON report has them all.
+const MAX_OVERRIDDEN_SHOWN: usize = 4;
 
 #[derive(clap::Args)]
 pub(super) struct Show {
@@ -36,9 +33,9 @@ pub(super) struct ShowReport<'a> {
     /// Whether it accepts them. If another runtime does not, it has no settings to show.
     starts: bool,
     /// Every setting, by the runtime's own name for it. For `allocconf`, a value that was refused is
-    /// passed over, and what is set in another runtime's table is listed too.
+    /// skipped, and what is set in another runtime's table is listed too.
     settings: BTreeMap<&'a str, ShownSetting<'a>>,
-    derived: Derived,
+    derived: Limits,
     device: ShownDevice<'a>,
     diagnostics: &'a Diagnostics,
 }
@@ -56,16 +53,6 @@ struct ShownSetting<'a> {
     overrode: Vec<ShownSetting<'a>>,
 }
 
-/// What the settings come to on the device. Null is "no limit", or "the allocator chooses".
-#[derive(Default, Serialize, schemars::JsonSchema)]
-struct Derived {
-    high_watermark_limit_bytes: Option<u64>,
-    low_watermark_limit_bytes: Option<u64>,
-    small_heap_bytes: Option<u64>,
-    large_heap_bytes: Option<u64>,
-    xlarge_heap_bytes: Option<u64>,
-}
-
 #[derive(Serialize, schemars::JsonSchema)]
 struct ShownDevice<'a> {
     name: &'a str,
@@ -79,96 +66,35 @@ impl Show {
         let device = self.settings.open_device()?;
         let target = &self.target.or_default();
         let sources = self.settings.sources_for(target, environment)?;
-        if let Some(forecast) = target.outlook(&sources, self.settings.is_given(), device.info()) {
-            if console.format == Format::Json {
-                console.json(&ShowReport::of_forecast(target, &forecast, device.info()));
-            } else {
-                console.diagnostics(&forecast.diagnostics);
-                print_forecast(console, &forecast, true, device.info());
-            }
-            return Ok(Status::of(&forecast.diagnostics, Severity::Error));
-        }
-        let assess = |sources| Assessment::new(registry(), sources, device.info());
-        // Other runtimes' tables are listed, but their mistakes are not this target's.
-        let (mut assessment, own_sources) = (assess(&sources), without_foreign_tables(&sources));
-        assessment.diagnostics = assess(&own_sources).diagnostics;
+        let device = device.info();
+        let resolved = &target.resolve_noting_file(&sources, self.settings.delivery(), device);
         if console.format == Format::Json {
-            console.json(&ShowReport::new(&assessment, device.info()));
+            console.json(&ShowReport::new(resolved, device));
         } else {
-            console.diagnostics(&assessment.diagnostics);
-            console.table("Settings", assessment.settings().map(setting_row));
-            console.line("");
-            let others: Vec<_> = assessment.settings_for_others().map(setting_row).collect();
-            if !others.is_empty() {
-                console.table("For other runtimes, through `export` or `run`", others);
-                console.line("");
-            }
-            print_limits(console, &assessment.limits, device.info());
+            console.diagnostics(&resolved.diagnostics);
+            print_all(console, resolved, device);
         }
-        Ok(Status::of(&assessment.diagnostics, Severity::Error))
+        Ok(Status::of(&resolved.diagnostics, Severity::Error))
     }
 }
 
 impl<'a> ShowReport<'a> {
-    fn new(assessment: &'a Assessment, device: &'a DeviceInfo) -> Self {
-        let HeapLimits {
-            high_watermark_limit_bytes,
-            low_watermark_limit_bytes,
-            small_heap_bytes,
-            large_heap_bytes,
-            xlarge_heap_bytes,
-            ..
-        } = assessment.limits;
+    fn new(resolved: &'a Resolved, device: &'a DeviceInfo) -> Self {
+        let settings = resolved.settings.iter().chain(&resolved.other_settings);
         Self {
-            target: Target::Allocconf.to_string(),
-            starts: !assessment.diagnostics.has_errors(),
-            settings: assessment
-                .settings()
-                .chain(assessment.settings_for_others())
-                .map(|setting| (setting.flag().key(), ShownSetting::new(setting)))
+            target: resolved.target.to_string(),
+            starts: resolved.starts,
+            settings: (settings.filter(|_| resolved.has_values()))
+                .map(|setting| (resolved.name_of(setting), ShownSetting::new(setting)))
                 .collect(),
-            derived: Derived {
-                high_watermark_limit_bytes,
-                low_watermark_limit_bytes,
-                small_heap_bytes,
-                large_heap_bytes,
-                xlarge_heap_bytes,
+            derived: (resolved.limits.filter(|_| resolved.has_values())).unwrap_or_default(),
+            device: ShownDevice {
+                name: &device.name,
+                simulated: device.simulated,
+                recommended_working_set_bytes: device.recommended_working_set_bytes,
+                physical_memory_bytes: device.physical_memory_bytes,
             },
-            device: ShownDevice::new(device),
-            diagnostics: &assessment.diagnostics,
-        }
-    }
-
-    fn of_forecast(target: &Target, forecast: &'a Forecast, device: &'a DeviceInfo) -> Self {
-        let slots = forecast.settings().iter().filter(|_| forecast.starts);
-        let watermarks = forecast
-            .watermarks
-            .filter(|_| forecast.starts)
-            .unwrap_or_default();
-        Self {
-            target: target.to_string(),
-            starts: forecast.starts,
-            settings: slots
-                .map(|slot| (slot.name, ShownSetting::of_slot(slot)))
-                .collect(),
-            derived: Derived {
-                high_watermark_limit_bytes: watermarks.high,
-                low_watermark_limit_bytes: watermarks.low,
-                ..Derived::default()
-            },
-            device: ShownDevice::new(device),
-            diagnostics: &forecast.diagnostics,
-        }
-    }
-}
-
-impl<'a> ShownDevice<'a> {
-    fn new(device: &'a DeviceInfo) -> Self {
-        Self {
-            name: &device.name,
-            simulated: device.simulated,
-            recommended_working_set_bytes: device.recommended_working_set_bytes,
-            physical_memory_bytes: device.physical_memory_bytes,
+            diagnostics: &resolved.diagnostics,
         }
     }
 }
@@ -185,176 +111,108 @@ impl<'a> ShownSetting<'a> {
             overrode: setting.overrode().iter().map(Self::new).collect(),
         }
     }
-
-    fn of_slot(slot: &'a Slot) -> Self {
-        let location = slot.location();
-        Self {
-            value: &slot.value,
-            source: location.map_or("default", Location::source),
-            layer: slot.layer(),
-            line: location.map(Location::line),
-            column: location.map(Location::column),
-            overrode: Vec::new(),
-        }
-    }
 }
 
-/// What each runtime of a check will use, where that is not its default.
-pub(super) fn print_survey(
-    console: &mut Console,
-    survey: &Survey,
-    target: Option<&Target>,
-    device: &DeviceInfo,
-) {
-    for forecast in survey.others.iter().filter(|forecast| forecast.starts) {
-        print_forecast(console, forecast, false, device);
-        console.line("");
-    }
-    if let Some(own) = survey
-        .own
-        .as_ref()
-        .filter(|own| !own.diagnostics.has_errors())
-    {
-        let is_changed = |setting: &&Setting| {
-            setting.location().is_some() || setting.value() != setting.flag().default()
-        };
-        let changed: Vec<_> = own.settings().filter(is_changed).map(setting_row).collect();
-        let whose = if target.is_none() {
-            " of a program that embeds allocconf"
-        } else {
-            ""
-        };
-        console.table(
-            &heading(&format!("Settings{whose}"), changed.is_empty()),
-            changed,
-        );
-        console.line("");
-        print_limits(console, &own.limits, device);
-        console.line("");
-    }
-}
-
-fn heading(settings: &str, are_all_defaults: bool) -> String {
-    if are_all_defaults {
-        format!("{settings}: all defaults")
-    } else {
-        format!("{settings} (the rest are defaults)")
-    }
-}
-
-fn print_forecast(
-    console: &mut Console,
-    forecast: &Forecast,
-    with_defaults: bool,
-    device: &DeviceInfo,
-) {
-    let runtime = forecast.title();
-    if !forecast.starts {
+fn print_all(console: &mut Console, resolved: &Resolved, device: &DeviceInfo) {
+    if !resolved.has_values() {
+        let runtime = resolved.title();
         return console.line(format_args!(
             "No settings: {runtime} fails on the errors above."
         ));
     }
-    let row = |slot: &Slot| {
-        let origin = origin_of(slot.location(), slot.is_default());
-        [slot.name.to_owned(), slot.printed(), origin]
-    };
-    let slots = forecast
-        .settings()
-        .iter()
-        .filter(|slot| with_defaults || !slot.is_default());
-    let rows: Vec<_> = slots.map(row).collect();
-    let settings = format!("Settings of {runtime}");
-    console.table(
-        &if with_defaults {
-            settings
-        } else {
-            heading(&settings, rows.is_empty())
-        },
-        rows,
-    );
-    if let Some(watermarks) = forecast.watermarks {
+    let row = |setting| setting_row(resolved, setting);
+    console.table(&heading(resolved, true), resolved.settings.iter().map(row));
+    if !resolved.other_settings.is_empty() {
         console.line("");
-        print_watermarks(console, [watermarks.high, watermarks.low], [], device);
+        let rows = resolved.other_settings.iter().map(row);
+        console.table("For other runtimes, through `export` or `run`", rows);
     }
+    print_limits(console, resolved, device);
 }
 
-fn origin_of(location: Option<&Location>, has_declared_default: bool) -> String {
-    match location {
-        Some(location) => location.to_string(),
-        None if has_declared_default => "default".to_owned(),
-        None => "default, following another setting".to_owned(),
-    }
-}
-
-/// A setting's key, value and origin.
-fn setting_row(setting: &Setting) -> [String; 3] {
-    let value_of = |setting: &Setting| match setting.value() {
-        Value::Text(text) => quote_if_needed(text).into_owned(),
-        value => setting.flag().print(value),
+/// Prints the settings that are not at their defaults, for `check`.
+pub(super) fn print_changed(
+    console: &mut Console,
+    resolved: &Resolved,
+    is_named: bool,
+    device: &DeviceInfo,
+) {
+    let is_changed = |it: &&Setting| it.location().is_some() || it.value() != it.flag().default();
+    let changed = resolved.settings.iter().filter(is_changed);
+    let rows: Vec<_> = changed.map(|it| setting_row(resolved, it)).collect();
+    let rest = match rows.is_empty() {
+        true => ": all defaults",
+        false => " (the rest are defaults)",
     };
-    let mut origin = origin_of(
-        setting.location(),
-        setting.value() == setting.flag().default(),
-    );
-    for lower in setting.overrode().iter().rev().take(MOST_OVERRIDDEN_SHOWN) {
+    console.table(&(heading(resolved, is_named) + rest), rows);
+    print_limits(console, resolved, device);
+    console.line("");
+}
+
+/// The default target goes unnamed, unless it is one of several that might have been checked.
+fn heading(resolved: &Resolved, is_only_target: bool) -> String {
+    match is_only_target && resolved.target == Target::default() {
+        true => "Settings".to_owned(),
+        false => format!("Settings of {}", resolved.title()),
+    }
+}
+
+/// A setting's name, value and origin.
+fn setting_row(resolved: &Resolved, setting: &Setting) -> [String; 3] {
+    let mut origin = match setting.location() {
+        Some(location) => location.to_string(),
+        None if setting.value() == setting.flag().default() => "default".to_owned(),
+        None => "default, following another setting".to_owned(),
+    };
+    for lower in setting.overrode().iter().rev().take(MAX_OVERRIDDEN_SHOWN) {
+        let value = resolved.print(lower);
         origin.extend(
             lower
                 .location()
-                .map(|location| format!(", over {} from {location}", value_of(lower))),
+                .map(|at| format!(", over {value} from {at}")),
         );
     }
-    if setting.overrode().len() > MOST_OVERRIDDEN_SHOWN {
+    if setting.overrode().len() > MAX_OVERRIDDEN_SHOWN {
         origin.push_str(", and others");
     }
-    [setting.flag().key().to_owned(), value_of(setting), origin]
+    [
+        resolved.name_of(setting).to_owned(),
+        resolved.print(setting),
+        origin,
+    ]
 }
 
-fn print_limits(console: &mut Console, limits: &HeapLimits, device: &DeviceInfo) {
+fn print_limits(console: &mut Console, resolved: &Resolved, device: &DeviceInfo) {
+    let Some(limits) = resolved.limits else {
+        return;
+    };
+    let working_set = device.recommended_working_set_bytes;
+    let (whole, of) =
+        (device.physical_memory_bytes).map_or((working_set, "the working set"), |ram| (ram, "RAM"));
+    let shares = [
+        ("recommended working set", Some(working_set)),
+        (
+            "high watermark (the cap)",
+            limits.high_watermark_limit_bytes,
+        ),
+        ("low watermark", limits.low_watermark_limit_bytes),
+    ]
+    .map(|(name, bytes)| {
+        let share =
+            bytes.map(|bytes| format!("{:.0}% of {of}", 100.0 * bytes as f64 / whole as f64));
+        [
+            name.into(),
+            bytes.map_or("off".into(), human_bytes),
+            share.unwrap_or_default(),
+        ]
+    });
     let heaps = [
         ("small heaps", limits.small_heap_bytes),
         ("large heaps", limits.large_heap_bytes),
         ("extra-large heaps", limits.xlarge_heap_bytes),
-    ];
-    let heap_rows = heaps
-        .into_iter()
-        .filter_map(|(name, bytes)| Some([name.to_owned(), human_bytes(bytes?), String::new()]));
-    let watermarks = [
-        limits.high_watermark_limit_bytes,
-        limits.low_watermark_limit_bytes,
-    ];
-    print_watermarks(console, watermarks, heap_rows, device);
-}
-
-fn print_watermarks(
-    console: &mut Console,
-    [high, low]: [Option<u64>; 2],
-    more_rows: impl IntoIterator<Item = [String; 3]>,
-    device: &DeviceInfo,
-) {
-    let working_set = device.recommended_working_set_bytes;
-    let row = |name: &str, bytes: u64| {
-        let (whole, of) = device
-            .physical_memory_bytes
-            .map_or((working_set, "the working set"), |ram| (ram, "RAM"));
-        [
-            name.to_owned(),
-            human_bytes(bytes),
-            format!("{:.0}% of {of}", 100.0 * bytes as f64 / whole as f64),
-        ]
-    };
-    let watermark = |name: &str, limit: Option<u64>| {
-        limit.map_or_else(
-            || [name.to_owned(), "off".to_owned(), String::new()],
-            |bytes| row(name, bytes),
-        )
-    };
-    let rows = [
-        row("recommended working set", working_set),
-        watermark("high watermark (the cap)", high),
-        watermark("low watermark", low),
-    ];
-    console.table(
-        &format!("Limits ({})", device.name),
-        rows.into_iter().chain(more_rows),
-    );
+    ]
+    .map(|(name, bytes)| Some([name.to_owned(), human_bytes(bytes?), String::new()]));
+    console.line("");
+    let rows = shares.into_iter().chain(heaps.into_iter().flatten());
+    console.table(&format!("Limits ({})", device.name), rows);
 }

@@ -15,11 +15,10 @@ use crate::runtimes::Target;
 use crate::runtimes::export::Shell;
 use crate::settings::flag::ByteSize;
 use crate::settings::source::Environment;
+use crate::tuning::model::AllocatorSettings;
 use crate::tuning::plot::{Panel, Timeline};
 use crate::tuning::trace::TraceSummary;
-use crate::tuning::tune::{
-    AllocatorSettings, Goal, Progress, Runtime, TuneOutcome, Tuning, Workload, tune,
-};
+use crate::tuning::tune::{Goal, Progress, Runtime, TuneOutcome, Tuning, Workload, tune};
 
 #[derive(clap::Args)]
 pub(super) struct Tune {
@@ -60,7 +59,7 @@ pub(super) struct TuneReport<'a> {
     tuning: Option<&'a Tuning>,
     #[serde(skip_serializing_if = "Option::is_none")]
     trace: Option<&'a TraceSummary>,
-    /// The findings about the present settings.
+    /// The diagnostics about the present settings.
     diagnostics: &'a Diagnostics,
 }
 
@@ -68,9 +67,9 @@ impl Tune {
     pub(super) fn run(self, environment: Environment, console: &mut Console) -> Outcome {
         let device = self.settings.open_device()?;
         let config_file = self.settings.config_file(&environment);
-        let target = self.target.clone().unwrap_or_default();
+        let target = self.target.unwrap_or_default();
         let sources = self.settings.sources_for(&target, environment)?;
-        let runtime = Runtime::new(&target, sources, self.settings.is_given(), device.info());
+        let runtime = Runtime::new(&target, sources, self.settings.delivery(), device.info());
         let runtime = runtime.map_err(Failure::Message)?;
         let (present, diagnostics) = runtime.present();
         let mut report = TuneReport {
@@ -80,7 +79,7 @@ impl Tune {
             diagnostics: &diagnostics,
         };
         let Some(present) = present else {
-            print_findings_or_json(console, &report);
+            print_diagnostics_or_json(console, &report);
             return Ok(Status::Problems);
         };
 
@@ -114,7 +113,7 @@ impl Tune {
         }
 
         (report.tuning, report.trace) = (Some(&tuning), Some(&summary));
-        print_findings_or_json(console, &report);
+        print_diagnostics_or_json(console, &report);
         if console.format == Format::Text {
             let text = TuningText {
                 tuning: &tuning,
@@ -156,7 +155,7 @@ impl Tune {
     }
 }
 
-fn print_findings_or_json(console: &mut Console, report: &TuneReport<'_>) {
+fn print_diagnostics_or_json(console: &mut Console, report: &TuneReport<'_>) {
     match console.format {
         Format::Json => console.json(report),
         Format::Text => console.diagnostics(report.diagnostics),

@@ -6,7 +6,7 @@ use super::table::counted;
 use crate::allocators::config::mps;
 use crate::allocators::device::DeviceInfo;
 use crate::diagnostic::text::listed;
-use crate::runtimes::export::NOT_FOR_STOCK_PYTORCH;
+use crate::runtimes::NOT_FOR_STOCK_PYTORCH;
 use crate::settings::flag::{Value, human_bytes};
 use crate::tuning::replay::Report;
 use crate::tuning::tune::{Goal, SPARE_PERCENT, TradeOffRow, TuneOutcome, Tuning};

@@ -128,6 +128,12 @@ impl Location {
         &self.source.text[self.span.clone()]
     }
 
+    /// All of the text that it points into, without a variable's name.
+    #[cfg(fuzzing)]
+    pub fn body(&self) -> &str {
+        &self.source.text[self.source.body_start()..]
+    }
+
     fn before(&self) -> &str {
         self.source
             .text

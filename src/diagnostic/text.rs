@@ -59,8 +59,13 @@ pub(crate) fn shell_word(text: &str) -> Cow<'_, str> {
     if !text.is_empty() && text.chars().all(is_plain) {
         text.into()
     } else {
-        format!("'{}'", text.replace('\'', r"'\''")).into()
+        single_quoted(text).into()
     }
+}
+
+/// `text` in the single quotes of a POSIX shell.
+pub(crate) fn single_quoted(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
 }
 
 /// ASCII white space as C has it, which includes the vertical tab that Rust leaves out.

@@ -106,3 +106,16 @@ fn explain_request(message: &Message) -> Explanation {
 
 #[cfg(test)]
 mod tests;
+
+/// The sentences that `allocconf explain` prints.
+#[cfg(fuzzing)]
+pub fn sentences(text: &str) -> Vec<String> {
+    match explain(text, Context::default()) {
+        Ok(Some(explanation)) => (explanation.advice.iter().map(ToString::to_string))
+            .chain([explanation.headline, explanation.reason])
+            .chain(explanation.notes)
+            .collect(),
+        Ok(None) => Vec::new(),
+        Err(error) => vec![error.to_string()],
+    }
+}

@@ -1,12 +1,13 @@
 //! What the file scanner needs to know about the runtimes.
 
-#![allow(dead_code)]
-
-use super::table::{Place, Row};
-use super::{Framework, RUNTIMES, Runtime, Survey, Target};
+use super::check::Checked;
+use super::row::{Place, Row};
+use super::runtime::Runtime;
+use super::{Delivery, Framework, Target, allocconf, foreign_runtimes, names, runtimes};
 use crate::allocators::device::DeviceInfo;
-use crate::diagnostic::Diagnostics;
-use crate::settings::source::Sources;
+use crate::diagnostic::similar::similar;
+use crate::diagnostic::{Diagnostics, OWN_TARGET};
+use crate::settings::source::{Environment, Sources};
 
 /// The point in a Python program after which changing a variable has no effect.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
@@ -43,28 +44,24 @@ pub(crate) fn keys_read_at_import(variable: &str) -> Vec<(&'static str, &'static
 
 fn readers(variable: &str) -> impl DoubleEndedIterator<Item = &'static Runtime> {
     let framework = framework_of(variable);
-    (RUNTIMES.iter().copied())
+    foreign_runtimes()
         .filter(move |runtime| Some(runtime.framework) == framework && runtime.reads(variable))
 }
 
 /// The framework that reads this variable. A variable that two frameworks share counts for the first.
 pub(crate) fn framework_of(variable: &str) -> Option<&'static Framework> {
-    let runtime = RUNTIMES.iter().find(|runtime| runtime.reads(variable))?;
+    let runtime = foreign_runtimes().find(|runtime| runtime.reads(variable))?;
     Some(runtime.framework)
 }
 
 /// The variables that other settings depend on, each with the value that draws the fewest diagnostics.
 pub(crate) fn permissive_values() -> impl Iterator<Item = (&'static str, &'static str)> {
-    (RUNTIMES.iter()).flat_map(|runtime| runtime.permissive_values.iter().copied())
+    runtimes().flat_map(|runtime| runtime.permissive_values.iter().copied())
 }
 
 /// The variables whose presence shows that the program embeds allocconf, each with a harmless value.
 pub(crate) fn embedding_variables() -> impl Iterator<Item = (&'static str, &'static str)> {
-    [
-        ("ALLOCCONF_CONFIG", "allocconf.toml"),
-        ("PYTORCH_MPS_ALLOC_CONF", "low_watermark_ratio:0"),
-    ]
-    .into_iter()
+    allocconf::EMBEDDING_VARIABLES.into_iter()
 }
 
 /// The diagnostics for a config file on its own. All its tables are checked, whatever the target.
@@ -73,5 +70,38 @@ pub(crate) fn check_config_file(
     target: Option<&Target>,
     device: &DeviceInfo,
 ) -> Diagnostics {
-    Survey::of_file(target, file, device).diagnostics
+    Checked::of_file(target, file, device).diagnostics
+}
+
+/// The diagnostics for these variables alone. No file is read, and nothing is said about defaults.
+pub(crate) fn check_variables(
+    environment: &Environment,
+    target: Option<&Target>,
+    device: &DeviceInfo,
+) -> Diagnostics {
+    let sources = Sources::new().environment(environment.clone());
+    let diagnostics = Checked::new(target, &sources, Delivery::AsIs, device).diagnostics;
+    (diagnostics.into_iter().filter(|it| it.location().is_some())).collect()
+}
+
+/// Whether some target reads this variable, or would warn that it does not.
+pub(crate) fn is_of_interest(name: &str) -> bool {
+    names::is_known(name) || names::is_suspect(name)
+}
+
+/// Whether this is a key of some conf string, give or take a typo or a missing word.
+pub(crate) fn resembles_key(word: &str) -> bool {
+    let rows = runtimes().flat_map(Runtime::keys).flat_map(Row::names);
+    let own = allocconf::RUNTIME.flags().map(|flag| flag.name());
+    similar(word, rows.chain(own))
+        .iter()
+        .any(|key| word.len() <= key.len() + 3 && word.contains('_') || word.len() == key.len())
+}
+
+/// The target of a diagnostic about how `variable` is set. `None` if `named` has no use for it.
+pub(crate) fn concerned_target(variable: &str, named: Option<&Target>) -> Option<&'static str> {
+    let Some(Target { runtime, .. }) = named else {
+        return Some(names::reader_of(variable).map_or(OWN_TARGET, |runtime| runtime.name));
+    };
+    (!names::is_known(variable) || runtime.reads(variable)).then_some(runtime.name)
 }

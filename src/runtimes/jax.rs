@@ -1,17 +1,17 @@
 //! JAX on a GPU: the options that jaxlib hands to its plugin, and the variables that the plugin reads itself.
 
-use super::forecast::Forecast;
 use super::framework::{Framework, Startup};
 use super::reader::Reader::{
     AnyCase, Exact, OnUnless, PythonFloat, PythonInteger, PythonSwitch, TslBool, TslInteger,
 };
 use super::release::Release;
-use super::table::{Need, Row, Runtime};
+use super::resolver::Resolver;
+use super::row::{Need, Row};
+use super::runtime::Runtime;
 use super::tensorflow::{BYTES_OR_ALL, MOST_SIGNED_MIB};
-use super::verdict::{Flaw, Written};
 use crate::diagnostic::text::{is_quote, is_space};
 use crate::diagnostic::{Code, Diagnostic, Fix, Location};
-use crate::settings::flag::{AnyFlag, FlagValue, Value};
+use crate::settings::flag::{AnyFlag, FlagValue, Origin, Setting, Value};
 
 crate::define_choice! {
     /// The GPU allocators. The default is BFC.
@@ -78,111 +78,104 @@ const ASYNC: Need = Need {
     words: "without `XLA_PYTHON_CLIENT_ALLOCATOR=cuda_async`",
 };
 
+// The first three are known by the names of the options that jaxlib makes of them.
 #[rustfmt::skip]
 static ROWS: &[Row] = &[
-    Row::variable("XLA_PYTHON_CLIENT_ALLOCATOR", &ALLOCATOR, AnyCase).fails(RAISES).mix_ups(&[("cuda_malloc", "platform")]),
-    Row::variable("XLA_PYTHON_CLIENT_PREALLOCATE", &PREALLOCATE, OnUnless(&["false", "False", "0"])).blanks(&[""])
-        .on("takes most of the GPU's memory at the start"),
-    Row::variable("XLA_CLIENT_MEM_FRACTION", &MEMORY_FRACTION, PythonFloat).formerly(FORMER_FRACTION, OLD).blanks(&[""]).fails(RAISES)
-        .only(|fraction| fraction > 0.0, "a fraction above 0, such as 0.75").zero("leaves JAX no memory").needs(POOL),
+    Row::variable("XLA_PYTHON_CLIENT_ALLOCATOR", &ALLOCATOR, AnyCase).named_by_flag().fails(RAISES).wrong_names(&[("cuda_malloc", "platform")]),
+    Row::variable("XLA_PYTHON_CLIENT_PREALLOCATE", &PREALLOCATE, OnUnless(&["false", "False", "0"])).named_by_flag().blanks(&[""])
+        .effect_of_on("takes most of the GPU's memory at the start"),
+    Row::variable("XLA_CLIENT_MEM_FRACTION", &MEMORY_FRACTION, PythonFloat).named_by_flag().formerly(FORMER_FRACTION, OLD).blanks(&[""]).fails(RAISES)
+        .only(|fraction| fraction > 0.0, "a fraction above 0, such as 0.75").effect_of_zero("leaves JAX no memory").needs(POOL),
     Row::variable("XLA_PYTHON_CLIENT_COLLECTIVE_MEM_SIZE_MB", &COLLECTIVE_MEMORY, PythonInteger).blanks(&[""]).fails(RAISES).needs(POOL),
     Row::variable("XLA_PYTHON_CLIENT_ABORT_COLLECTIVES_ON_FAILURE", &ABORT_COLLECTIVES, PythonSwitch).fails(RAISES),
     Row::variable("XLA_PYTHON_CLIENT_USE_TFRT_GPU_CLIENT", &TFRT_CLIENT, PythonSwitch).fails(RAISES),
     Row::variable("TF_FORCE_UNIFIED_MEMORY", &UNIFIED_MEMORY, TslBool),
     Row::variable("TF_ENABLE_GPU_GARBAGE_COLLECTION", &GARBAGE_COLLECTION, TslBool),
     Row::variable("XLA_PJRT_GPU_HOST_MEMORY_PREALLOCATE", &HOST_PREALLOCATE, TslBool).fails("the GPU client fails to start"),
-    Row::variable("XLA_PJRT_GPU_HOST_MEMORY_LIMIT_GB", &HOST_LIMIT, TslInteger).zero("fails every request"),
+    Row::variable("XLA_PJRT_GPU_HOST_MEMORY_LIMIT_GB", &HOST_LIMIT, TslInteger).effect_of_zero("fails every request"),
     Row::variable("TF_CUDA_MALLOC_ASYNC_SUPPORTED_PREALLOC", &ASYNC_PREALLOCATION, TslInteger).fails(ABORTS).needs(ASYNC).expects(BYTES_OR_ALL),
     Row::variable("TF_DETERMINISTIC_ALLOCATOR", &DETERMINISTIC, TslBool).fails(ABORTS).needs(ASYNC),
     Row::variable("TF_PER_DEVICE_MEMORY_LIMIT_MB", &DEVICE_LIMIT, TslInteger).fails(ABORTS),
     Row::variable("TF_BFC_MEMORY_DUMP", &MEMORY_DUMP, Exact),
 ];
 
+static FRAMEWORK: Framework = Framework {
+    name: "JAX",
+    module: "jax",
+    prefixes: &["XLA", "JAX"],
+    markers: &["XLA_", "JAX_"],
+    unrelated_variables: &["JAX_ENABLE_MEMORIES", "JAX_MEMORY_FITTING_*"],
+};
+
 pub(super) static RUNTIME: Runtime = Runtime {
-    name: "jax",
-    title: "JAX",
-    framework: &Framework {
-        name: "JAX",
-        module: "jax",
-        prefixes: &["XLA", "JAX"],
-        markers: &["XLA_", "JAX_"],
-        unrelated_variables: &["JAX_ENABLE_MEMORIES", "JAX_MEMORY_FITTING_*"],
-    },
-    startup: Startup {
+    startup: Some(Startup {
         event: "JAX starts its backend",
         probe: Some(("jax._src.xla_bridge", "_backends")),
-    },
+    }),
     permissive_values: &[
         ("XLA_FLAGS", ""),
         ("XLA_PJRT_GPU_HOST_MEMORY_PREALLOCATE", "1"),
         ("XLA_PYTHON_CLIENT_ALLOCATOR", "cuda_async"),
         ("XLA_PYTHON_CLIENT_PREALLOCATE", "false"),
     ],
-    name_words: &[],
     newest: Release(0, 12),
-    group: &GROUP,
-    shared: None,
+    tables: &[&GROUP],
     rows: ROWS,
-    other_variables: &[],
     #[rustfmt::skip]
-    strangers: &[
-        ("TF_FORCE_GPU_ALLOW_GROWTH", "JAX's way to turn preallocation off is `XLA_PYTHON_CLIENT_PREALLOCATE=false`"),
-        ("TF_GPU_ALLOCATOR", "JAX's name for `cuda_malloc_async` is `XLA_PYTHON_CLIENT_ALLOCATOR=cuda_async`"),
+    foreign_variables: &[
+        ("TF_FORCE_GPU_ALLOW_GROWTH", ("JAX's way to turn preallocation off is", Some(("XLA_PYTHON_CLIENT_PREALLOCATE", "false")))),
+        ("TF_GPU_ALLOCATOR", ("JAX's name for `cuda_malloc_async` is", Some(("XLA_PYTHON_CLIENT_ALLOCATOR", "cuda_async")))),
     ],
     hint: "`XLA_CLIENT_MEM_FRACTION` and `XLA_PYTHON_CLIENT_PREALLOCATE` set how much GPU memory JAX takes",
-    conf_variable: None,
-    read_keys: |_| {},
     rules,
+    ..Runtime::new("jax", &FRAMEWORK)
 };
 
-fn rules(forecast: &mut Forecast) {
-    // These three are known by the names of the options that jaxlib makes of them.
-    for slot in &mut forecast.slots[..3] {
-        slot.name = slot.row.flag().name();
+fn rules(resolver: &mut Resolver<'_>) {
+    if resolver.target.release <= OLD {
+        resolver.set_default(&MEMORY_FRACTION, Some(0.75));
     }
-    if forecast.release <= OLD && forecast.slot(&MEMORY_FRACTION).written.is_none() {
-        forecast.slot_mut(&MEMORY_FRACTION).value = Value::Float(0.75);
+    if resolver.get(&HOST_PREALLOCATE) {
+        resolver.set_default(&HOST_LIMIT, 16);
     }
-    if forecast.get(&HOST_PREALLOCATE) && forecast.slot(&HOST_LIMIT).written.is_none() {
-        forecast.slot_mut(&HOST_LIMIT).value = Value::Integer(16);
-    }
-    forecast.note_unless_examined(&[OLD]);
-    check_command_buffers(forecast);
-    check_allocator(forecast);
-    check_policy(forecast);
-    check_fraction(forecast);
+    resolver.note_unless_examined(&[OLD]);
+    check_command_buffers(resolver);
+    check_allocator(resolver);
+    check_policy(resolver);
+    check_fraction(resolver);
 }
 
-fn check_allocator(forecast: &mut Forecast) {
-    let Some((allocator, written)) = forecast.given(&ALLOCATOR) else {
+fn check_allocator(resolver: &mut Resolver<'_>) {
+    let Some((allocator, origin)) = resolver.given(&ALLOCATOR) else {
         return;
     };
     match allocator {
-        Allocator::Address if forecast.release <= OLD => {
+        Allocator::Address if resolver.target.release <= OLD => {
             let message = format!(
                 "{RAISES}: {} has no `address` allocator",
-                forecast.product()
+                resolver.target.product()
             );
             let error =
-                Diagnostic::error(Code::InvalidValue, message).at(&written.value, "there by 0.12");
-            forecast.report(written.suggest_removal(error, "use a release that has it, or "));
-            forecast.starts = false;
+                Diagnostic::error(Code::InvalidValue, message).at(&origin.value, "there by 0.12");
+            resolver.report(origin.suggest_removal(error, "use a release that has it, or "));
+            resolver.starts = false;
         }
         Allocator::Platform => {
-            if let Some((true, preallocate)) = forecast.given(&PREALLOCATE) {
+            if let Some((true, preallocate)) = resolver.given(&PREALLOCATE) {
                 let message = format!("{} has no effect {}", preallocate.name(), POOL.words);
                 let warning = Diagnostic::warning(Code::NoEffect, message)
                     .at(&preallocate.key, "not used")
-                    .with_related(&written.value, "because of this");
-                forecast.report(preallocate.suggest_removal(warning, ""));
+                    .with_related(&origin.value, "because of this");
+                resolver.report(preallocate.suggest_removal(warning, ""));
             }
         }
-        Allocator::CudaAsync if forecast.get(&PREALLOCATE) => {
-            if let Some((_, size)) = forecast.given(&ASYNC_PREALLOCATION) {
+        Allocator::CudaAsync if resolver.get(&PREALLOCATE) => {
+            if let Some((_, size)) = resolver.given(&ASYNC_PREALLOCATION) {
                 let message = format!("{} has no effect while preallocation is on", size.name());
-                let warning =
-                    Diagnostic::warning(Code::NoEffect, message).at(&size.key, "overridden");
-                forecast.report(
+                let warning = Diagnostic::warning(Code::NoEffect, message)
+                    .at(&size.key, "overridden")
+                    .with_suggestion("XLA_PYTHON_CLIENT_PREALLOCATE", "false");
+                resolver.report(
                     size.suggest_removal(warning, "set `XLA_PYTHON_CLIENT_PREALLOCATE=false`, or "),
                 );
             }
@@ -191,78 +184,77 @@ fn check_allocator(forecast: &mut Forecast) {
     }
 }
 
-fn check_fraction(forecast: &mut Forecast) {
-    let Some((Some(fraction), written)) = forecast.given(&MEMORY_FRACTION) else {
+fn check_fraction(resolver: &mut Resolver<'_>) {
+    let Some((Some(fraction), origin)) = resolver.given(&MEMORY_FRACTION) else {
         return;
     };
-    let unified = forecast.slot(&UNIFIED_MEMORY).clone();
+    let unified = resolver.setting(&UNIFIED_MEMORY).clone();
     let is_unified = unified.value == Value::Bool(true);
-    let (name, shown) = (written.name(), fraction.to_string());
-    let finding = if fraction > LARGEST_MULTIPLE {
+    let (name, shown) = (origin.name(), fraction.to_string());
+    let diagnostic = if fraction > LARGEST_MULTIPLE {
         let message = format!("{name} is read as {shown} times the GPU's memory");
         let error = Diagnostic::error(Code::Misread, message)
-            .at(&written.value, "a fraction is expected, not a percentage");
+            .at(&origin.value, "a fraction is expected, not a percentage");
         match f64::parse(&format!("{shown}e-2")) {
-            Ok(share) if share <= 1.0 => written.suggest(error, "write", &share.print()),
-            _ => written.suggest_removal(error, "write a fraction such as 0.75, or "),
+            Ok(share) if share <= 1.0 => origin.suggest_text(error, "write", &share.print()),
+            _ => origin.suggest_removal(error, "write a fraction such as 0.75, or "),
         }
-    } else if fraction > 1.0 && written.value.text().starts_with("0_") {
+    } else if fraction > 1.0 && origin.value.text().starts_with("0_") {
         let error = Diagnostic::error(
             Code::Misread,
             format!("{name} is read as {shown} times the GPU's memory"),
         )
-        .at(&written.value, "Python drops the underscore");
-        written.suggest(error, "write", &written.value.text().replacen('_', ".", 1))
-    } else if fraction > 1.0 && !is_unified && !unified.is_flawed {
+        .at(&origin.value, "Python drops the underscore");
+        origin.suggest_text(error, "write", &origin.value.text().replacen('_', ".", 1))
+    } else if fraction > 1.0 && !is_unified && !unified.is_doubtful {
         let message =
             format!("{name} asks for {shown} times the GPU's memory, and unified memory is off");
         let warning = Diagnostic::warning(Code::RiskyValue, message)
-            .at(&written.value, "more than the GPU has")
+            .at(&origin.value, "more than the GPU has")
+            .with_suggestion("TF_FORCE_UNIFIED_MEMORY", "1")
             .with_related(unified.location(), "turned off here");
         let lead =
             "to overflow into host memory set `TF_FORCE_UNIFIED_MEMORY=1`; otherwise write at most";
-        written.suggest(warning, lead, "1.0")
+        origin.suggest_text(warning, lead, "1.0")
     } else if fraction < 1.0 && is_unified {
         let message = format!("{name} has no effect below 1 while unified memory is on");
         let warning = Diagnostic::warning(Code::NoEffect, message)
-            .at(&written.value, "raised to 1")
+            .at(&origin.value, "raised to 1")
             .with_related(unified.location(), "because of this");
-        written.suggest_removal(
+        origin.suggest_removal(
             warning,
             "unset `TF_FORCE_UNIFIED_MEMORY` to keep the limit, or ",
         )
     } else {
-        return note_former_name(forecast, &written);
+        return note_former_name(resolver, &origin);
     };
-    forecast.report_flaw(
-        forecast.slot(&MEMORY_FRACTION).row,
-        Flaw {
-            finding,
-            meant: None,
-        },
-    );
+    resolver.report(diagnostic);
+    resolver.setting_mut(&MEMORY_FRACTION).is_doubtful = true;
 }
 
 /// JAX itself is silent about the former name, and it is the one that every release reads.
-fn note_former_name(forecast: &mut Forecast, written: &Written) {
-    let current = forecast.slot(&MEMORY_FRACTION).row.name();
-    if written.key.text() == FORMER_FRACTION && forecast.release >= OLD && !forecast.is_merged {
+fn note_former_name(resolver: &mut Resolver<'_>, origin: &Origin) {
+    let current = resolver.row(&MEMORY_FRACTION).name();
+    if origin.key.text() == FORMER_FRACTION
+        && resolver.target.release >= OLD
+        && !resolver.is_exported()
+    {
         let note = Diagnostic::note(
             Code::DeprecatedVariable,
-            format!("{} is deprecated", written.name()),
+            format!("{} is deprecated", origin.name()),
         )
-        .at(&written.key, "still read");
-        forecast.report(note.with_fix(
+        .at(&origin.key, "still read");
+        resolver.report(note.with_fix(
             format!("its current name is `{current}`; never set both"),
-            Fix::replace(&written.key, current),
+            Fix::replace(&origin.key, current),
         ));
     }
 }
 
 /// The last `--name=value` among `XLA_FLAGS`, and its value.
-fn xla_flag(forecast: &Forecast, name: &str) -> Option<(Location, Location)> {
+fn xla_flag(resolver: &Resolver<'_>, name: &str) -> Option<(Location, Location)> {
     // Other flags are none of our business, and neither is a variable that cannot be read.
-    let flags = forecast.environment.source("XLA_FLAGS").ok()??.body();
+    let flags = resolver.environment.source("XLA_FLAGS").ok()??.body();
     let start = flags.text().rfind(&format!("--{name}="))?;
     let rest = &flags.text()[start..];
     let end = start + rest.find(is_space).unwrap_or(rest.len());
@@ -273,63 +265,59 @@ fn xla_flag(forecast: &Forecast, name: &str) -> Option<(Location, Location)> {
 }
 
 /// Any mode but the default needs stable addresses, which only one allocator gives.
-fn check_command_buffers(forecast: &mut Forecast) {
-    let mode = xla_flag(forecast, "xla_gpu_command_buffer_update_mode");
+fn check_command_buffers(resolver: &mut Resolver<'_>) {
+    let mode = xla_flag(resolver, "xla_gpu_command_buffer_update_mode");
     let is_default = |mode: &Location| {
         mode.text()
             .trim_matches(is_quote)
             .eq_ignore_ascii_case("ALWAYS_UPDATE")
     };
-    let Some((flag, value)) = mode.filter(|(_, mode)| !is_default(mode) && forecast.release > OLD)
+    let Some((flag, value)) =
+        mode.filter(|(_, mode)| !is_default(mode) && resolver.target.release > OLD)
     else {
         return;
     };
-    let chosen = forecast.given(&ALLOCATOR);
-    if let Some((_, written)) =
+    let chosen = resolver.given(&ALLOCATOR);
+    if let Some((_, origin)) =
         chosen.filter(|(allocator, _)| !matches!(allocator, Allocator::Vmm | Allocator::Default))
     {
-        forecast.report(overridden(
-            &written,
+        resolver.report(overridden(
+            &origin,
             &flag,
             "this forces the `vmm` allocator",
         ));
     }
-    override_slot(forecast, &ALLOCATOR, Allocator::Vmm.to_value(), flag, value);
+    force(resolver, &ALLOCATOR, Allocator::Vmm.to_value(), flag, value);
 }
 
-fn overridden(written: &Written, flag: &Location, label: &str) -> Diagnostic {
+fn overridden(origin: &Origin, flag: &Location, label: &str) -> Diagnostic {
     let message = format!(
         "{} has no effect, since `XLA_FLAGS` overrides it",
-        written.name()
+        origin.name()
     );
     let warning = Diagnostic::warning(Code::HiddenVariable, message)
-        .at(&written.key, "not used")
+        .at(&origin.key, "not used")
         .with_related(flag, label);
-    written.suggest_removal(warning, "")
+    origin.suggest_removal(warning, "")
 }
 
-fn override_slot(
-    forecast: &mut Forecast,
+fn force(
+    resolver: &mut Resolver<'_>,
     setting: &dyn AnyFlag,
     value: Value,
     flag: Location,
     text: Location,
 ) {
-    let slot = forecast.slot_mut(setting);
-    slot.value = value;
+    let origin = Origin::of_pair(flag.clone(), text, flag);
+    let setting = resolver.setting_mut(setting);
+    setting.override_with(Setting::new(setting.flag, value, Some(origin)));
     // The rules speak of variables, so they must leave this value alone.
-    slot.is_flawed = true;
-    slot.written = Some(Written {
-        removal: Fix::remove(&flag),
-        key: flag,
-        value: text,
-        setting: None,
-    });
+    setting.is_doubtful = true;
 }
 
-fn check_policy(forecast: &mut Forecast) {
-    let policy = xla_flag(forecast, "xla_gpu_memory_fraction_policy");
-    let Some((flag, value)) = policy.filter(|_| forecast.release > OLD) else {
+fn check_policy(resolver: &mut Resolver<'_>) {
+    let policy = xla_flag(resolver, "xla_gpu_memory_fraction_policy");
+    let Some((flag, value)) = policy.filter(|_| resolver.target.release > OLD) else {
         return;
     };
     let text = value.text().trim_matches(is_quote);
@@ -344,7 +332,7 @@ fn check_policy(forecast: &mut Forecast) {
             "this is no memory fraction policy that XLA is known to take",
         )
         .at(&value, "not a policy");
-        return forecast.report(warning.with_fix(
+        return resolver.report(warning.with_fix(
             "write `0.75` for a fixed share, `0.75+` or `0.75-0.85` to let it grow, or remove the flag",
             Fix::remove(&flag),
         ));
@@ -352,9 +340,9 @@ fn check_policy(forecast: &mut Forecast) {
     if text.is_empty() {
         return;
     }
-    if let Some((_, written)) = forecast.given(&MEMORY_FRACTION) {
-        forecast.report(overridden(&written, &flag, "this policy is used"));
+    if let Some((_, origin)) = resolver.given(&MEMORY_FRACTION) {
+        resolver.report(overridden(&origin, &flag, "this policy is used"));
     }
     let policy = f64::parse(text).map_or_else(|_| Value::Text(text.to_owned()), Value::Float);
-    override_slot(forecast, &MEMORY_FRACTION, policy, flag, value);
+    force(resolver, &MEMORY_FRACTION, policy, flag, value);
 }

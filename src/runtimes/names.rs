@@ -1,52 +1,60 @@
 //! Variables that nothing reads, but that were meant to be read.
 
-use super::table::Runtime;
-use super::{Framework, RUNTIMES, name_markers, own_variables, pytorch};
-use crate::diagnostic::similar::{misspelt, similar};
+use std::collections::BTreeSet;
+
+use once_cell::sync::Lazy;
+
+use super::runtime::Runtime;
+use super::{Framework, foreign_runtimes, runtimes};
+use crate::diagnostic::similar::similar;
 use crate::diagnostic::{Diagnostic, OWN_TARGET};
-use crate::settings::source::{Environment, unknown_variable};
+use crate::settings::source::{Environment, KnownVariables, unknown_variable};
 
 /// Other vendors' backends and libraries have variables of their own, named after the CUDA and MPS ones.
 const OTHER_VENDORS: &[&str] = &[
     "GCU", "HCCL", "HPU", "MLU", "MTIA", "MUSA", "NPU", "SDAA", "XPU",
 ];
 
+static KNOWN: Lazy<KnownVariables> = Lazy::new(|| {
+    KnownVariables::new(
+        runtimes()
+            .flat_map(Runtime::variables)
+            .collect::<BTreeSet<_>>(),
+    )
+});
+
 pub(crate) fn known() -> impl Iterator<Item = &'static str> + Clone {
-    static KNOWN: once_cell::sync::Lazy<Vec<&str>> = once_cell::sync::Lazy::new(|| {
-        let mut names: Vec<&str> = RUNTIMES
-            .iter()
-            .flat_map(|runtime| runtime.variables())
-            .chain(own_variables())
-            .collect();
-        names.sort_unstable();
-        names.dedup();
-        names
-    });
-    KNOWN.iter().copied()
+    KNOWN.names.iter().copied()
+}
+
+/// Every known or suspect name contains one of these, in some letter case.
+pub(crate) fn name_markers() -> impl Iterator<Item = &'static str> + Clone {
+    runtimes()
+        .flat_map(|runtime| runtime.framework.markers)
+        .copied()
 }
 
 pub(crate) fn is_known(name: &str) -> bool {
     known().any(|known| known == name)
 }
 
-fn is_neighbour(name: &str) -> bool {
+fn is_unrelated(name: &str) -> bool {
     name.split('_').any(|word| OTHER_VENDORS.contains(&word))
-        || (RUNTIMES
-            .iter()
-            .flat_map(|runtime| runtime.framework.unrelated_variables))
-        .any(|neighbour| match neighbour.strip_suffix('*') {
-            Some(prefix) => name.starts_with(prefix),
-            None => name == *neighbour,
+        || (runtimes().flat_map(|runtime| runtime.framework.unrelated_variables)).any(|pattern| {
+            match pattern.strip_suffix('*') {
+                Some(prefix) => name.starts_with(prefix),
+                None => name == *pattern,
+            }
         })
 }
 
 fn framework_by_prefix(name: &str) -> Option<&'static Framework> {
     let (prefix, _) = name.split_once('_')?;
-    let mut frameworks = RUNTIMES.iter().map(|runtime| runtime.framework);
+    let mut frameworks = runtimes().map(|runtime| runtime.framework);
     frameworks.find(|framework| framework.prefixes.contains(&prefix))
 }
 
-fn speaks_of_memory(name: &str) -> bool {
+fn mentions_memory(name: &str) -> bool {
     let is_about_memory = |word: &str| {
         let is_other_word = ["MEMBER", "MEMCPY", "MEMOIZ", "MEMSET"]
             .iter()
@@ -59,14 +67,16 @@ fn speaks_of_memory(name: &str) -> bool {
     name.split('_').any(is_about_memory)
 }
 
-/// Whether `name` is no real variable, but is close to one or has a framework's prefix and speaks of memory.
+/// Whether `name` is no real variable, but is close to one or has a framework's prefix and mentions memory.
 pub(super) fn is_suspect(name: &str) -> bool {
     let upper = name.to_ascii_uppercase();
     name_markers().any(|marker| upper.contains(marker))
-        && !is_known(name)
-        && !is_neighbour(&upper)
-        && (framework_by_prefix(name).is_some() && speaks_of_memory(name)
-            || !misspelt(name, known()).is_empty())
+        && !is_unrelated(&upper)
+        && (KNOWN.meant_by(
+            name,
+            framework_by_prefix(name).is_some() && mentions_memory(name),
+        ))
+        .is_some()
 }
 
 /// A warning for each suspect name that was meant for `named`, or for any runtime if there is none.
@@ -112,11 +122,11 @@ pub(super) fn unknown_variables(
 /// The runtime that `variable` belongs to. One that several read goes by its prefix.
 pub(super) fn reader_of(variable: &str) -> Option<&'static Runtime> {
     let framework = framework_by_prefix(variable);
-    let readers = RUNTIMES.into_iter().filter(|it| it.reads(variable));
+    let readers = foreign_runtimes().filter(|it| it.reads(variable));
     readers.max_by_key(|runtime| Some(runtime.framework) == framework)
 }
 
 fn guess_runtime(framework: &Framework, name: &str) -> Option<&'static Runtime> {
-    let runtimes = RUNTIMES.into_iter().filter(|it| it.framework == framework);
+    let runtimes = runtimes().filter(|it| it.framework == framework);
     runtimes.max_by_key(|runtime| runtime.name_words.iter().any(|word| name.contains(word)))
 }

@@ -1,4 +1,4 @@
-//! The ways in which runtimes turn text into a value, slips and all.
+//! The ways in which runtimes turn text into a value, quirks included.
 
 use super::numbers::{
     c_integer_prefix, decimal_prefix, float_prefix, python_float, python_integer,

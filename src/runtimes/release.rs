@@ -7,6 +7,9 @@ use std::fmt;
 pub(crate) struct Release(pub(super) u32, pub(super) u32);
 
 impl Release {
+    /// Older than every release. It is the only release of a runtime that takes no version.
+    pub(super) const ANY: Self = Self(0, 0);
+
     /// Reads `2.6`, `2.6.0`, and what `pip list` prints, such as `2.6.0+cu124`.
     pub(super) fn parse(text: &str) -> Option<Self> {
         let number = |digits: &str| {
@@ -46,8 +49,8 @@ pub(super) enum Presence {
 
 impl Lifetime {
     pub(super) const ALWAYS: Self = Self {
-        first_seen: Release(0, 0),
-        not_before: Release(0, 0),
+        first_seen: Release::ANY,
+        not_before: Release::ANY,
         last_seen: None,
     };
 

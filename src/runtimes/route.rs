@@ -1,8 +1,8 @@
 //! Where a key of the config file ends up, for the reference.
 
-use super::RUNTIMES;
 use super::release::Release;
-use super::table::Place;
+use super::row::Place;
+use super::runtimes;
 use crate::settings::flag::FlagInfo;
 
 /// How `export` hands a key of the config file to another runtime.
@@ -19,8 +19,8 @@ pub(crate) struct Route {
 
 impl Route {
     pub(crate) fn of(key: &FlagInfo) -> Option<Self> {
-        RUNTIMES.into_iter().find_map(|runtime| {
-            let row = runtime.row_at_home(key)?;
+        runtimes().find_map(|runtime| {
+            let row = runtime.row_for_config_key(key)?;
             let conf_variable = runtime
                 .conf_variable
                 .filter(|_| row.place != Place::Variable);
@@ -28,8 +28,8 @@ impl Route {
                 target: runtime.name,
                 variable: conf_variable.unwrap_or(row.name()),
                 is_key: conf_variable.is_some(),
-                takes: row.demand.map(|(_, words)| words),
-                releases: (row.lifetime.first_seen > Release(0, 0))
+                takes: row.constraint.map(|(_, words)| words),
+                releases: (row.lifetime.first_seen > Release::ANY)
                     .then(|| row.lifetime.to_string()),
             })
         })

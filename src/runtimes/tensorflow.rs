@@ -1,11 +1,12 @@
 //! TensorFlow.
 
-use super::forecast::Forecast;
 use super::framework::{Framework, Startup};
 use super::reader::Reader::{Exact, TslBool, TslInteger, Unsigned, Words};
 use super::reader::{MOST_MIB, Reader};
 use super::release::Release;
-use super::table::{Need, Row, Runtime};
+use super::resolver::Resolver;
+use super::row::{Need, Row};
+use super::runtime::Runtime;
 use crate::allocators::config::cpu as own;
 use crate::diagnostic::{Code, Diagnostic, Fix};
 use crate::settings::flag::Value;
@@ -85,12 +86,12 @@ const ASYNC: Need = Need {
 
 #[rustfmt::skip]
 static ROWS: &[Row] = &[
-    Row::variable("TF_CPU_ALLOCATOR_USE_BFC", &CPU_USE_BFC, TslBool).home(&own::USE_BFC),
-    Row::variable("TF_CPU_BFC_MEM_LIMIT_IN_MB", &CPU_BFC_LIMIT, TslInteger).home(&own::BFC_MEM_LIMIT_MB).zero("fails every request").needs(CPU_BFC),
+    Row::variable("TF_CPU_ALLOCATOR_USE_BFC", &CPU_USE_BFC, TslBool).config_key(&own::USE_BFC),
+    Row::variable("TF_CPU_BFC_MEM_LIMIT_IN_MB", &CPU_BFC_LIMIT, TslInteger).config_key(&own::BFC_MEM_LIMIT_MB).effect_of_zero("fails every request").needs(CPU_BFC),
     Row::variable("TF_GPU_ALLOCATOR", &GPU_ALLOCATOR, Exact).blanks(&["", "bfc", "BFC"]),
     Row::variable("TF_FORCE_GPU_ALLOW_GROWTH", &ALLOW_GROWTH, LOWER_CASE).needs(GPU_BFC),
     Row::variable("TF_ENABLE_GPU_GARBAGE_COLLECTION", &GARBAGE_COLLECTION, LOWER_CASE).needs(GPU_BFC),
-    Row::variable("TF_GPU_HOST_MEM_LIMIT_IN_MB", &HOST_LIMIT, TslInteger).zero("fails every request"),
+    Row::variable("TF_GPU_HOST_MEM_LIMIT_IN_MB", &HOST_LIMIT, TslInteger).effect_of_zero("fails every request"),
     Row::variable("TF_DEVICE_MIN_SYS_MEMORY_IN_MB", &SYSTEM_MEMORY, Unsigned).checked().blanks(&[""]),
     Row::variable("TF_MKL_ALLOC_MAX_BYTES", &ONEDNN_LIMIT, Unsigned).fails("the oneDNN allocator fails to start").expects("a number of bytes, 1 or more"),
     Row::variable("TF_ONEDNN_USE_SYSTEM_ALLOCATOR", &ONEDNN_SYSTEM, TslBool).fails(ABORTS),
@@ -103,65 +104,62 @@ static ROWS: &[Row] = &[
 
 const FRACTION: &str = "`TF_PER_DEVICE_MEMORY_LIMIT_MB` limits TensorFlow's GPU memory";
 
+static FRAMEWORK: Framework = Framework {
+    name: "TensorFlow",
+    module: "tensorflow",
+    prefixes: &["TF"],
+    markers: &["TF_"],
+    // The last three are Terraform's, which has the same prefix.
+    unrelated_variables: &[
+        "TF_MKL_OPTIMIZE_PRIMITIVE_MEMUSE",
+        "TF_PROFILER_*",
+        "TF_TRT_*",
+        "TF_CLI_*",
+        "TF_TOKEN_*",
+        "TF_VAR_*",
+    ],
+};
+
 pub(super) static RUNTIME: Runtime = Runtime {
-    name: "tensorflow",
-    title: "TensorFlow",
-    framework: &Framework {
-        name: "TensorFlow",
-        module: "tensorflow",
-        prefixes: &["TF"],
-        markers: &["TF_"],
-        // The last three are Terraform's, which has the same prefix.
-        unrelated_variables: &[
-            "TF_MKL_OPTIMIZE_PRIMITIVE_MEMUSE",
-            "TF_PROFILER_*",
-            "TF_TRT_*",
-            "TF_CLI_*",
-            "TF_TOKEN_*",
-            "TF_VAR_*",
-        ],
-    },
-    startup: Startup {
+    startup: Some(Startup {
         event: "TensorFlow creates its devices",
         probe: Some(("tensorflow.python.eager.context", "_context._initialized")),
-    },
+    }),
     permissive_values: &[
         ("TF_CPU_ALLOCATOR_USE_BFC", "1"),
         ("TF_FORCE_UNIFIED_MEMORY", "1"),
         ("TF_GPU_ALLOCATOR", "cuda_malloc_async"),
     ],
-    name_words: &[],
     newest: Release(2, 22),
-    group: &GROUP,
+    tables: &[&GROUP],
     shared: Some(&SHARED),
     rows: ROWS,
     other_variables: &[FORMER_HOST_LIMIT],
     #[rustfmt::skip]
-    strangers: &[
-        ("XLA_PYTHON_CLIENT_PREALLOCATE", "TensorFlow's way to turn preallocation off is `TF_FORCE_GPU_ALLOW_GROWTH=true`"),
-        ("XLA_PYTHON_CLIENT_ALLOCATOR", "`TF_GPU_ALLOCATOR` chooses TensorFlow's allocator"),
-        ("XLA_PYTHON_CLIENT_MEM_FRACTION", FRACTION),
-        ("XLA_CLIENT_MEM_FRACTION", FRACTION),
+    foreign_variables: &[
+        ("XLA_PYTHON_CLIENT_PREALLOCATE", ("TensorFlow's way to turn preallocation off is", Some(("TF_FORCE_GPU_ALLOW_GROWTH", "true")))),
+        ("XLA_PYTHON_CLIENT_ALLOCATOR", ("`TF_GPU_ALLOCATOR` chooses TensorFlow's allocator", None)),
+        ("XLA_PYTHON_CLIENT_MEM_FRACTION", (FRACTION, None)),
+        ("XLA_CLIENT_MEM_FRACTION", (FRACTION, None)),
     ],
     hint: "`TF_FORCE_GPU_ALLOW_GROWTH` and `TF_PER_DEVICE_MEMORY_LIMIT_MB` set how much GPU memory TensorFlow takes",
-    conf_variable: None,
-    read_keys: |_| {},
     rules,
+    ..Runtime::new("tensorflow", &FRAMEWORK)
 };
 
-fn rules(forecast: &mut Forecast) {
-    forecast.note_unless_examined(&[]);
-    let current = forecast.slot(&HOST_LIMIT).name;
-    let former = forecast.variable(FORMER_HOST_LIMIT);
-    let is_set =
-        forecast.environment.get(current).is_some() || forecast.slot(&HOST_LIMIT).written.is_some();
+fn rules(resolver: &mut Resolver<'_>) {
+    resolver.note_unless_examined(&[]);
+    let current = resolver.row(&HOST_LIMIT).name();
+    let former = resolver.variable(FORMER_HOST_LIMIT);
+    let is_set = resolver.environment.get(current).is_some()
+        || resolver.setting(&HOST_LIMIT).origin.is_some();
     // Setting both is the way to cover old and new releases.
     if let Some(former) = former.filter(|_| !is_set) {
         let message =
             format!("`{FORMER_HOST_LIMIT}` is a former name, which only old releases read");
         let warning =
             Diagnostic::warning(Code::DeprecatedVariable, message).at(&former.head(), "renamed");
-        forecast.report(warning.with_fix(
+        resolver.report(warning.with_fix(
             format!("use `{current}`"),
             Fix::replace(&former.head(), current),
         ));

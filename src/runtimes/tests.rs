@@ -1,11 +1,14 @@
-//! What must hold of every finding, tried on the case files and on seeded slips of the fingers.
+//! What must hold of every diagnostic, tried on the case files and on seeded typos.
 
 use std::collections::BTreeMap;
 
-use super::table::{Place, Reading};
+use super::row::{Place, Reading};
 use super::*;
+use crate::allocators::device::DeviceInfo;
+use crate::diagnostic::Diagnostic;
 use crate::diagnostic::{Diagnostics, Severity};
 use crate::settings::flag::Registry;
+use crate::settings::source::Environment;
 
 type Variables = BTreeMap<String, String>;
 
@@ -26,11 +29,11 @@ impl Case {
         )
     }
 
-    fn fixed(&self, finding: &Diagnostic) -> Self {
+    fn fixed(&self, diagnostic: &Diagnostic) -> Self {
         let mut fixed = self.clone();
-        let fix = finding
+        let fix = diagnostic
             .fix()
-            .unwrap_or_else(|| panic!("no fix in {self:?}:\n{finding}"));
+            .unwrap_or_else(|| panic!("no fix in {self:?}:\n{diagnostic}"));
         for (name, value) in fix.variables() {
             match value {
                 Some(value) => fixed.env.insert(name, value),
@@ -40,16 +43,16 @@ impl Case {
         fixed
     }
 
-    /// Follows the help of the worst finding until none is left.
+    /// Follows the help of the worst diagnostic until none is left.
     fn assert_converges(&self) {
         let mut case = self.clone();
         for _ in 0..24 {
-            let findings = case.check();
-            let worst = findings
+            let diagnostics = case.check();
+            let worst = diagnostics
                 .iter()
-                .min_by_key(|finding| std::cmp::Reverse(finding.severity()));
-            match worst.filter(|finding| finding.severity() > Severity::Note) {
-                Some(finding) => case = case.fixed(finding),
+                .min_by_key(|diagnostic| std::cmp::Reverse(diagnostic.severity()));
+            match worst.filter(|diagnostic| diagnostic.severity() > Severity::Note) {
+                Some(diagnostic) => case = case.fixed(diagnostic),
                 None => return,
             }
         }
@@ -83,31 +86,34 @@ fn cases() -> Vec<Case> {
         .collect()
 }
 
-fn loud(findings: &Diagnostics) -> impl Iterator<Item = &Diagnostic> {
-    findings
+fn warnings_and_errors(diagnostics: &Diagnostics) -> impl Iterator<Item = &Diagnostic> {
+    diagnostics
         .iter()
-        .filter(|finding| finding.severity() > Severity::Note)
+        .filter(|diagnostic| diagnostic.severity() > Severity::Note)
 }
 
 #[test]
-fn every_finding_names_its_target_and_underlines_what_its_fix_clears() {
+fn every_diagnostic_names_its_target_and_underlines_what_its_fix_clears() {
     let mut checked = 0;
     for case in cases() {
-        let findings = case.check();
-        for finding in loud(&findings) {
-            let at = finding.location().unwrap();
+        let diagnostics = case.check();
+        for diagnostic in warnings_and_errors(&diagnostics) {
+            let at = diagnostic.location().unwrap();
             let named = case
                 .target
                 .as_ref()
                 .and_then(|target| target.split('@').next());
             assert!(
-                named.is_none_or(|name| name == finding.target()),
-                "{finding}"
+                named.is_none_or(|name| name == diagnostic.target()),
+                "{diagnostic}"
             );
-            assert!(finding.target().parse::<Target>().is_ok(), "{finding}");
+            assert!(
+                diagnostic.target().parse::<Target>().is_ok(),
+                "{diagnostic}"
+            );
             assert!(
                 case.env.contains_key(at.source()) && !at.text().is_empty(),
-                "{finding}"
+                "{diagnostic}"
             );
 
             // The token is the offending one: the fix changes it or its own pair, or else adds a variable.
@@ -123,30 +129,30 @@ fn every_finding_names_its_target_and_underlines_what_its_fix_clears() {
                 };
                 edited.source.text.is_empty() || edited.shares_source(at) && is_in_same_pair()
             };
-            let fixed = case.fixed(finding);
+            let fixed = case.fixed(diagnostic);
             assert!(
-                finding.fix().unwrap().edits.iter().any(is_near),
-                "{finding}"
+                diagnostic.fix().unwrap().edits.iter().any(is_near),
+                "{diagnostic}"
             );
 
             let is_same = |other: &&Diagnostic| {
-                other.message() == finding.message()
+                other.message() == diagnostic.message()
                     && other.location().map(|at| at.text()) == Some(at.text())
             };
             let after = fixed.check();
             assert!(
-                after.iter().filter(is_same).count() < findings.iter().filter(is_same).count(),
-                "{finding}\nis still there in {fixed:?}"
+                after.iter().filter(is_same).count() < diagnostics.iter().filter(is_same).count(),
+                "{diagnostic}\nis still there in {fixed:?}"
             );
             checked += 1;
         }
         case.assert_converges();
     }
-    assert!(checked > 500, "only {checked} findings");
+    assert!(checked > 500, "only {checked} diagnostics");
 }
 
 #[test]
-fn any_slip_in_any_setting_is_mended_by_following_the_help() {
+fn any_typo_in_any_setting_is_fixed_by_following_the_help() {
     const JUNK: [&str; 24] = [
         ",", ",", ":", ":", "[", "]", "=", ";", " ", "\"", "'", "0", "9", ".", "-", "x", "G", "%",
         "_", ">", "\n", "é", "：", "",
@@ -154,7 +160,7 @@ fn any_slip_in_any_setting_is_mended_by_following_the_help() {
     let mut random = fastrand::Rng::with_seed(5);
     let mut seeds = cases();
     seeds.retain(|case| !case.env.is_empty());
-    for runtime in RUNTIMES {
+    for runtime in foreign_runtimes() {
         for (name, value) in runtime
             .variables()
             .flat_map(|name| ["0", "1", "true", "0.5", "4G", ""].map(|value| (name, value)))
@@ -193,21 +199,18 @@ fn any_slip_in_any_setting_is_mended_by_following_the_help() {
                 value.replace_range(start..end, JUNK[random.usize(..JUNK.len())]);
             }
         }
-        let findings = case.check();
+        let diagnostics = case.check();
         assert!(
-            !findings
+            !diagnostics
                 .render(false)
                 .contains(|c: char| c.is_control() && c != '\n')
         );
         let target: Option<Target> = case.target.as_ref().map(|name| name.parse().unwrap());
-        let forecast = target.and_then(|target| {
-            target.forecast(
-                &case.env.iter().collect(),
-                &DeviceInfo::new("test", 1 << 30),
-            )
-        });
+        let sources = Sources::new().environment(Environment::from_iter(&case.env));
+        let device = DeviceInfo::new("test", 1 << 30);
+        let starts = target.is_none_or(|it| it.resolve(&sources, Delivery::AsIs, &device).starts);
         assert!(
-            forecast.is_none_or(|forecast| forecast.starts) || findings.has_errors(),
+            starts || diagnostics.has_errors(),
             "{case:?} fails without an error"
         );
         case.assert_converges();
@@ -221,8 +224,8 @@ fn the_groups_make_a_registry_with_one_row_for_each_flag() {
         .filter_map(|runtime| runtime.shared)
         .collect();
     Registry::new(&shared).unwrap();
-    assert_eq!(registry().groups().len(), 7);
-    for runtime in RUNTIMES {
+    assert_eq!(registry().groups().len(), 8);
+    for runtime in foreign_runtimes() {
         assert_eq!(runtime.rows.len(), runtime.flags().count());
         assert!(runtime.flags().all(|flag| runtime.row_of(flag).is_some()));
     }
@@ -247,10 +250,7 @@ fn a_default_that_can_be_written_reads_back_as_itself() {
 
 #[test]
 fn every_name_of_interest_holds_a_marker() {
-    let known = RUNTIMES
-        .iter()
-        .flat_map(|runtime| runtime.variables())
-        .chain(own_variables());
+    let known = RUNTIMES.iter().flat_map(|runtime| runtime.variables());
     for name in known.chain([
         "PYTROCH_CUDA_ALLOC_CONF",
         "pytorch_alloc_conf",

@@ -89,14 +89,22 @@ impl ScanOptions<'_> {
         }
         report
     }
+}
 
-    /// The diagnostics for a file that is in memory.
-    #[cfg(fuzzing)]
-    pub(crate) fn text(self, name: &str, text: &str) -> Option<Diagnostics> {
-        let kind = kind::FileKind::of_name(Path::new(name))?;
-        let mut file_report =
-            file::check(self, kind, &crate::diagnostic::SourceText::new(name, text));
-        file_report.diagnostics.extend(file_report.read_error);
-        Some(file_report.diagnostics)
-    }
+/// The diagnostics of `allocconf check NAME` for a file in memory. `None` if the name is of no known kind.
+#[cfg(fuzzing)]
+pub fn check_text(name: &str, text: &str, device: &DeviceInfo) -> Option<Diagnostics> {
+    let options = ScanOptions {
+        target: None,
+        device,
+        allowed: &[],
+    };
+    let kind = kind::FileKind::of_name(Path::new(name))?;
+    let mut report = file::check(
+        options,
+        kind,
+        &crate::diagnostic::SourceText::new(name, text),
+    );
+    report.diagnostics.extend(report.read_error);
+    Some(report.diagnostics)
 }

@@ -1,7 +1,7 @@
 //! Records, reads and replays allocation traces, searches for better settings, and plots the result.
 
 #[cfg(feature = "cli")]
-mod model;
+pub(crate) mod model;
 #[cfg(feature = "cli")]
 pub(crate) mod plot;
 #[cfg(feature = "cli")]

@@ -25,12 +25,12 @@ fn report(sandbox: &Sandbox, line: &str) -> Value {
     sandbox.run(&words).json()
 }
 
-/// Each finding as `severity code source:line`.
-fn findings(report: &Value) -> Vec<String> {
-    let describe = |finding: &Value| {
+/// Each diagnostic as `severity code source:line`.
+fn diagnostics(report: &Value) -> Vec<String> {
+    let describe = |diagnostic: &Value| {
         let [severity, code, source] =
-            ["severity", "code", "source"].map(|field| finding[field].as_str().unwrap_or("-"));
-        format!("{severity} {code} {source}:{}", finding["line"])
+            ["severity", "code", "source"].map(|field| diagnostic[field].as_str().unwrap_or("-"));
+        format!("{severity} {code} {source}:{}", diagnostic["line"])
     };
     report["diagnostics"]
         .as_array()

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::support::binary::Sandbox;
 use crate::support::seeded;
-use crate::{findings, report};
+use crate::{diagnostics, report};
 
 const CASES: u32 = 9;
 /// The exports of one case share an environment, so that they pile up as they do in a shell.
@@ -184,15 +184,21 @@ fn check_exports(target: &str, flags: &[&Value], exports: Vec<Vec<Given>>) -> us
         );
 
         let after = with_variables(&variables);
-        let checked = findings(&report(&after, &format!("check --target {target}")));
-        let warnings =
-            |findings: &[String]| findings.iter().filter(|it| !it.starts_with("note")).count();
+        let checked = diagnostics(&report(&after, &format!("check --target {target}")));
+        let warnings = |diagnostics: &[String]| {
+            diagnostics
+                .iter()
+                .filter(|it| !it.starts_with("note"))
+                .count()
+        };
         assert!(
-            !checked.iter().any(|finding| finding.starts_with("error")),
+            !checked
+                .iter()
+                .any(|diagnostic| diagnostic.starts_with("error")),
             "{case}{checked:?}"
         );
         assert!(
-            warnings(&checked) <= warnings(&findings(&exported)),
+            warnings(&checked) <= warnings(&diagnostics(&exported)),
             "{case}{checked:?}"
         );
         let shown = report(&after, &format!("show --target {target}"));

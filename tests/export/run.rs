@@ -3,7 +3,7 @@
 use std::os::unix::process::ExitStatusExt;
 
 use crate::support::binary::{Run, Sandbox};
-use crate::{findings, setup};
+use crate::{diagnostics, setup};
 
 fn sh(sandbox: &Sandbox, options: &[&str], script: &str) -> Run {
     sandbox.run(&[&["run"], options, &["--", "/bin/sh", "-c", script]].concat())
@@ -108,7 +108,7 @@ fn settings_with_no_variable_arrive_through_the_file() {
         run.json()["settings"]["mps.high_watermark_ratio"]["value"],
         1.0
     );
-    assert_eq!(findings(&run.json()), [""; 0]);
+    assert_eq!(diagnostics(&run.json()), [""; 0]);
 
     let run = sh(&sandbox, &["--set", "cpu.numa=true"], "");
     assert!(

@@ -1,7 +1,7 @@
 //! Values stay text in each shell, or are refused.
 
 use crate::support::binary::{Run, Sandbox};
-use crate::{findings, report, setup};
+use crate::{diagnostics, report, setup};
 
 const NAME: &str = "TF_BFC_MEMORY_DUMP";
 const SHELLS: [(&str, &str); 6] = [
@@ -119,7 +119,7 @@ fn the_scanner_reads_each_format_back() {
             .run(&["export", "--target", "pytorch-cuda", "--shell", shell])
             .stdout;
         let scan = |text: &str| {
-            findings(&report(
+            diagnostics(&report(
                 &Sandbox::new().file(name, text),
                 &format!("check {name}"),
             ))

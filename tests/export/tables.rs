@@ -3,11 +3,11 @@
 use allocconf::{Code, Config, Sources};
 use serde_json::json;
 
-use crate::{findings, report, setup};
+use crate::{diagnostics, report, setup};
 
 #[test]
 fn mistakes_are_located_and_their_fixes_clear_them() {
-    for (target, config, finding) in [
+    for (target, config, diagnostic) in [
         (
             "pytorch-cuda",
             "[pytorch_cuda]\nexpandable_segment = true",
@@ -68,11 +68,11 @@ fn mistakes_are_located_and_their_fixes_clear_them() {
         ];
         lines.extend(cfg!(feature = "scan").then(|| "check allocconf.toml".to_owned()));
         for line in lines {
-            let mut found = findings(&report(&sandbox, &line));
-            found.retain(|finding| !finding.starts_with("note"));
+            let mut found = diagnostics(&report(&sandbox, &line));
+            found.retain(|diagnostic| !diagnostic.starts_with("note"));
             assert_eq!(
                 found,
-                [format!("{finding} allocconf.toml:2")],
+                [format!("{diagnostic} allocconf.toml:2")],
                 "{line}: {config}"
             );
         }
@@ -84,7 +84,7 @@ fn mistakes_are_located_and_their_fixes_clear_them() {
                 .unwrap(),
         );
         assert_eq!(
-            findings(&report(&setup(&fixed, &[]), &named)),
+            diagnostics(&report(&setup(&fixed, &[]), &named)),
             [""; 0],
             "{fixed}"
         );
@@ -111,7 +111,7 @@ fn show_counts_the_file_only_where_the_command_names_it() {
     let sandbox = setup("[jax]\npreallocate = false", &[]);
     let shown = report(&sandbox, "show --target jax");
     assert_eq!(shown["settings"]["preallocate"]["value"], true);
-    assert_eq!(findings(&shown), ["note no-effect allocconf.toml:2"]);
+    assert_eq!(diagnostics(&shown), ["note no-effect allocconf.toml:2"]);
 
     let shown = report(&sandbox, "show --target jax --set jax.memory_fraction=0.5");
     let origin = |name: &str| {
@@ -127,7 +127,10 @@ fn show_counts_the_file_only_where_the_command_names_it() {
     );
 
     let exported = sandbox.env("XLA_PYTHON_CLIENT_PREALLOCATE", "false");
-    assert_eq!(findings(&report(&exported, "show --target jax")), [""; 0]);
+    assert_eq!(
+        diagnostics(&report(&exported, "show --target jax")),
+        [""; 0]
+    );
 }
 
 #[test]
@@ -159,7 +162,7 @@ fn a_runtime_is_not_troubled_by_another_ones_table() {
         exported["env"],
         json!({"XLA_PYTHON_CLIENT_PREALLOCATE": "false"})
     );
-    assert_eq!(findings(&exported), [""; 0]);
+    assert_eq!(diagnostics(&exported), [""; 0]);
 }
 
 #[test]
@@ -176,8 +179,8 @@ fn our_own_target_is_not_troubled_by_them_either() {
             "replay t.csv",
             "tune t.csv",
         ] {
-            let mut found = findings(&report(&sandbox, line));
-            found.retain(|finding| finding.contains("allocconf.toml"));
+            let mut found = diagnostics(&report(&sandbox, line));
+            found.retain(|diagnostic| diagnostic.contains("allocconf.toml"));
             assert_eq!(found, [""; 0], "{line}");
         }
         assert_eq!(sandbox.run(&["export"]).status, 0);

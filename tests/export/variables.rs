@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::{findings, report, setup};
+use crate::{diagnostics, report, setup};
 
 const HIGH: &str = "PYTORCH_MPS_HIGH_WATERMARK_RATIO";
 const LOW: &str = "PYTORCH_MPS_LOW_WATERMARK_RATIO";
@@ -49,7 +49,7 @@ fn a_file_that_is_named_already_is_not_asked_for() {
         "allocconf",
     );
     assert_eq!(
-        findings(&exported),
+        diagnostics(&exported),
         ["note cannot-express allocconf.toml:1"]
     );
     assert!(exported.to_string().contains("it arrives through the file"));
@@ -81,7 +81,7 @@ fn layers_merge_key_by_key() {
     );
     assert_eq!(exported["unset"], json!([GENERIC]));
     assert_eq!(
-        findings(&exported),
+        diagnostics(&exported),
         ["note hidden-variable allocconf.toml:2"]
     );
 }
@@ -98,7 +98,7 @@ fn a_hidden_conf_string_is_merged_under_the_one_that_hides_it() {
         json!({CUDA: "max_split_size_mb:64,expandable_segments:True"})
     );
     assert_eq!(exported["unset"], json!([GENERIC]));
-    assert_eq!(findings(&exported).len(), 2);
+    assert_eq!(diagnostics(&exported).len(), 2);
 }
 
 #[test]
@@ -194,7 +194,7 @@ fn our_conf_string_is_translated_for_stock_pytorch() {
         (&json!({HIGH: "1.5", LOW: "1.1"}), &json!([OWN]))
     );
     assert_eq!(
-        findings(&exported),
+        diagnostics(&exported),
         [format!("note hidden-variable {OWN}:1")]
     );
 
@@ -208,7 +208,7 @@ fn our_conf_string_is_translated_for_stock_pytorch() {
         (&json!({HIGH: "1.5"}), &json!([]))
     );
     assert_eq!(
-        findings(&exported),
+        diagnostics(&exported),
         [format!("warning cannot-express {OWN}:1")]
     );
 }
@@ -258,7 +258,7 @@ fn what_cannot_be_expressed_is_left_out_with_a_warning() {
         let exported = export(config, &[], target);
         assert_eq!(exported["env"], env, "{target}");
         assert_eq!(
-            findings(&exported),
+            diagnostics(&exported),
             ["warning cannot-express allocconf.toml:2"],
             "{target}"
         );
@@ -268,7 +268,7 @@ fn what_cannot_be_expressed_is_left_out_with_a_warning() {
         ("allocconf", "jax.preallocate=false"),
     ] {
         let exported = export("", &[], &format!("{target} --set {set}"));
-        assert_eq!(findings(&exported), ["warning cannot-express --set:1"]);
+        assert_eq!(diagnostics(&exported), ["warning cannot-express --set:1"]);
     }
 }
 
@@ -288,7 +288,7 @@ fn a_value_that_xla_flags_force_is_not_exported() {
     let exported = export("jax.memory_fraction = 0.5", &flags, "jax");
     assert_eq!(exported["env"], json!({"XLA_CLIENT_MEM_FRACTION": "0.5"}));
     assert_eq!(
-        findings(&exported),
+        diagnostics(&exported),
         ["warning hidden-variable allocconf.toml:1"]
     );
 }
@@ -306,7 +306,7 @@ fn legacy_variables_become_the_conf_string() {
         json!({OWN: "high_watermark_ratio:0.9,debug_verbosity:3,hazard_tracking:false"})
     );
     assert_eq!(exported["unset"], json!([debug, HIGH]));
-    assert_eq!(findings(&exported), [""; 0]);
+    assert_eq!(diagnostics(&exported), [""; 0]);
 }
 
 #[test]

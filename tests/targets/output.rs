@@ -156,7 +156,7 @@ fn what_was_not_examined_is_said_and_not_guessed() {
 }
 
 #[test]
-fn a_failed_check_ends_with_its_findings_and_names_the_build_that_differs() {
+fn a_failed_check_ends_with_its_diagnostics_and_names_the_build_that_differs() {
     let sandbox = Sandbox::new()
         .env("PYTORCH_CUDA_ALLOC_CONF", "backend:hipMallocAsync")
         .env("XLA_CLIENT_MEM_FRACTION", "0.5");

@@ -21,24 +21,24 @@ fn report(command: &str, target: &str, variables: &str) -> Value {
     sandbox.run(&arguments).json()
 }
 
-/// A target, variables, every finding as `target severity code token`, and words of the first message.
+/// A target, variables, every diagnostic as `target severity code token`, and words of the first message.
 type Expectation<'a> = (&'a str, &'a str, &'a str, &'a str);
 
-fn assert_findings(expectations: &[Expectation<'_>]) {
+fn assert_diagnostics(expectations: &[Expectation<'_>]) {
     for &(target, variables, expected, words) in expectations {
         let report = report("check", target, variables);
-        let findings = report["diagnostics"].as_array().unwrap();
-        let brief = |finding: &Value| {
+        let diagnostics = report["diagnostics"].as_array().unwrap();
+        let brief = |diagnostic: &Value| {
             ["target", "severity", "code", "text"]
-                .map(|field| finding[field].as_str().unwrap_or("-"))
+                .map(|field| diagnostic[field].as_str().unwrap_or("-"))
                 .join(" ")
         };
         assert_eq!(
-            findings.iter().map(brief).collect::<Vec<_>>().join("; "),
+            diagnostics.iter().map(brief).collect::<Vec<_>>().join("; "),
             expected,
             "{target} {variables}"
         );
-        let message = findings
+        let message = diagnostics
             .first()
             .map_or("", |first| first["message"].as_str().unwrap());
         assert!(message.contains(words), "{variables}: {message}");
@@ -47,8 +47,8 @@ fn assert_findings(expectations: &[Expectation<'_>]) {
 
 #[test]
 #[rustfmt::skip]
-fn a_finding_says_what_will_happen() {
-    assert_findings(&[
+fn a_diagnostic_says_what_will_happen() {
+    assert_diagnostics(&[
         ("pytorch-cuda", "PYTORCH_ALLOC_CONF=max_split_size_mb=128", "pytorch-cuda error syntax =", "`import torch` aborts"),
         ("pytorch-cuda", "PYTORCH_ALLOC_CONF=expandable_segments:true", "pytorch-cuda error invalid-value true", "the first CUDA call fails"),
         ("pytorch-cuda", "PYTORCH_ALLOC_CONF=max_split_size_mb:512G", "pytorch-cuda error misread 512G", "read as 512 MiB"),
@@ -75,7 +75,7 @@ fn a_finding_says_what_will_happen() {
 #[test]
 #[rustfmt::skip]
 fn settings_are_checked_against_each_other() {
-    assert_findings(&[
+    assert_diagnostics(&[
         ("pytorch-mps", "PYTORCH_MPS_LOW_WATERMARK_RATIO=1.8", "pytorch-mps error conflict 1.8", "defaults to 1.7"),
         ("pytorch-mps", "PYTORCH_MPS_HIGH_WATERMARK_RATIO=1.4", "", ""),
         ("pytorch-mps", "PYTORCH_MPS_HIGH_WATERMARK_RATIO=0.7x", "pytorch-mps error misread 0.7x", "the first MPS allocation fails"),
@@ -95,7 +95,7 @@ fn settings_are_checked_against_each_other() {
 #[test]
 #[rustfmt::skip]
 fn a_release_has_only_its_own_settings_and_doubt_is_stated() {
-    assert_findings(&[
+    assert_diagnostics(&[
         ("pytorch-cuda@2.9.1", "PYTORCH_ALLOC_CONF=expandable_segments:True", "pytorch-cuda warning no-effect PYTORCH_ALLOC_CONF", "2.9"),
         ("pytorch-cuda@2.10", "PYTORCH_ALLOC_CONF=per_process_memory_fraction:0.5", "", ""),
         ("pytorch-cuda@2.8", "PYTORCH_ALLOC_CONF=backend:native PYTORCH_CUDA_ALLOC_CONF=backend:native", "", ""),
@@ -111,7 +111,7 @@ fn a_release_has_only_its_own_settings_and_doubt_is_stated() {
 #[test]
 #[rustfmt::skip]
 fn without_a_target_each_mistake_is_reported_once_and_nothing_in_use_is_blamed() {
-    assert_findings(&[
+    assert_diagnostics(&[
         ("", "PYTORCH_MPS_HIGH_WATERMARK_RATIO=0,8", "pytorch-mps error misread 0,8", ""),
         ("", "TF_CPU_ALLOCATOR_USE_BFC=1 TF_CPU_BFC_MEM_LIMIT_IN_MB=4G", "tensorflow error misread 4G", "4 MiB"),
         ("", "PYTORCH_ALLOC_CONF=mps_large_alloc_threshold_mb:64,expandable_segments:True", "", ""),
@@ -137,10 +137,10 @@ fn stock_pytorch_is_never_told_to_use_our_conf_string() {
         "PYTORCH_MPS_HIGH_WATERMARK_RATIO=0.7",
     ] {
         for target in ["pytorch-mps", "pytorch-cuda"] {
-            let findings = report("check", target, variables)["diagnostics"].to_string();
+            let diagnostics = report("check", target, variables)["diagnostics"].to_string();
             assert!(
-                findings != "[]" && !findings.contains("PYTORCH_MPS_ALLOC_CONF"),
-                "{findings}"
+                diagnostics != "[]" && !diagnostics.contains("PYTORCH_MPS_ALLOC_CONF"),
+                "{diagnostics}"
             );
         }
     }

@@ -63,7 +63,7 @@ def apply(config: Config, target: str) -> dict[str, str]:
         changes = json.loads(exported)
         # Before any change, since a filter may turn a warning into an exception.
         _diagnostics.report(_diagnostics.from_json(diagnostics))
-        _diagnostics.report(_timing.too_late(runtime, changes["affected"]))
+        _diagnostics.report(_timing.too_late(runtime, changes))
 
         variables = dict(changes["set"])
         _assign_atomically({**dict.fromkeys([*stale, *changes["unset"]]), **variables})

@@ -4,7 +4,7 @@
 
 use std::sync::{PoisonError, RwLock};
 
-use allocconf::{AccessError, AllocError, Config, HeapAllocator, Request, bridge};
+use allocconf::{AccessError, AllocError, Config, HeapAllocator, Request, internals};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
@@ -23,7 +23,7 @@ pub(crate) fn open_allocator(
     catch_panic(|| {
         let device = open_device(device)?;
         let working_set = device.info().recommended_working_set_bytes;
-        let sources = py.detach(|| bridge::Inputs::from(inputs).sources());
+        let sources = py.detach(|| internals::Inputs::from(inputs).sources());
         let opened = Config::load(&sources).and_then(|config| {
             let allocator = HeapAllocator::new(&config, device)?;
             let mut warnings = config.warnings().clone();

@@ -7,7 +7,7 @@ use std::ffi::OsString;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 
-use allocconf::{DumpError, Environment, MemoryStats, bridge};
+use allocconf::{DumpError, Environment, MemoryStats, internals};
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use serde_json::json;
@@ -47,7 +47,7 @@ fn read_stats(dump: &str) -> PyResult<String> {
 
 #[pyfunction]
 fn recorded_device(trace: PathBuf, device: Option<&str>) -> PyResult<Option<String>> {
-    catch_panic(|| bridge::recorded_device(trace, device).map_err(value_error))
+    catch_panic(|| internals::recorded_device(trace, device).map_err(value_error))
 }
 
 #[pyfunction]
@@ -67,7 +67,7 @@ mod _native {
     };
 
     #[pymodule_export]
-    const RECORDER_MODULES: &[(&str, &str)] = allocconf::bridge::RECORDER_MODULES;
+    const RECORDER_MODULES: &[(&str, &str)] = &allocconf::internals::RECORDER_MODULES;
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
 }

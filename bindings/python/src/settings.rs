@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use allocconf::device::{Device, DeviceSpec};
-use allocconf::{Diagnostic, Diagnostics, bridge};
+use allocconf::{Diagnostic, Diagnostics, internals};
 use pyo3::prelude::*;
 use serde_json::{Value, json};
 
@@ -25,11 +25,11 @@ pub(crate) struct Inputs(
     Vec<(String, SettingValue)>,
 );
 
-impl From<Inputs> for bridge::Inputs {
+impl From<Inputs> for internals::Inputs {
     fn from(Inputs(variables, file, settings): Inputs) -> Self {
         let settings = settings.into_iter().map(|(key, value)| match value {
             SettingValue::One(text) => (key, text),
-            SettingValue::List(items) => (key, bridge::list_value(items)),
+            SettingValue::List(items) => (key, internals::list_value(items)),
         });
         Self {
             environment: variables.into_iter().collect(),
@@ -63,7 +63,7 @@ pub(crate) fn check(
 ) -> PyResult<String> {
     py.detach(|| {
         catch_panic(|| {
-            let diagnostics = bridge::Inputs::from(inputs).check(target, &open_device(device)?);
+            let diagnostics = internals::Inputs::from(inputs).check(target, &open_device(device)?);
             Ok(diagnostics_json(&diagnostics.map_err(value_error)?))
         })
     })
@@ -78,7 +78,8 @@ pub(crate) fn export(
 ) -> PyResult<(String, String)> {
     py.detach(|| {
         catch_panic(|| {
-            let export = bridge::Inputs::from(inputs).export(target, &stale, &open_device("auto")?);
+            let export =
+                internals::Inputs::from(inputs).export(target, &stale, &open_device("auto")?);
             let (changes, diagnostics) = export.map_err(value_error)?;
             Ok((json!(changes).to_string(), diagnostics_json(&diagnostics)))
         })

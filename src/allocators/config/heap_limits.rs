@@ -49,11 +49,7 @@ pub struct HeapLimits {
 
 impl HeapLimits {
     pub(crate) fn new(snapshot: &Snapshot, working_set: u64) -> Self {
-        let watermark = |flag| {
-            Some(snapshot.get::<f64>(flag))
-                .filter(|&ratio| ratio > 0.0)
-                .map(|ratio| (ratio * working_set as f64) as u64)
-        };
+        let watermark = |flag| mps::watermark_bytes(snapshot.get(flag), working_set);
         let [small, large, xlarge] = TIERS
             .map(|(flag, floor)| Some(working_set.checked_div(snapshot.get(flag))?.max(floor)));
         Self {

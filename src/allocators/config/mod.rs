@@ -14,7 +14,7 @@ use crate::settings::flag::{Flag, FlagValue, Group, Registry};
 use crate::settings::resolve::Snapshot;
 use crate::settings::source::{Environment, Sources};
 
-static SHIPPED_GROUPS: &[&Group] = &[&mps::GROUP, &cpu::GROUP, &lazy::GROUP];
+pub(crate) static SHIPPED_GROUPS: &[&Group] = &[&mps::GROUP, &cpu::GROUP, &lazy::GROUP];
 
 /// The registry of the shipped flags.
 pub(crate) fn registry() -> &'static Registry {

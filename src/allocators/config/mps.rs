@@ -1,11 +1,11 @@
 //! The settings of the Metal heap allocator.
 
 use crate::diagnostic::{Code, Diagnostic};
-use crate::settings::flag::{FlagValue, Mask, Rules};
+use crate::settings::flag::{FlagValue, Mask, Rules, Setting};
 
 /// The most MiB that 64 bits can count in bytes.
 pub(crate) const MOST_MIB: u64 = u64::MAX >> 20;
-const LARGE_ONLY_BIT: u64 = 16;
+pub(crate) const LARGE_ONLY_BIT: u64 = 16;
 
 crate::define_flags! {
     /// The Metal heap allocator. W is the device's recommended working set, which is two thirds or
@@ -97,13 +97,35 @@ crate::define_flags! {
 fn rules(rules: &mut Rules<'_>) {
     check_watermarks(rules);
     if let Some((Mask(LARGE_ONLY_BIT), setting)) = rules.get(&DEBUG_VERBOSITY) {
-        let warning = Diagnostic::warning(Code::NoEffect, "a `debug_verbosity` of 16 logs nothing")
-            .at(
-                setting.location(),
-                "this bit only narrows the others to the large pools",
-            );
-        rules.report(setting.suggest(warning, "to log all about the large pools, write", Mask(31)));
+        rules.report(logs_nothing(
+            setting,
+            "a `debug_verbosity` of 16 logs nothing",
+        ));
     }
+}
+
+/// The warning for a verbosity that has only [`LARGE_ONLY_BIT`]. Stock PyTorch shares the rule.
+pub(crate) fn logs_nothing(verbosity: &Setting, message: impl Into<String>) -> Diagnostic {
+    let label = "this bit only narrows the others to the large pools";
+    let warning = Diagnostic::warning(Code::NoEffect, message).at(verbosity.location(), label);
+    verbosity.suggest(warning, "to log all about the large pools, write", Mask(31))
+}
+
+/// The warning for a high watermark of 0, which its runtime calls `noun`. Stock PyTorch shares the rule.
+pub(crate) fn no_limit(high: &Setting, message: impl Into<String>, noun: &str) -> Diagnostic {
+    let warning = Diagnostic::warning(Code::NoLimit, message)
+        .at(high.location(), "no limit")
+        .with_note("a job that is too large will then swap or bring the system down, instead of getting an error");
+    high.suggest(
+        warning,
+        &format!("for the highest {noun} there is, write"),
+        2.0,
+    )
+}
+
+/// What a watermark comes to. A ratio of 0 turns it off.
+pub(crate) fn watermark_bytes(ratio: f64, working_set: u64) -> Option<u64> {
+    (ratio != 0.0).then_some((ratio * working_set as f64) as u64)
 }
 
 fn check_watermarks(rules: &mut Rules<'_>) {
@@ -111,14 +133,8 @@ fn check_watermarks(rules: &mut Rules<'_>) {
         return;
     };
     if high == 0.0 {
-        let warning = Diagnostic::warning(Code::NoLimit, "a `high_watermark_ratio` of 0 removes the memory cap")
-            .at(high_setting.location(), "no limit")
-            .with_note("a job that is too large will then swap or bring the system down, instead of getting an error");
-        return rules.report(high_setting.suggest(
-            warning,
-            "for the highest cap there is, write",
-            2.0,
-        ));
+        let message = "a `high_watermark_ratio` of 0 removes the memory cap";
+        return rules.report(no_limit(high_setting, message, "cap"));
     }
     let Some((low, low_setting)) = rules
         .get(&LOW_WATERMARK_RATIO)

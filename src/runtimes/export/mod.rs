@@ -1,20 +1,18 @@
 //! Writes settings as the variables that a runtime reads.
 
-mod own;
 mod shell;
 
-pub(crate) use own::NOT_FOR_STOCK_PYTORCH;
-pub(crate) use shell::Shell;
+pub use shell::Shell;
 
+use super::{Delivery, EnvChanges, Target, allocconf};
 use crate::allocators::device::DeviceInfo;
 use crate::diagnostic::text::quoted;
 use crate::diagnostic::{Code, Diagnostic, Diagnostics};
-use crate::runtimes::{Target, Variables};
 use crate::settings::source::Sources;
 
 /// Where the variables go.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(crate) enum Destination {
+pub enum Destination {
     /// Into text, which may be used on another machine.
     Text,
     /// To a process on this machine, which can be told where the config file is.
@@ -22,11 +20,12 @@ pub(crate) enum Destination {
 }
 
 /// The changes to the environment that hand some sources to a runtime.
-pub(crate) struct Export {
-    /// Empty if any finding is an error.
-    pub(crate) variables: Variables,
-    pub(crate) diagnostics: Diagnostics,
-    /// Whether a setting was given, be it one that needs no variable.
+pub struct Export {
+    /// Empty if any diagnostic is an error.
+    pub changes: EnvChanges,
+    /// What is wrong with the sources, and what the variables cannot express.
+    pub diagnostics: Diagnostics,
+    /// Whether a setting was given, even one that needs no variable.
     pub(crate) has_settings: bool,
 }
 
@@ -34,38 +33,39 @@ impl Export {
     /// `sources` holds the environment that the changes are for. Nothing else is read.
     ///
     /// With no `target` it is our own, but the user may have meant another, and is told so.
-    pub(crate) fn new(
+    pub fn new(
         sources: &Sources,
         target: Option<&Target>,
         device: &DeviceInfo,
         destination: Destination,
     ) -> Self {
-        let mut export = match target.and_then(|target| target.merged(sources, device)) {
-            Some(merged) => Self {
-                has_settings: merged.has_settings(),
-                variables: merged.variables,
-                diagnostics: merged.forecast.diagnostics,
-            },
-            None => own::export(sources, device, destination),
+        let reader = target.copied().unwrap_or_default();
+        let resolved = reader.resolve(sources, Delivery::Exported, device);
+        let mut export = Self {
+            changes: resolved.to_variables(),
+            diagnostics: resolved.diagnostics.clone(),
+            has_settings: resolved.exported_settings().next().is_some()
+                || !resolved.export.replaced.is_empty(),
         };
+        (reader.runtime.finish_export)(&mut export, &resolved, sources, destination);
         if export.diagnostics.has_errors() {
-            export.variables = Variables::default();
+            export.changes = EnvChanges::default();
         } else if target.is_none() {
-            own::mind_other_runtimes(&mut export, sources, destination);
+            allocconf::allow_for_other_runtimes(&mut export, sources, destination);
         }
         export
     }
 
-    /// The changes as lines of `shell`. What it cannot do joins the findings, and an error leaves no lines.
-    pub(crate) fn lines(&mut self, shell: Shell) -> Vec<String> {
+    /// The changes as lines of `shell`. What it cannot do joins the diagnostics, and an error leaves no lines.
+    pub fn lines(&mut self, shell: Shell) -> Vec<String> {
         let mut lines = Vec::new();
-        for &name in &self.variables.unset {
+        for &name in &self.changes.unset {
             match shell.removal(name) {
                 Some(line) => lines.push(line),
                 None => self.diagnostics.push(cannot_unset(name, shell)),
             }
         }
-        for (name, value) in &self.variables.set {
+        for (name, value) in &self.changes.set {
             match shell.assignment(name, value) {
                 Ok(line) => lines.push(line),
                 Err(reason) => self.diagnostics.push(
@@ -75,7 +75,7 @@ impl Export {
             }
         }
         if self.diagnostics.has_errors() {
-            self.variables = Variables::default();
+            self.changes = EnvChanges::default();
             lines.clear();
         }
         lines

@@ -1,10 +1,11 @@
 //! The lines that set and unset a variable in each shell, with values that stay text.
 
-use crate::diagnostic::text::quoted;
+use crate::diagnostic::text::{quoted, single_quoted};
 
 /// A shell, or a file format that holds variables.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq, clap::ValueEnum)]
-pub(crate) enum Shell {
+#[allow(missing_docs)]
+pub enum Shell {
     #[default]
     #[value(alias = "bash", alias = "zsh")]
     Sh,
@@ -32,7 +33,7 @@ impl Shell {
             _ => quote(value),
         };
         Ok(match self {
-            Self::Sh => format!("export {name}={}", word(sh_string)),
+            Self::Sh => format!("export {name}={}", word(single_quoted)),
             Self::Fish => format!("set -gx {name} {}", word(fish_string)),
             Self::Powershell => format!("$env:{name} = {}", powershell_string(value)),
             Self::Cmd => format!("set \"{name}={value}\""),
@@ -64,7 +65,7 @@ impl Shell {
         }
     }
 
-    /// Follows "which".
+    /// Why this shell cannot represent the value, as a clause such as "has a line break".
     fn obstacle(self, value: &str) -> Option<&'static str> {
         let is_read_two_ways = || match value.contains('\'') {
             true => value.contains(['"', '$', '`', '\\']),
@@ -94,10 +95,6 @@ fn escaped(text: &str, mark: char, is_special: impl Fn(char) -> bool) -> String 
     text.chars()
         .flat_map(|c| is_special(c).then_some(mark).into_iter().chain([c]))
         .collect()
-}
-
-fn sh_string(text: &str) -> String {
-    format!("'{}'", text.replace('\'', r"'\''"))
 }
 
 fn fish_string(text: &str) -> String {

@@ -3,16 +3,16 @@
 
 use std::sync::Arc;
 
-use super::cuda::{BACKEND, MAX_ROUNDING, MAX_SPLIT, ROUNDUP};
+use super::cuda::{BACKEND, MAX_SPLIT, ROUNDUP};
 use super::parser::{Failure, Parsers, Values, has_floor, tokens};
 use super::{HIP_CONF, keys, list_repair, mps};
 use crate::diagnostic::text::{is_space, quoted};
 use crate::diagnostic::{Code, Diagnostic, Edit, Fix, Location, Severity, SourceText};
-use crate::runtimes::forecast::Forecast;
+use crate::runtimes::misread::{diagnose, shown};
 use crate::runtimes::release::Release;
-use crate::runtimes::table::{Parser, Reading, Row};
-use crate::runtimes::verdict::{Flaw, Written, judge, shown};
-use crate::settings::flag::{FlagValue, Value};
+use crate::runtimes::resolver::Resolver;
+use crate::runtimes::row::{Parser, Reading, Row};
+use crate::settings::flag::{FlagValue, Origin, Setting};
 use crate::settings::source::conf_syntax::Pair;
 use crate::settings::source::conf_syntax::strict::{Key, split_strictly};
 
@@ -24,42 +24,47 @@ pub(super) struct ConfString {
     parsers: Parsers,
     outcome: Result<Values, Failure>,
     floor: u64,
+    /// The pairs that have been checked, in order.
+    found: Vec<Setting>,
     /// Mistakes in the string's form, whose effect can be told only from the string as a whole.
-    slips: Vec<Diagnostic>,
+    syntax_errors: Vec<Diagnostic>,
 }
 
 impl ConfString {
-    pub(super) fn new(forecast: &Forecast, variable: &Arc<SourceText>, parsers: &[Parser]) -> Self {
+    pub(super) fn new(
+        resolver: &Resolver<'_>,
+        variable: &Arc<SourceText>,
+        parsers: &[Parser],
+    ) -> Self {
         let string = variable.body();
         let parsers = Parsers {
-            runtime: forecast.runtime,
-            release: forecast.release,
+            runtime: resolver.target.runtime,
+            release: resolver.target.release,
             parsers: parsers.to_vec(),
-            is_rocm: !forecast.is_named && variable.name == HIP_CONF,
-            is_lenient: !forecast.is_named && variable.name == super::GENERIC_CONF,
+            is_rocm: !resolver.is_named && variable.name == HIP_CONF,
+            is_lenient: !resolver.is_named && variable.name == super::GENERIC_CONF,
         };
         Self {
             outcome: parsers.run(string.text()),
             floor: parsers.floor(string.text()),
             string,
             parsers,
-            slips: Vec::new(),
+            found: Vec::new(),
+            syntax_errors: Vec::new(),
         }
     }
 
-    pub(super) fn check(mut self, forecast: &mut Forecast) {
-        let errors = forecast.diagnostics.count(Severity::Error);
-        self.check_pairs(forecast);
-        self.report_slips(forecast);
-        match &self.outcome {
-            Ok(values) => self.store(values, forecast),
-            Err(failure) => {
-                forecast.starts = false;
-                if forecast.diagnostics.count(Severity::Error) == errors {
-                    forecast.report(self.unexplained(failure));
-                }
+    pub(super) fn check(mut self, resolver: &mut Resolver<'_>) {
+        let errors = resolver.diagnostics.count(Severity::Error);
+        self.check_pairs(resolver);
+        self.report_syntax_errors(resolver);
+        if let Err(failure) = &self.outcome {
+            resolver.starts = false;
+            if resolver.diagnostics.count(Severity::Error) == errors {
+                resolver.report(self.unexplained(failure));
             }
         }
+        self.store(resolver);
     }
 
     /// What a failure of this string is like.
@@ -72,7 +77,7 @@ impl ConfString {
         }
     }
 
-    fn check_pairs(&mut self, forecast: &mut Forecast) {
+    fn check_pairs(&mut self, resolver: &mut Resolver<'_>) {
         let keys = self.parsers.runtime.keys().flat_map(|row| {
             row.names().map(|name| Key {
                 name,
@@ -81,37 +86,33 @@ impl ConfString {
             })
         });
         let pairs;
-        (pairs, self.slips) = split_strictly(&self.string, &keys.collect::<Vec<_>>());
+        (pairs, self.syntax_errors) = split_strictly(&self.string, &keys.collect::<Vec<_>>());
         for (index, pair) in pairs.iter().enumerate() {
-            let written = Written {
-                key: pair.key.clone(),
-                value: pair.value.clone(),
-                removal: self.removal(&pairs, index),
-                setting: None,
-            };
+            let item = self.item(&pairs, index);
+            let origin = Origin::of_pair(pair.key.clone(), pair.value.clone(), item);
             let is_complete = !pair.value.text().is_empty();
             match self.parsers.row(pair.key.text()) {
                 None if is_complete
                     && self.parsers.skip(pair.key.text())
                     && !self.is_misspaced(pair) =>
                 {
-                    if forecast.is_named {
-                        forecast.report(keys::skipped(&self.parsers, &written));
+                    if resolver.is_named {
+                        resolver.report(keys::skipped(&self.parsers, &origin));
                     }
                 }
-                None => self.add_slip_in(
-                    &written,
-                    keys::unknown(&self.parsers, &written, &forecast.product()),
-                    forecast,
+                None => self.add_pair_error(
+                    &origin,
+                    keys::unknown(&self.parsers, &origin, &resolver.target.product()),
+                    resolver,
                 ),
                 Some(row) if !is_complete => {
-                    self.slips
-                        .push(keys::without_value(row, &written, pair.has_colon()))
+                    self.syntax_errors
+                        .push(keys::without_value(row, &origin, pair.has_colon()))
                 }
                 Some(row) if !self.parsers.read(row) && !self.trips_over(row, pair) => {
-                    forecast.report(keys::misplaced(row, &written))
+                    resolver.report(keys::misplaced(row, &origin))
                 }
-                Some(row) => self.check_value(row, written, forecast),
+                Some(row) => self.check_value(row, origin, resolver),
             }
         }
     }
@@ -129,54 +130,68 @@ impl ConfString {
             .is_some()
     }
 
-    /// The edit that takes a pair out, along with what separates it from a neighbour.
-    fn removal(&self, pairs: &[Pair], index: usize) -> Fix {
+    /// A pair along with what separates it from a neighbour.
+    fn item(&self, pairs: &[Pair], index: usize) -> Location {
         let Pair { key, value, .. } = &pairs[index];
         let span = match (index.checked_sub(1), pairs.get(index + 1)) {
             (_, Some(next)) => key.span.start..next.key.span.start,
             (Some(previous), None) => pairs[previous].value.span.end..value.span.end,
             (None, None) => self.string.source.whole().span,
         };
-        Fix::remove(&self.string.source.at(span))
+        self.string.source.at(span)
     }
 
-    fn check_value(&mut self, row: &'static Row, written: Written, forecast: &mut Forecast) {
-        forecast.has(row, &written.key);
-        let slot = forecast.slot_of(row);
-        let earlier = slot
-            .written
-            .replace(written.clone())
-            .map(|earlier| (earlier, slot.value.clone()));
-        let was_sound = !slot.is_flawed;
-        if list_repair::is_special(row) {
-            match list_repair::mistake(row, &written) {
-                Some(mistake) => {
-                    slot.is_flawed = true;
-                    self.add_slip_in(&written, mistake, forecast);
-                }
-                None if row.is(&ROUNDUP) => list_repair::surprise(&written)
+    fn check_value(&mut self, row: &'static Row, origin: Origin, resolver: &mut Resolver<'_>) {
+        resolver.release_has(row, &origin.key);
+        let (flag, text) = (row.flag(), origin.value.text());
+        let earlier = self
+            .found
+            .iter()
+            .rfind(|it| std::ptr::eq(it.flag, flag))
+            .cloned();
+        let (value, is_sound) = if list_repair::is_special(row) {
+            let mistake = list_repair::mistake(row, &origin);
+            let is_sound = mistake.is_none();
+            match mistake {
+                Some(mistake) => self.add_pair_error(&origin, mistake, resolver),
+                None if row.is(&ROUNDUP) => (list_repair::surprise(&origin, &origin.value))
                     .into_iter()
-                    .for_each(|it| forecast.report(it)),
+                    .for_each(|it| resolver.report(it)),
                 None => {}
             }
-            return;
-        }
-        let reading = self.reading(row, written.value.text());
-        let is_rocm_backend = row.is(&BACKEND)
-            && self.parsers.backend_name(written.value.text()) != written.value.text();
-        let flaw = self
-            .under_floor(row, &written, &reading)
-            .or_else(|| judge(row, &written, &reading));
-        if let Some(flaw) = flaw.filter(|_| !is_rocm_backend) {
-            return forecast.report_flaw(row, flaw);
-        }
-        let Reading::Takes { value, .. } = reading else {
-            return;
+            (flag.parse(text).ok(), is_sound)
+        } else {
+            let reading = self.reading(row, text);
+            let is_rocm_backend = row.is(&BACKEND) && self.parsers.backend_name(text) != text;
+            let diagnostic = (self.under_floor(row, &origin, &reading))
+                .or_else(|| diagnose(row, &origin, &reading))
+                .filter(|_| !is_rocm_backend);
+            let is_sound = diagnostic.is_none();
+            diagnostic.into_iter().for_each(|it| resolver.report(it));
+            let value = match reading {
+                Reading::Takes { value, .. } if is_sound || self.outcome.is_ok() => Some(value),
+                _ => None,
+            };
+            if let Some(Setting {
+                value: before,
+                origin: Some(first),
+                is_doubtful: false,
+                ..
+            }) = &earlier
+                && value
+                    .as_ref()
+                    .is_some_and(|value| is_sound && value != before)
+            {
+                resolver.report(self.overridden(row, first, &origin));
+            }
+            (value, is_sound)
         };
-        if let Some((earlier, _)) = earlier.filter(|(_, before)| was_sound && *before != value) {
-            forecast.report(self.overridden(row, &earlier, &written));
-        }
-        forecast.slot_of(row).value = value;
+        let is_doubtful = !is_sound || earlier.as_ref().is_some_and(|it| it.is_doubtful);
+        let value = (value.or(earlier.map(|it| it.value))).unwrap_or(flag.default().clone());
+        self.found.push(Setting {
+            is_doubtful,
+            ..Setting::new(flag, value, Some(origin))
+        });
     }
 
     fn reading(&self, row: &Row, text: &str) -> Reading {
@@ -202,7 +217,7 @@ impl ConfString {
         }
     }
 
-    fn under_floor(&self, row: &Row, written: &Written, reading: &Reading) -> Option<Flaw> {
+    fn under_floor(&self, row: &Row, origin: &Origin, reading: &Reading) -> Option<Diagnostic> {
         let Reading::Takes { value, .. } = reading else {
             return None;
         };
@@ -211,30 +226,26 @@ impl ConfString {
         let message = format!(
             "{}: {} cannot be below the large segment size of {} MiB, but is read as {size}",
             self.failure(),
-            written.name(),
+            origin.name(),
             self.floor
         );
-        let fault = row.flag().read(written.value.text()).err();
+        let fault = row.flag().read(origin.value.text()).err();
         let meant = fault
             .as_ref()
             .and_then(|fault| u64::from_value(fault.meant.as_ref()?));
         let label = fault.map_or_else(|| format!("below {}", self.floor), |fault| fault.reason);
-        let error = Diagnostic::error(Code::OutOfRange, message).at(&written.value, label);
-        let finding = match meant.filter(|&meant| meant >= self.floor) {
-            Some(meant) => written.suggest(error, "write", &meant.print()),
+        let error = Diagnostic::error(Code::OutOfRange, message).at(&origin.value, label);
+        Some(match meant.filter(|&meant| meant >= self.floor) {
+            Some(meant) => origin.suggest_text(error, "write", &meant.print()),
             None if size == 0 && row.is(&MAX_SPLIT) => {
-                written.suggest_removal(error, "for no limit, ")
+                origin.suggest_removal(error, "for no limit, ")
             }
-            None => written.suggest(error, "write at least", &self.floor.print()),
-        };
-        Some(Flaw {
-            finding,
-            meant: None,
+            None => origin.suggest_text(error, "write at least", &self.floor.print()),
         })
     }
 
-    fn overridden(&self, row: &Row, earlier: &Written, later: &Written) -> Diagnostic {
-        let finding = if row.is(&BACKEND) {
+    fn overridden(&self, row: &Row, earlier: &Origin, later: &Origin) -> Diagnostic {
+        let diagnostic = if row.is(&BACKEND) {
             Diagnostic::error(
                 Code::Conflict,
                 format!("{}: two different backends are named", self.failure()),
@@ -245,44 +256,44 @@ impl ConfString {
                 format!("{} is given twice, and the last one wins", later.name()),
             )
         };
-        let finding = finding
+        let diagnostic = diagnostic
             .at(&earlier.value, "the first")
             .with_related(&later.value, "the second");
-        earlier.suggest_removal(finding, "keep the second, and ")
+        earlier.suggest_removal(diagnostic, "keep the second, and ")
     }
 
-    /// A slip that does no worse than spoil its own pair is not blamed for the fate of the string.
-    fn add_slip_in(&mut self, written: &Written, slip: Diagnostic, forecast: &mut Forecast) {
-        let pair = written.key.through(&written.value);
+    /// A syntax error that does no worse than spoil its own pair is not blamed for what happens to the string.
+    fn add_pair_error(&mut self, origin: &Origin, error: Diagnostic, resolver: &mut Resolver<'_>) {
+        let pair = origin.key.through(&origin.value);
         // Twice over, to see that it leaves the parser in step for the next pair.
         match self.parsers.run(&[pair.text(), pair.text()].join(",")) {
-            Ok(values) if !values.is_empty() || self.parsers.row(written.key.text()).is_some() => {
-                let loss = self.loss(&pair, &values, std::slice::from_ref(&slip));
-                forecast.report(with_loss(slip, loss.as_ref()));
+            Ok(values) if !values.is_empty() || self.parsers.row(origin.key.text()).is_some() => {
+                let loss = self.loss(&pair, &values, std::slice::from_ref(&error));
+                resolver.report(with_loss(error, loss.as_ref()));
             }
-            _ => self.slips.push(slip),
+            _ => self.syntax_errors.push(error),
         }
     }
 
-    /// Reports each slip with what comes of it.
-    fn report_slips(&mut self, forecast: &mut Forecast) {
-        let slips = std::mem::take(&mut self.slips);
+    /// Reports each syntax error with what comes of it.
+    fn report_syntax_errors(&mut self, resolver: &mut Resolver<'_>) {
+        let syntax_errors = std::mem::take(&mut self.syntax_errors);
         let Ok(values) = &self.outcome else {
-            for mut slip in slips {
-                slip.message = format!("{}: {}", self.failure(), slip.message);
-                forecast.report(slip);
+            for mut error in syntax_errors {
+                error.message = format!("{}: {}", self.failure(), error.message);
+                resolver.report(error);
             }
             return;
         };
-        let loss = self.loss(&self.string, values, &slips);
-        for slip in slips {
-            forecast.report(with_loss(slip, loss.as_ref()));
+        let loss = self.loss(&self.string, values, &syntax_errors);
+        for error in syntax_errors {
+            resolver.report(with_loss(error, loss.as_ref()));
         }
     }
 
-    /// How the `values` that PyTorch takes from `text` differ from those that it would take without the slips.
-    fn loss(&self, text: &Location, values: &Values, slips: &[Diagnostic]) -> Option<Loss> {
-        let edits = slips
+    /// How the `values` that PyTorch takes from `text` differ from those that it would take without the syntax errors.
+    fn loss(&self, text: &Location, values: &Values, syntax_errors: &[Diagnostic]) -> Option<Loss> {
+        let edits = syntax_errors
             .iter()
             .filter_map(Diagnostic::fix)
             .flat_map(|fix| fix.edits.clone());
@@ -301,7 +312,7 @@ impl ConfString {
         let Ok(meant) = self.parsers.run(&corrected) else {
             return Some(Loss {
                 subject: "a part of the text".to_owned(),
-                fate: "is silently dropped".to_owned(),
+                outcome: "is silently dropped".to_owned(),
             });
         };
         let row = self
@@ -311,33 +322,34 @@ impl ConfString {
             .find(|row| values.get(row) != meant.get(row))?;
         Some(Loss {
             subject: quoted(row.name()),
-            fate: values.get(row).map_or_else(
+            outcome: values.get(row).map_or_else(
                 || "is ignored".to_owned(),
                 |value| format!("is read as {}", shown(row, value)),
             ),
         })
     }
 
-    fn store(&self, values: &Values, forecast: &mut Forecast) {
-        for row in self
-            .parsers
-            .runtime
-            .keys()
-            .filter(|row| self.parsers.read(row))
-        {
-            let is_merged = forecast.is_merged;
-            let slot = forecast.slot_of(row);
-            match values.get(row) {
-                // PyTorch finds it in what is no pair to us, and an export must not lose it.
-                Some(value) if is_merged && slot.written.is_none() => {
-                    slot.value = value.clone();
-                    slot.written = Some(Written::variable(&self.string.source));
+    /// Hands the pairs to the resolver, with the values that PyTorch's parser really takes.
+    fn store(mut self, resolver: &mut Resolver<'_>) {
+        let doubtful = self.found.iter().filter(|setting| setting.is_doubtful);
+        (resolver.collector.refused).extend(doubtful.map(|setting| setting.flag));
+        if let Ok(values) = &self.outcome {
+            for row in (self.parsers.runtime.keys()).filter(|row| self.parsers.read(row)) {
+                let is_row = |setting: &Setting| std::ptr::eq(setting.flag, row.flag());
+                match (values.get(row), self.found.iter().rposition(is_row)) {
+                    (Some(value), Some(last)) => self.found[last].value = value.clone(),
+                    // PyTorch finds it in text that is no pair, and an export must not lose it.
+                    (Some(value), None) => {
+                        let whole = || Origin::of_variable(&self.string.source);
+                        let origin = resolver.is_exported().then(whole);
+                        self.found
+                            .push(Setting::new(row.flag(), value.clone(), origin));
+                    }
+                    (None, _) => self.found.retain(|setting| !is_row(setting)),
                 }
-                Some(value) => slot.value = value.clone(),
-                None if row.is(&MAX_ROUNDING) => slot.value = Value::Integer(self.floor.into()),
-                None => (slot.value, slot.written) = (row.flag().default().clone(), None),
             }
         }
+        resolver.collector.settings.extend(self.found);
     }
 
     /// The error for a string that PyTorch refuses although no pair of it is at fault.
@@ -363,19 +375,19 @@ impl ConfString {
 /// What becomes of a setting in a string that PyTorch accepts.
 struct Loss {
     subject: String,
-    fate: String,
+    outcome: String,
 }
 
-fn with_loss(mut slip: Diagnostic, loss: Option<&Loss>) -> Diagnostic {
-    let Some(Loss { subject, fate }) = loss else {
-        slip.severity = Severity::Warning;
-        return slip.with_note("PyTorch starts all the same, and no other setting suffers");
+fn with_loss(mut error: Diagnostic, loss: Option<&Loss>) -> Diagnostic {
+    let Some(Loss { subject, outcome }) = loss else {
+        error.severity = Severity::Warning;
+        return error.with_note("PyTorch starts all the same, and no other setting suffers");
     };
-    let subject = if slip.message.starts_with(subject) {
+    let subject = if error.message.starts_with(subject) {
         "it"
     } else {
         subject
     };
-    slip.message = format!("{}, so {subject} {fate}", slip.message);
-    slip
+    error.message = format!("{}, so {subject} {outcome}", error.message);
+    error
 }

@@ -1,16 +1,18 @@
 //! PyTorch built for NVIDIA GPUs.
 
 use super::lists::{Reserve, Reserves, Roundup};
-use super::{CUDA_CONF, FORK_CONF, GENERIC_CONF, HIP_CONF, NEWEST, list_repair, variables};
+use super::{CUDA_CONF, GENERIC_CONF, HIP_CONF, NEWEST, list_repair, variables};
 use crate::diagnostic::text::is_quote;
 use crate::diagnostic::{Code, Diagnostic, Severity};
-use crate::runtimes::forecast::Forecast;
+use crate::runtimes::allocconf::MPS_CONF;
 use crate::runtimes::framework::Startup;
 use crate::runtimes::reader::MOST_MIB;
 use crate::runtimes::reader::Reader::{self, ClampedMib, Exact, Stod, Stoull, Words};
-use crate::runtimes::table::Parser::{Cuda, Shared};
-use crate::runtimes::table::{Need, Row, Runtime};
-use crate::settings::flag::{AnyFlag, FlagValue};
+use crate::runtimes::resolver::Resolver;
+use crate::runtimes::row::Parser::{Cuda, Shared};
+use crate::runtimes::row::{Need, Row};
+use crate::runtimes::runtime::Runtime;
+use crate::settings::flag::{AnyFlag, FlagValue, Origin};
 
 crate::define_choice! {
     /// The CUDA allocators.
@@ -87,25 +89,25 @@ const NATIVE: Need = Need {
 #[rustfmt::skip]
 static ROWS: &[Row] = &[
     Row::key(Shared, &LARGE_SEGMENT, ClampedMib).since(2, 11).needs(NATIVE),
-    Row::key(Shared, &MAX_SPLIT, ClampedMib).by(2, 2).expects(OVER_SEGMENT).needs(NATIVE),
+    Row::key(Shared, &MAX_SPLIT, ClampedMib).first_seen(2, 2).expects(OVER_SEGMENT).needs(NATIVE),
     Row::key(Shared, &MAX_ROUNDING, ClampedMib).since(2, 6).expects(OVER_SEGMENT).needs(NATIVE),
-    Row::key(Shared, &COLLECTION_THRESHOLD, Stod).by(2, 2).needs(NATIVE)
+    Row::key(Shared, &COLLECTION_THRESHOLD, Stod).first_seen(2, 2).needs(NATIVE)
         .only(|share| share > 0.0 && share < 1.0, "a number above 0 and below 1"),
-    Row::key(Shared, &ROUNDUP, Exact).by(2, 2).needs(NATIVE),
-    Row::key(Shared, &EXPANDABLE, BOOL).by(2, 2).not_before(2, 1).needs(NATIVE),
+    Row::key(Shared, &ROUNDUP, Exact).first_seen(2, 2).needs(NATIVE),
+    Row::key(Shared, &EXPANDABLE, BOOL).first_seen(2, 2).not_before(2, 1).needs(NATIVE),
     Row::key(Shared, &BACKGROUND_THREADS, BOOL).since(2, 6),
     Row::key(Shared, &PINNED_ROUNDING, ClampedMib).since(2, 13),
     Row::key(Shared, &PINNED_CACHE, ClampedMib).since(2, 13),
-    Row::key(Cuda, &BACKEND, Exact).by(2, 2).mix_ups(&[("cudaMalloc", "native"), ("default", "native"), ("hipMallocAsync", ASYNC)])
+    Row::key(Cuda, &BACKEND, Exact).first_seen(2, 2).wrong_names(&[("cudaMalloc", "native"), ("default", "native"), ("hipMallocAsync", ASYNC)])
         .read_at_import(Severity::Error, "which has already chosen one; the first CUDA allocation would fail an internal assertion"),
-    Row::key(Cuda, &RELEASE_LOCK, BOOL).alias("release_lock_on_hipmalloc").by(2, 2).needs(NATIVE),
-    Row::key(Cuda, &HOST_REGISTER, BOOL).alias("pinned_use_hip_host_register").by(2, 2),
-    Row::key(Cuda, &REGISTER_THREADS, Stoull).by(2, 2)
+    Row::key(Cuda, &RELEASE_LOCK, BOOL).alias("release_lock_on_hipmalloc").first_seen(2, 2).needs(NATIVE),
+    Row::key(Cuda, &HOST_REGISTER, BOOL).alias("pinned_use_hip_host_register").first_seen(2, 2),
+    Row::key(Cuda, &REGISTER_THREADS, Stoull).first_seen(2, 2)
         .only(|threads| (threads as u64).is_power_of_two(), "a power of 2 from 1 to 128"),
     Row::key(Cuda, &PINNED_RESERVE, Stoull).since(2, 10).only(|size| size > 0.0, "a whole number of MiB, 1 or more"),
     Row::key(Cuda, &CATCH_ALL, BOOL).since(2, 12),
     Row::key(Cuda, &CAPTURE_REUSE, BOOL).since(2, 9).needs(NATIVE),
-    Row::key(Cuda, &MEMORY_FRACTION, Stod).since(2, 10).zero("fails every request").needs(NATIVE),
+    Row::key(Cuda, &MEMORY_FRACTION, Stod).since(2, 10).effect_of_zero("fails every request").needs(NATIVE),
     Row::key(Cuda, &THROW_ON_OOM, BOOL).since(2, 12).needs(NATIVE),
     Row::key(Cuda, &RESERVE, Exact).since(2, 15).needs(NATIVE),
     Row::key(Cuda, &RESERVES, Exact).since(2, 15).needs(NATIVE),
@@ -118,134 +120,121 @@ const CAP: &str =
     "on CUDA the limit is `per_process_memory_fraction`, in `PYTORCH_CUDA_ALLOC_CONF`";
 
 pub(in crate::runtimes) static RUNTIME: Runtime = Runtime {
-    name: "pytorch-cuda",
     title: "PyTorch on CUDA",
-    framework: &super::FRAMEWORK,
-    startup: Startup {
+    startup: Some(Startup {
         event: "PyTorch starts CUDA",
         probe: Some(("torch.cuda", "is_initialized")),
-    },
-    permissive_values: &[],
-    name_words: &[],
+    }),
     newest: NEWEST,
-    group: &GROUP,
-    shared: None,
+    tables: &[&GROUP],
     rows: ROWS,
     other_variables: &[CUDA_CONF, HIP_CONF, GENERIC_CONF],
-    strangers: &[
-        (FORK_CONF, HINT),
-        ("PYTORCH_MPS_HIGH_WATERMARK_RATIO", CAP),
-        ("PYTORCH_MPS_LOW_WATERMARK_RATIO", CAP),
+    foreign_variables: &[
+        (MPS_CONF, (HINT, None)),
+        ("PYTORCH_MPS_HIGH_WATERMARK_RATIO", (CAP, None)),
+        ("PYTORCH_MPS_LOW_WATERMARK_RATIO", (CAP, None)),
     ],
     hint: HINT,
     // Every release reads this name, and prefers it to the other two.
     conf_variable: Some(CUDA_CONF),
-    read_keys: variables::read,
+    read: variables::read,
     rules,
+    ..Runtime::new("pytorch-cuda", &super::FRAMEWORK)
 };
 
 /// A reserve of this many times the GPU's memory was meant as GiB.
 const LARGEST_MULTIPLE: f64 = 10.0;
 
-fn rules(forecast: &mut Forecast) {
-    if forecast.is_merged {
-        check_merged_keys(forecast);
+fn rules(resolver: &mut Resolver<'_>) {
+    if resolver.is_exported() {
+        check_translated_keys(resolver);
     }
-    let backend = forecast.slot(&BACKEND);
+    let floor = resolver.get(&LARGE_SEGMENT);
+    resolver.set_default(&MAX_ROUNDING, floor);
+    let backend = resolver.setting(&BACKEND);
     let rocm_name = backend
         .location()
-        .filter(|at| backend.is_flawed && at.text() == "hipMallocAsync");
+        .filter(|at| backend.is_doubtful && at.text() == "hipMallocAsync");
     if let Some(at) = rocm_name.cloned() {
         let note = Diagnostic::note(
             Code::InvalidValue,
             "only a ROCm build takes `hipMallocAsync`",
         );
-        forecast.report(
+        resolver.report(
             note.at(&at, "right for AMD GPUs")
                 .with_help("`cudaMallocAsync` means the same on both"),
         );
     }
-    if let (Some((Some(rounding), written)), Some((Some(cache), other))) = (
-        forecast.given(&PINNED_ROUNDING),
-        forecast.given(&PINNED_CACHE),
+    if let (Some((Some(rounding), origin)), Some((Some(cache), other))) = (
+        resolver.given(&PINNED_ROUNDING),
+        resolver.given(&PINNED_CACHE),
     ) && rounding > cache
     {
-        let message = format!("{} has no effect above {}", written.name(), other.name());
+        let message = format!("{} has no effect above {}", origin.name(), other.name());
         let warning = Diagnostic::warning(Code::NoEffect, message)
-            .at(&written.value, format!("acts as {cache}"))
+            .at(&origin.value, format!("acts as {cache}"))
             .with_related(&other.value, "larger blocks are never rounded up");
-        forecast.report(written.suggest(warning, "write", &cache.print()));
+        resolver.report(origin.suggest_text(warning, "write", &cache.print()));
     }
-    if let Some((0.0, written)) = forecast.given(&MEMORY_FRACTION) {
+    if let Some((0.0, origin)) = resolver.given(&MEMORY_FRACTION) {
         let warning = Diagnostic::warning(
             Code::RiskyValue,
-            format!("{} is 0, which fails every request", written.name()),
+            format!("{} is 0, which fails every request", origin.name()),
         )
-        .at(&written.value, "no memory at all");
-        forecast.report(written.suggest_removal(warning, "for no limit, "));
+        .at(&origin.value, "no memory at all");
+        resolver.report(origin.suggest_removal(warning, "for no limit, "));
     }
-    if let Some((Some(Reserve::Multiple(multiple)), written)) = forecast.given(&RESERVE)
+    if let Some((Some(Reserve::Multiple(multiple)), origin)) = resolver.given(&RESERVE)
         && multiple >= LARGEST_MULTIPLE
     {
         let message = format!(
             "{} is read as {multiple} times the GPU's memory",
-            written.name()
+            origin.name()
         );
         let warning =
-            Diagnostic::warning(Code::RiskyValue, message).at(&written.value, "has no unit");
-        forecast.report(written.suggest(
+            Diagnostic::warning(Code::RiskyValue, message).at(&origin.value, "has no unit");
+        resolver.report(origin.suggest_text(
             warning,
             "for GiB, write",
             &Reserve::Gib(multiple).print(),
         ));
     }
-    if forecast.get(&BACKEND) == Backend::Native {
-        check_caching(forecast);
-        note_prerequisites(forecast);
+    if resolver.get(&BACKEND) == Backend::Native {
+        check_caching(resolver);
+        note_prerequisites(resolver);
     }
 }
 
 /// What the parser checks in a conf string, for values that have come from elsewhere.
-fn check_merged_keys(forecast: &mut Forecast) {
-    let segment = forecast.slot(&LARGE_SEGMENT).clone();
-    let floor = forecast.get(&LARGE_SEGMENT);
+fn check_translated_keys(resolver: &mut Resolver<'_>) {
+    let segment = resolver.setting(&LARGE_SEGMENT).clone();
+    let floor = resolver.get(&LARGE_SEGMENT);
     for flag in [&MAX_SPLIT as &dyn AnyFlag, &MAX_ROUNDING] {
-        let slot = forecast.slot(flag);
-        let is_under = u64::from_value(&slot.value).is_some_and(|size| size < floor);
-        if let Some(written) = slot
-            .written
-            .as_ref()
-            .filter(|_| is_under && !slot.is_flawed && !segment.is_flawed)
-        {
+        let is_under = u64::from_value(&resolver.setting(flag).value).is_some_and(|it| it < floor);
+        if let Some(origin) = (resolver.origin(flag)).filter(|_| is_under && !segment.is_doubtful) {
             let message = format!(
                 "{} cannot be below the large segment size of {floor} MiB",
-                written.name()
+                origin.name()
             );
             let error = Diagnostic::error(Code::OutOfRange, message)
-                .at(&written.value, format!("below {floor}"))
+                .at(&origin.value, format!("below {floor}"))
                 .with_related(segment.location(), "the large segment size");
-            forecast.report(written.suggest(error, "write at least", &floor.print()));
+            resolver.report(origin.suggest_text(error, "write at least", &floor.print()));
         }
     }
-    if forecast.slot(&MAX_ROUNDING).written.is_none() {
-        forecast.slot_mut(&MAX_ROUNDING).value = floor.to_value();
-    }
-    if let Some((_, mut written)) = forecast
-        .given(&ROUNDUP)
-        .filter(|(_, written)| written.setting.is_some())
-    {
-        let text = written.value.text();
+    let is_translated = |origin: &Origin| !origin.value.source.is_variable;
+    if let Some(origin) = resolver.origin(&ROUNDUP).filter(is_translated) {
+        let text = origin.value.text();
         let quotes = text.len() - text.trim_start_matches(is_quote).len();
-        written.value = written.value.part(quotes..text.len() - quotes);
-        list_repair::surprise(&written)
+        list_repair::surprise(&origin, &origin.value.part(quotes..text.len() - quotes))
             .into_iter()
-            .for_each(|finding| forecast.report(finding));
+            .for_each(|diagnostic| resolver.report(diagnostic));
     }
 }
 
 /// The keys that shape the cache mean nothing without one.
-fn check_caching(forecast: &mut Forecast) {
-    let switches = [&NO_CACHING, &NO_HIP_CACHING].map(|flag| forecast.given(flag));
+fn check_caching(resolver: &mut Resolver<'_>) {
+    let switches = [&NO_CACHING, &NO_HIP_CACHING].map(|flag| resolver.given(flag));
     let Some((_, switch)) = switches.into_iter().flatten().find(|(is_on, _)| *is_on) else {
         return;
     };
@@ -258,28 +247,24 @@ fn check_caching(forecast: &mut Forecast) {
         &EXPANDABLE,
     ];
     for flag in of_the_cache {
-        let slot = forecast.slot(flag);
-        if let Some(written) = slot
-            .written
-            .as_ref()
-            .filter(|_| !slot.is_flawed && slot.value != *flag.info().default())
-        {
+        let is_changed = resolver.setting(flag).value != *flag.info().default();
+        if let Some(origin) = resolver.origin(flag).filter(|_| is_changed) {
             let warning = Diagnostic::warning(
                 Code::NoEffect,
-                format!("{} has no effect while caching is off", written.name()),
+                format!("{} has no effect while caching is off", origin.name()),
             )
-            .at(&written.key, "not used")
+            .at(&origin.key, "not used")
             .with_related(&switch.value, "because of this");
-            forecast
-                .report(written.suggest_removal(warning, &format!("unset {}, or ", switch.name())));
+            resolver
+                .report(origin.suggest_removal(warning, &format!("unset {}, or ", switch.name())));
         }
     }
 }
 
 /// A program can meet each of these at run time, so they are only notes.
-fn note_prerequisites(forecast: &mut Forecast) {
-    let has_limit = forecast.get(&MEMORY_FRACTION) < 1.0;
-    let is_expandable = forecast.get(&EXPANDABLE);
+fn note_prerequisites(resolver: &mut Resolver<'_>) {
+    let has_limit = resolver.get(&MEMORY_FRACTION) < 1.0;
+    let is_expandable = resolver.get(&EXPANDABLE);
     let prerequisites: [(&dyn AnyFlag, bool, &str); 3] = [
         (
             &COLLECTION_THRESHOLD,
@@ -290,11 +275,10 @@ fn note_prerequisites(forecast: &mut Forecast) {
         (&RESERVES, is_expandable, "`expandable_segments` is on"),
     ];
     for (flag, is_met, condition) in prerequisites {
-        let slot = forecast.slot(flag);
-        if let Some(written) = slot.written.as_ref().filter(|_| !is_met && !slot.is_flawed) {
-            let message = format!("{} acts only once {condition}", written.name());
-            forecast.report(
-                Diagnostic::note(Code::NoEffect, message).at(&written.key, "idle until then"),
+        if let Some(origin) = resolver.origin(flag).filter(|_| !is_met) {
+            let message = format!("{} acts only once {condition}", origin.name());
+            resolver.report(
+                Diagnostic::note(Code::NoEffect, message).at(&origin.key, "idle until then"),
             );
         }
     }

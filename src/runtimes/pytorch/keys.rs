@@ -6,20 +6,20 @@ use crate::allocators::config::mps as own;
 use crate::diagnostic::similar::{help_beyond_renaming, similar};
 use crate::diagnostic::text::{is_space, listed, quoted};
 use crate::diagnostic::{Code, Diagnostic, Fix};
-use crate::runtimes::table::{Parser, Place, Row};
-use crate::runtimes::verdict::Written;
+use crate::runtimes::row::{Parser, Place, Row};
+use crate::settings::flag::Origin;
 use crate::settings::flag::{FlagValue, Kind, Value};
 
 /// An item that is no pair, or a key that this release lacks. It does not yet say what PyTorch makes of it.
-pub(super) fn unknown(parsers: &Parsers, written: &Written, product: &str) -> Diagnostic {
-    let key = written.key.text();
+pub(super) fn unknown(parsers: &Parsers, origin: &Origin, product: &str) -> Diagnostic {
+    let key = origin.key.text();
     if let Some(row) = parsers.runtime.key(key) {
         let error = Diagnostic::error(
             Code::UnknownKey,
-            format!("{product} has no key {}", written.name()),
+            format!("{product} has no key {}", origin.name()),
         )
-        .at(&written.key, format!("read {}", row.lifetime));
-        return written.suggest_removal(
+        .at(&origin.key, format!("read {}", row.lifetime));
+        return origin.suggest_removal(
             error,
             &format!("use PyTorch {} or later, or ", row.lifetime.first_seen),
         );
@@ -27,40 +27,40 @@ pub(super) fn unknown(parsers: &Parsers, written: &Written, product: &str) -> Di
     if let Some(row) = parsers.row(&key.replace(is_space, "")) {
         let error = Diagnostic::error(
             Code::Syntax,
-            format!("the key {} has white space in it", written.name()),
+            format!("the key {} has white space in it", origin.name()),
         );
-        return error.at(&written.key, "not one word").with_fix(
+        return error.at(&origin.key, "not one word").with_fix(
             format!("write {}", quoted(row.name())),
-            Fix::replace(&written.key, row.name()),
+            Fix::replace(&origin.key, row.name()),
         );
     }
     if !key.contains(char::is_alphabetic) || bool::parse(key).is_ok() {
-        let item = written.key.through(&written.value);
+        let item = origin.key.through(&origin.value);
         let error = Diagnostic::error(
             Code::Syntax,
             format!("expected `key:value`, found {}", quoted(item.text())),
         );
-        return written.suggest_removal(error.at(&item, "has no key"), "give it a key, or ");
+        return origin.suggest_removal(error.at(&item, "has no key"), "give it a key, or ");
     }
     advise(
         parsers,
-        written,
-        Diagnostic::error(Code::UnknownKey, format!("unknown key {}", written.name())),
+        origin,
+        Diagnostic::error(Code::UnknownKey, format!("unknown key {}", origin.name())),
     )
 }
 
 /// A key that the MPS parser steps over.
-pub(super) fn skipped(parsers: &Parsers, written: &Written) -> Diagnostic {
-    let message = format!("{} is ignored on a Mac", written.name());
+pub(super) fn skipped(parsers: &Parsers, origin: &Origin) -> Diagnostic {
+    let message = format!("{} is ignored on a Mac", origin.name());
     advise(
         parsers,
-        written,
+        origin,
         Diagnostic::warning(Code::NoEffect, message),
     )
 }
 
-fn advise(parsers: &Parsers, written: &Written, finding: Diagnostic) -> Diagnostic {
-    let key = written.key.text();
+fn advise(parsers: &Parsers, origin: &Origin, diagnostic: Diagnostic) -> Diagnostic {
+    let key = origin.key.text();
     let is_mac = parsers.parsers == [Parser::Mps];
     let owner = match own::GROUP.flag(key) {
         _ if cuda::RUNTIME.key(key).is_some() => Some("a key of the CUDA allocator"),
@@ -78,13 +78,13 @@ fn advise(parsers: &Parsers, written: &Written, finding: Diagnostic) -> Diagnost
     } else {
         similar(key, names.clone())
     };
-    let finding = finding.at(&written.key, owner.unwrap_or("no such setting"));
+    let diagnostic = diagnostic.at(&origin.key, owner.unwrap_or("no such setting"));
     match meant[..] {
         [name] => match help_beyond_renaming(key, name) {
-            Some(help) => written.suggest_removal(finding, &format!("{help}; or ")),
-            None => finding.with_fix(
+            Some(help) => origin.suggest_removal(diagnostic, &format!("{help}; or ")),
+            None => diagnostic.with_fix(
                 format!("did you mean {}?", quoted(name)),
-                Fix::replace(&written.key, name),
+                Fix::replace(&origin.key, name),
             ),
         },
         [] if is_mac => {
@@ -93,22 +93,22 @@ fn advise(parsers: &Parsers, written: &Written, finding: Diagnostic) -> Diagnost
                 listed(names, "and"),
                 parsers.runtime.hint
             );
-            written.suggest_removal(finding.with_note(note), "")
+            origin.suggest_removal(diagnostic.with_note(note), "")
         }
-        [] => written.suggest_removal(
-            finding.with_note(format!("the keys are {}", listed(names, "and"))),
+        [] => origin.suggest_removal(
+            diagnostic.with_note(format!("the keys are {}", listed(names, "and"))),
             "",
         ),
-        _ => written.suggest_removal(finding, &format!("write {}, or ", listed(meant, "or"))),
+        _ => origin.suggest_removal(diagnostic, &format!("write {}, or ", listed(meant, "or"))),
     }
 }
 
-pub(super) fn without_value(row: &Row, written: &Written, has_colon: bool) -> Diagnostic {
+pub(super) fn without_value(row: &Row, origin: &Origin, has_colon: bool) -> Diagnostic {
     let error = Diagnostic::error(
         Code::InvalidValue,
-        format!("{} has no value", written.name()),
+        format!("{} has no value", origin.name()),
     )
-    .at(&written.key, "needs a value");
+    .at(&origin.key, "needs a value");
     // Naming a switch can only mean turning it on.
     match row
         .spell(&Value::Bool(true))
@@ -120,15 +120,15 @@ pub(super) fn without_value(row: &Row, written: &Written, has_colon: bool) -> Di
             } else {
                 format!(":{on}")
             };
-            let help = format!("write {}", quoted(&format!("{}:{on}", written.key.text())));
-            error.with_fix(help, Fix::replace(&written.value, addition))
+            let help = format!("write {}", quoted(&format!("{}:{on}", origin.key.text())));
+            error.with_fix(help, Fix::replace(&origin.value, addition))
         }
-        None => written.suggest_removal(error.with_note(row.flag().summary()), "give it one, or "),
+        None => origin.suggest_removal(error.with_note(row.flag().summary()), "give it one, or "),
     }
 }
 
 /// A real key whose parser reads another variable. Only the HIP name parts the two parsers.
-pub(super) fn misplaced(row: &Row, written: &Written) -> Diagnostic {
+pub(super) fn misplaced(row: &Row, origin: &Origin) -> Diagnostic {
     let (code, reason) = if row.place == Place::Key(Parser::Cuda) {
         (
             Code::NoEffect,
@@ -140,9 +140,9 @@ pub(super) fn misplaced(row: &Row, written: &Written) -> Diagnostic {
             format!("`{HIP_CONF}` is set, and is searched for it instead"),
         )
     };
-    let warning = Diagnostic::warning(code, format!("{} is ignored: {reason}", written.name()))
-        .at(&written.key, "has no effect");
-    written.suggest_removal(
+    let warning = Diagnostic::warning(code, format!("{} is ignored: {reason}", origin.name()))
+        .at(&origin.key, "has no effect");
+    origin.suggest_removal(
         warning,
         &format!("put all the settings in `{CUDA_CONF}`, or "),
     )

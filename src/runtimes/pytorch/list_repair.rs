@@ -5,8 +5,8 @@ use super::lists::{Reserve, Roundup, power_of_two};
 use crate::diagnostic::text::{is_quote, is_space, quoted};
 use crate::diagnostic::{Code, Diagnostic, Fix, Location};
 use crate::runtimes::numbers::{decimal_prefix, float_prefix};
-use crate::runtimes::table::Row;
-use crate::runtimes::verdict::Written;
+use crate::runtimes::row::Row;
+use crate::settings::flag::Origin;
 use crate::settings::flag::{ByteSize, FlagValue};
 
 pub(super) fn is_special(row: &Row) -> bool {
@@ -14,8 +14,8 @@ pub(super) fn is_special(row: &Row) -> bool {
 }
 
 /// The mistake in the value, as an error that does not yet say what PyTorch makes of it.
-pub(super) fn mistake(row: &Row, written: &Written) -> Option<Diagnostic> {
-    let value = &written.value;
+pub(super) fn mistake(row: &Row, origin: &Origin) -> Option<Diagnostic> {
+    let value = &origin.value;
     let words = words(value);
     // PyTorch looks for this key everywhere, so a class of that name sets it.
     if let Some(class) = words
@@ -61,7 +61,7 @@ pub(super) fn mistake(row: &Row, written: &Written) -> Option<Diagnostic> {
     };
     let message = format!(
         "{} must be {expected}, but is {}",
-        written.name(),
+        origin.name(),
         quoted(value.text())
     );
     let mut error = Diagnostic::error(Code::InvalidValue, message).at(&repair.token, repair.label);
@@ -70,15 +70,15 @@ pub(super) fn mistake(row: &Row, written: &Written) -> Option<Diagnostic> {
     }
     Some(
         match repair.text.filter(|text| row.flag().parse(text).is_ok()) {
-            Some(text) => written.suggest(error, "write", &text),
-            None => written.suggest_removal(error, "correct it, or "),
+            Some(text) => origin.suggest_text(error, "write", &text),
+            None => origin.suggest_removal(error, "correct it, or "),
         },
     )
 }
 
-/// What is surprising in a valid roundup list.
-pub(super) fn surprise(written: &Written) -> Option<Diagnostic> {
-    let entries = Roundup::entries(written.value.text()).ok()?;
+/// What is surprising in a valid roundup `list`, which is the value at `origin` without its quotes.
+pub(super) fn surprise(origin: &Origin, list: &Location) -> Option<Diagnostic> {
+    let entries = Roundup::entries(list.text()).ok()?;
     if let [(None, divisions)] = entries[..]
         && divisions != 0
     {
@@ -86,8 +86,8 @@ pub(super) fn surprise(written: &Written) -> Option<Diagnostic> {
             Code::Misread,
             "`>` with no size before it leaves out requests below 2 MiB",
         )
-        .at(&written.value, "starts at the second size");
-        return Some(written.suggest(warning, "for all sizes, write", &divisions.to_string()));
+        .at(list, "starts at the second size");
+        return Some(origin.suggest_text(warning, "for all sizes, write", &divisions.to_string()));
     }
     let marked: Vec<_> = entries.iter().map(|&(size, _)| (size, 1)).collect();
     let covered = Roundup::default().overlaid(&marked).0;
@@ -102,10 +102,7 @@ pub(super) fn surprise(written: &Written) -> Option<Diagnostic> {
             skipped.join(", ")
         );
         Diagnostic::note(Code::NoEffect, message)
-            .at(
-                &written.value,
-                "each entry after the first covers one power of 2",
-            )
+            .at(list, "each entry after the first covers one power of 2")
             .with_help("give each of those sizes an entry")
     })
 }
@@ -125,7 +122,7 @@ fn words(list: &Location) -> Vec<Location> {
 }
 
 /// Gives the word as it should be, if that can be told.
-type Mend = fn(&str) -> Option<String>;
+type Correct = fn(&str) -> Option<String>;
 
 struct Repair {
     token: Location,
@@ -134,8 +131,8 @@ struct Repair {
 }
 
 impl Repair {
-    fn of_word(word: &Location, mend: Mend) -> Self {
-        let text = mend(
+    fn of_word(word: &Location, correct: Correct) -> Self {
+        let text = correct(
             word.text()
                 .trim_matches(|c| is_quote(c) || c == '[' || c == ']'),
         );
@@ -149,13 +146,13 @@ impl Repair {
         }
     }
 
-    fn of_list(list: &Location, words: &[Location], sides: [Mend; 2]) -> Self {
-        let mended: Vec<Self> = words
+    fn of_list(list: &Location, words: &[Location], sides: [Correct; 2]) -> Self {
+        let corrected: Vec<Self> = words
             .iter()
             .zip(sides.iter().cycle())
-            .map(|(word, &mend)| Self::of_word(word, mend))
+            .map(|(word, &correct)| Self::of_word(word, correct))
             .collect();
-        let entries: Option<Vec<String>> = mended
+        let entries: Option<Vec<String>> = corrected
             .chunks(2)
             .map(|entry| {
                 Some(format!(
@@ -168,7 +165,7 @@ impl Repair {
         let text = entries
             .filter(|entries| !entries.is_empty())
             .map(|entries| format!("[{}]", entries.join(",")));
-        match mended
+        match corrected
             .into_iter()
             .find(|word| word.text.as_deref() != Some(word.token.text()))
         {
@@ -180,9 +177,9 @@ impl Repair {
     /// Points at the first character in which `list` departs from `text`.
     fn of_punctuation(list: &Location, text: Option<String>) -> Self {
         let mut wanted = text.as_deref().unwrap_or_default().chars();
-        let mut written = list.text().char_indices().filter(|&(_, c)| !is_space(c));
+        let mut found = list.text().char_indices().filter(|&(_, c)| !is_space(c));
         let (token, label) = loop {
-            match (written.next(), wanted.next()) {
+            match (found.next(), wanted.next()) {
                 (Some((_, c)), Some(right)) if c == right => {}
                 (Some((at, c)), right) if text.is_some() => {
                     let label = right.map_or_else(

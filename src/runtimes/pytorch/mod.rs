@@ -9,10 +9,11 @@ pub(crate) mod mps;
 mod parser;
 mod variables;
 
-use super::forecast::Forecast;
+use std::sync::Arc;
+
 use super::framework::Framework;
 use super::release::Release;
-use super::table::Runtime;
+use super::runtime::Runtime;
 use crate::diagnostic::SourceText;
 use crate::diagnostic::text::is_space;
 use crate::settings::source::conf_syntax::split;
@@ -37,8 +38,6 @@ const NEWEST: Release = Release(2, 16);
 pub(super) const GENERIC_CONF: &str = "PYTORCH_ALLOC_CONF";
 const CUDA_CONF: &str = "PYTORCH_CUDA_ALLOC_CONF";
 const HIP_CONF: &str = "PYTORCH_HIP_ALLOC_CONF";
-/// Our own conf string, which no release of stock PyTorch reads.
-pub(super) const FORK_CONF: &str = "PYTORCH_MPS_ALLOC_CONF";
 
 /// The MPS parser refuses an unknown key that starts with this, and skips any other.
 const MPS_PREFIX: &str = "mps_";
@@ -49,25 +48,15 @@ pub(super) fn is_addressed(runtime: &Runtime, conf_string: &str) -> bool {
     let mut is_for_a_mac = pairs
         .iter()
         .map(|pair| pair.key.text().starts_with(MPS_PREFIX));
-    if std::ptr::eq(runtime, &mps::RUNTIME) {
+    if *runtime == mps::RUNTIME {
         is_for_a_mac.any(|is| is)
     } else {
-        std::ptr::eq(runtime, &cuda::RUNTIME) && (pairs.is_empty() || !is_for_a_mac.all(|is| is))
+        *runtime == cuda::RUNTIME && (pairs.is_empty() || !is_for_a_mac.all(|is| is))
     }
 }
 
 /// The pairs of the generic conf string that a Mac steps over. They are for CUDA, so an export keeps them.
-pub(super) fn skipped_pairs(forecast: &Forecast) -> Vec<String> {
-    let is_mac = std::ptr::eq(forecast.runtime, &mps::RUNTIME);
-    let Some(variable) = forecast
-        .environment
-        .source(GENERIC_CONF)
-        .ok()
-        .flatten()
-        .filter(|_| is_mac)
-    else {
-        return Vec::new();
-    };
+fn skipped_pairs(variable: &Arc<SourceText>) -> Vec<String> {
     let (pairs, _) = split(&variable.body(), &|key| {
         Some(cuda::RUNTIME.key(key)?.flag().kind())
     });

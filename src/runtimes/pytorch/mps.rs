@@ -1,16 +1,20 @@
 //! Stock PyTorch on a Mac.
 
 use super::conf::ConfString;
-use super::{CUDA_CONF, FORK_CONF, GENERIC_CONF, HIP_CONF, NEWEST, is_addressed};
+use super::{CUDA_CONF, GENERIC_CONF, HIP_CONF, NEWEST, is_addressed};
 use crate::allocators::config::mps as own;
 use crate::diagnostic::text::{listed, quoted};
 use crate::diagnostic::{Code, Diagnostic, Fix, Severity, SourceText};
-use crate::runtimes::forecast::{Forecast, Slot, Watermarks};
+use crate::runtimes::allocconf::MPS_CONF;
 use crate::runtimes::framework::Startup;
+use crate::runtimes::misread::intended;
 use crate::runtimes::reader::Reader::{self, Exact, OnUnless, Stoull, Strtod, Strtol};
 use crate::runtimes::release::Release;
-use crate::runtimes::table::{Parser, Row, Runtime};
-use crate::settings::flag::{AnyFlag, FlagValue, Mask, Value};
+use crate::runtimes::resolved::Limits;
+use crate::runtimes::resolver::Resolver;
+use crate::runtimes::row::{Parser, Row};
+use crate::runtimes::runtime::Runtime;
+use crate::settings::flag::{AnyFlag, FlagValue, Mask, Setting, Value};
 use crate::settings::source::conf_syntax::split;
 
 pub(crate) const DEFAULT_HIGH_RATIO: f64 = 1.7;
@@ -61,6 +65,8 @@ crate::define_flags! {
     static NO_PREFILL_ATTENTION: Option<String> = flag("disable_prefill_attention", None);
 }
 
+const HIGH_VARIABLE: &str = "PYTORCH_MPS_HIGH_WATERMARK_RATIO";
+const LOW_VARIABLE: &str = "PYTORCH_MPS_LOW_WATERMARK_RATIO";
 pub(super) const FAILS: &str = "the first MPS allocation fails";
 const PROFILER_FAILS: &str = "the MPS profiler raises an error";
 const NOT_ZERO: Reader = OnUnless(&["0"]);
@@ -68,11 +74,11 @@ const SIGNPOST_BITS: u64 = 0x7_003f;
 
 #[rustfmt::skip]
 static ROWS: &[Row] = &[
-    Row::variable("PYTORCH_MPS_HIGH_WATERMARK_RATIO", &HIGH_WATERMARK_RATIO, Strtod).home(&own::HIGH_WATERMARK_RATIO).by(1, 13).checked().fails(FAILS).zero("removes the memory limit"),
-    Row::variable("PYTORCH_MPS_LOW_WATERMARK_RATIO", &LOW_WATERMARK_RATIO, Strtod).home(&own::LOW_WATERMARK_RATIO).by(1, 13).checked().fails(FAILS).zero("stops the cache from being freed early"),
-    Row::variable("PYTORCH_DEBUG_MPS_ALLOCATOR", &DEBUG_VERBOSITY, Strtol).home(&own::DEBUG_VERBOSITY).by(1, 13).harmless().zero("logs nothing"),
+    Row::variable(HIGH_VARIABLE, &HIGH_WATERMARK_RATIO, Strtod).config_key(&own::HIGH_WATERMARK_RATIO).first_seen(1, 13).checked().fails(FAILS).effect_of_zero("removes the memory limit"),
+    Row::variable(LOW_VARIABLE, &LOW_WATERMARK_RATIO, Strtod).config_key(&own::LOW_WATERMARK_RATIO).first_seen(1, 13).checked().fails(FAILS).effect_of_zero("stops the cache from being freed early"),
+    Row::variable("PYTORCH_DEBUG_MPS_ALLOCATOR", &DEBUG_VERBOSITY, Strtol).config_key(&own::DEBUG_VERBOSITY).first_seen(1, 13).harmless().effect_of_zero("logs nothing"),
     Row::key(Parser::Mps, &LARGE_ALLOC_THRESHOLD, Stoull).since(2, 16),
-    Row::variable("PYTORCH_ENABLE_MPS_FALLBACK", &FALLBACK, NOT_ZERO).by(1, 13).on("lets operations fall back to the CPU")
+    Row::variable("PYTORCH_ENABLE_MPS_FALLBACK", &FALLBACK, NOT_ZERO).first_seen(1, 13).effect_of_on("lets operations fall back to the CPU")
         .read_at_import(Severity::Warning, "which has already read it"),
     Row::variable("PYTORCH_MPS_FAST_MATH", &FAST_MATH, NOT_ZERO).since(2, 5),
     Row::variable("PYTORCH_MPS_PREFER_METAL", &PREFER_METAL, OnUnless(&[])).since(2, 3),
@@ -86,120 +92,117 @@ static ROWS: &[Row] = &[
 const HINT: &str = "`PYTORCH_MPS_HIGH_WATERMARK_RATIO` and `PYTORCH_MPS_LOW_WATERMARK_RATIO` limit PyTorch's memory on a Mac";
 
 pub(in crate::runtimes) static RUNTIME: Runtime = Runtime {
-    name: "pytorch-mps",
     title: "stock PyTorch on a Mac",
-    framework: &super::FRAMEWORK,
-    startup: Startup {
+    startup: Some(Startup {
         event: "PyTorch first uses MPS",
         // Every function that could tell would start the allocator itself.
         probe: None,
-    },
-    permissive_values: &[
-        ("PYTORCH_MPS_HIGH_WATERMARK_RATIO", "0"),
-        ("PYTORCH_MPS_LOW_WATERMARK_RATIO", "0"),
-    ],
+    }),
+    permissive_values: &[(HIGH_VARIABLE, "0"), (LOW_VARIABLE, "0")],
     name_words: &["MPS", "WATERMARK"],
     newest: NEWEST,
-    group: &GROUP,
+    tables: &[&GROUP],
     shared: Some(&SHARED),
     rows: ROWS,
     other_variables: &[GENERIC_CONF],
-    strangers: &[
-        (CUDA_CONF, HINT),
-        (HIP_CONF, HINT),
-        ("PYTORCH_NO_CUDA_MEMORY_CACHING", HINT),
+    foreign_variables: &[
+        (CUDA_CONF, (HINT, None)),
+        (HIP_CONF, (HINT, None)),
+        ("PYTORCH_NO_CUDA_MEMORY_CACHING", (HINT, None)),
     ],
     hint: HINT,
     conf_variable: Some(GENERIC_CONF),
-    read_keys: read_conf_string,
+    read: read_conf_string,
     rules,
+    limits,
+    ..Runtime::new("pytorch-mps", &super::FRAMEWORK)
 };
 
 /// The last release with a lower default for GPUs without unified memory.
 const LAST_WITH_DISCRETE_GPUS: Release = Release(2, 12);
 
-fn rules(forecast: &mut Forecast) {
+fn rules(resolver: &mut Resolver<'_>) {
     let is_discrete =
-        !forecast.device.unified_memory && forecast.release <= LAST_WITH_DISCRETE_GPUS;
-    if is_discrete && forecast.slot(&LOW_WATERMARK_RATIO).written.is_none() {
-        forecast.slot_mut(&LOW_WATERMARK_RATIO).value = Value::Float(1.0);
+        !resolver.device.unified_memory && resolver.target.release <= LAST_WITH_DISCRETE_GPUS;
+    if is_discrete {
+        resolver.set_default(&LOW_WATERMARK_RATIO, 1.0);
     }
-    if forecast.is_merged {
-        supply_low_ratio(forecast);
+    if resolver.is_exported() {
+        supply_low_ratio(resolver);
     }
-    check_watermarks(forecast);
-    if !forecast.is_merged {
-        report_fork_conf(forecast);
+    check_watermarks(resolver);
+    if !resolver.is_exported() {
+        report_own_conf_string(resolver);
     }
-    if let Some((Mask(16), written)) = forecast.given(&DEBUG_VERBOSITY) {
-        let warning = Diagnostic::warning(
-            Code::NoEffect,
-            format!("{} logs nothing at 16", written.name()),
-        )
-        .at(
-            &written.value,
-            "this bit only narrows the others to the large pools",
-        );
-        forecast.report(written.suggest(warning, "to log all about the large pools, write", "31"));
+    if let Some((Mask(own::LARGE_ONLY_BIT), origin)) = resolver.given(&DEBUG_VERBOSITY) {
+        let message = format!("{} logs nothing at 16", origin.name());
+        resolver.report(own::logs_nothing(
+            resolver.setting(&DEBUG_VERBOSITY),
+            message,
+        ));
     }
-    let working_set = forecast.device.recommended_working_set_bytes as f64;
-    let limit = |ratio: f64| (ratio != 0.0).then_some((ratio * working_set) as u64);
-    forecast.watermarks = Some(Watermarks {
-        high: limit(forecast.get(&HIGH_WATERMARK_RATIO)),
-        low: limit(forecast.get(&LOW_WATERMARK_RATIO)),
+}
+
+fn limits(resolver: &mut Resolver<'_>) {
+    let working_set = resolver.device.recommended_working_set_bytes;
+    let limit = |flag| own::watermark_bytes(resolver.get(flag), working_set);
+    resolver.limits = Some(Limits {
+        high_watermark_limit_bytes: limit(&HIGH_WATERMARK_RATIO),
+        low_watermark_limit_bytes: limit(&LOW_WATERMARK_RATIO),
+        ..Limits::default()
     });
 }
 
 /// PyTorch does not start with a high ratio under its default low one.
-fn supply_low_ratio(forecast: &mut Forecast) {
-    let high = forecast.given(&HIGH_WATERMARK_RATIO);
+fn supply_low_ratio(resolver: &mut Resolver<'_>) {
+    let high = resolver.given(&HIGH_WATERMARK_RATIO);
     let default = LOW_WATERMARK_RATIO.typed(None);
-    let low = forecast.slot_mut(&LOW_WATERMARK_RATIO);
     if let Some((high, _)) = high.filter(|&(high, _)| high > 0.0 && high < default)
-        && low.written.is_none()
+        && resolver.setting(&LOW_WATERMARK_RATIO).origin.is_none()
     {
-        (low.value, low.is_supplied) = (Value::Float(low_ratio_under(high)), true);
+        resolver.set_default(&LOW_WATERMARK_RATIO, low_ratio_under(high));
+        resolver.export.supplied.push(LOW_WATERMARK_RATIO.info());
     }
 }
 
-fn read_conf_string(forecast: &mut Forecast) {
-    let Some(variable) = forecast.variable(GENERIC_CONF) else {
+fn read_conf_string(resolver: &mut Resolver<'_>) {
+    let Some(variable) = resolver.variable(GENERIC_CONF) else {
         return;
     };
+    resolver.export.kept_pairs = super::skipped_pairs(&variable);
     let text = variable.body().text().to_owned();
-    if text.trim().is_empty() || !forecast.is_named && !is_addressed(&RUNTIME, &text) {
+    if text.trim().is_empty() || !resolver.is_named && !is_addressed(&RUNTIME, &text) {
         return;
     }
-    let row = forecast.slot(&LARGE_ALLOC_THRESHOLD).row;
-    if forecast.has(row, &variable.head()) {
-        return ConfString::new(forecast, &variable, &[Parser::Mps]).check(forecast);
+    let row = resolver.row(&LARGE_ALLOC_THRESHOLD);
+    if resolver.release_has(row, &variable.head()) {
+        return ConfString::new(resolver, &variable, &[Parser::Mps]).check(resolver);
     }
     let message = format!(
         "{} does not read `{GENERIC_CONF}` on a Mac",
-        forecast.product()
+        resolver.target.product()
     );
     let warning = Diagnostic::warning(Code::NoEffect, message).at(
         &variable.head(),
         format!("read {}, for `{}` alone", row.lifetime, row.name()),
     );
-    forecast.report(warning.with_fix(
+    resolver.report(warning.with_fix(
         "use a release that reads it, or unset it",
         Fix::remove(&variable.whole()),
     ));
 }
 
 /// Our own conf string does nothing here, but three of its keys have variables that do.
-fn report_fork_conf(forecast: &mut Forecast) {
-    let variable = forecast
+fn report_own_conf_string(resolver: &mut Resolver<'_>) {
+    let variable = resolver
         .is_named
-        .then(|| forecast.variable(FORK_CONF))
+        .then(|| resolver.variable(MPS_CONF))
         .flatten();
     let Some(variable) = variable.filter(|variable| !variable.body().text().is_empty()) else {
         return;
     };
     let (pairs, _) = split(&variable.body(), &|key| Some(own::GROUP.flag(key)?.kind()));
     let equivalent = |flag: &dyn AnyFlag| {
-        let slot = forecast.slot(flag);
         let pair = pairs
             .iter()
             .rfind(|pair| pair.key.text() == flag.info().name())?;
@@ -207,21 +210,21 @@ fn report_fork_conf(forecast: &mut Forecast) {
             .info()
             .parse(pair.value.text())
             .ok()
-            .filter(|_| slot.written.is_none())?;
-        Some((slot.name, value))
+            .filter(|_| resolver.setting(flag).origin.is_none())?;
+        Some((resolver.row(flag).name(), value))
     };
     let (high, mut low) = (
         equivalent(&HIGH_WATERMARK_RATIO),
         equivalent(&LOW_WATERMARK_RATIO),
     );
-    let low_slot = forecast.slot(&LOW_WATERMARK_RATIO);
+    let low_setting = resolver.setting(&LOW_WATERMARK_RATIO);
     if let Some((_, Value::Float(high))) = high
         && low.is_none()
-        && low_slot.written.is_none()
+        && low_setting.origin.is_none()
         && high > 0.0
-        && Some(high) < low_slot.value.as_float()
+        && Some(high) < low_setting.value.as_float()
     {
-        low = Some((low_slot.name, Value::Float(low_ratio_under(high))));
+        low = Some((LOW_VARIABLE, Value::Float(low_ratio_under(high))));
     }
     let mut fix = Fix::remove(&variable.whole());
     let mut assignments = Vec::new();
@@ -242,76 +245,77 @@ fn report_fork_conf(forecast: &mut Forecast) {
     };
     let warning = Diagnostic::warning(
         Code::NoEffect,
-        format!("no release of stock PyTorch reads `{FORK_CONF}`"),
+        format!("no release of stock PyTorch reads `{MPS_CONF}`"),
     );
-    forecast.report(
+    resolver.report(
         warning
             .at(&variable.head(), "has no effect")
             .with_fix(help, fix),
     );
 }
 
-fn check_watermarks(forecast: &mut Forecast) {
-    let high = forecast.slot(&HIGH_WATERMARK_RATIO).clone();
-    let low = forecast.slot(&LOW_WATERMARK_RATIO).clone();
+fn check_watermarks(resolver: &mut Resolver<'_>) {
+    let high = resolver.setting(&HIGH_WATERMARK_RATIO).clone();
+    let low = resolver.setting(&LOW_WATERMARK_RATIO).clone();
     let ratios = [&high.value, &low.value].map(|value| value.as_float().unwrap_or_default());
     let clashes = |[high, low]: [f64; 2]| high != 0.0 && low > high;
     if clashes(ratios) {
-        forecast.starts = false;
+        resolver.starts = false;
     }
-    if high.is_flawed && forecast.is_merged {
+    if high.is_doubtful && resolver.is_exported() {
         return;
     }
-    if high.is_flawed {
-        return complete_finding(forecast, &high, &low, clashes(ratios));
+    if high.is_doubtful {
+        return complete_diagnostic(resolver, &high, &low, clashes(ratios));
     }
-    if let Some(written) = high.written.as_ref().filter(|_| ratios[0] == 0.0) {
-        let warning = Diagnostic::warning(Code::NoLimit, format!("{} is 0, which removes the memory limit", written.name()))
-            .at(&written.value, "no limit")
-            .with_note("a job that is too large will then swap or bring the system down, instead of getting an error");
-        forecast.report(written.suggest(warning, "for the highest limit there is, write", "2.0"));
+    if let Some(origin) = high.origin.as_ref().filter(|_| ratios[0] == 0.0) {
+        let message = format!("{} is 0, which removes the memory limit", origin.name());
+        resolver.report(own::no_limit(&high, message, "limit"));
     }
-    let is_low_error = |finding: &Diagnostic| {
-        finding.severity == Severity::Error && finding.location() == low.location()
+    let is_low_error = |diagnostic: &Diagnostic| {
+        diagnostic.severity == Severity::Error && diagnostic.location() == low.location()
     };
-    let is_low_refused = low.is_flawed && forecast.is_merged;
-    if clashes(ratios) && !is_low_refused && !forecast.diagnostics.iter().any(is_low_error) {
-        forecast.report(conflict(&high, &low, ratios));
+    let is_low_refused = low.is_doubtful && resolver.is_exported();
+    if clashes(ratios) && !is_low_refused && !resolver.diagnostics.iter().any(is_low_error) {
+        resolver.report(conflict(&high, &low, ratios));
     }
 }
 
-fn conflict(high: &Slot, low: &Slot, [high_ratio, low_ratio]: [f64; 2]) -> Diagnostic {
-    let describe = |slot: &Slot, ratio: f64| match slot.written {
-        Some(ref written) => format!("{} is {}", written.name(), ratio.print()),
-        None => format!("`{}` defaults to {}", slot.name, ratio.print()),
+fn conflict(high: &Setting, low: &Setting, [high_ratio, low_ratio]: [f64; 2]) -> Diagnostic {
+    let describe = |setting: &Setting, name: &str, ratio: f64| match &setting.origin {
+        Some(origin) => format!("{} is {}", origin.name(), ratio.print()),
+        None => format!("`{name}` defaults to {}", ratio.print()),
     };
     let message = format!(
         "{FAILS}: {}, but {}",
-        describe(high, high_ratio),
-        describe(low, low_ratio)
+        describe(high, HIGH_VARIABLE, high_ratio),
+        describe(low, LOW_VARIABLE, low_ratio)
     );
     let error = Diagnostic::error(Code::Conflict, message).with_note(format!(
         "the low watermark cannot be above the high one; PyTorch says \"invalid low watermark ratio {low_ratio}\""
     ));
     let lower = low_ratio_under(high_ratio).print();
-    match &low.written {
-        Some(written) => {
+    match &low.origin {
+        Some(origin) => {
             let error = error
-                .at(&written.value, "above the high watermark")
+                .at(&origin.value, "above the high watermark")
                 .with_related(high.location(), "the high watermark");
-            written.suggest(
+            origin.suggest_text(
                 error,
                 "raise the high watermark, or lower this one:",
                 &lower,
             )
         }
         None => {
-            let assignment = format!("{}={lower}", low.name);
+            let assignment = format!("{}={lower}", LOW_VARIABLE);
             error
                 .at(high.location(), "below the default low watermark")
                 .with_fix(
                     format!("set the low watermark too: {}", quoted(&assignment)),
-                    Fix::replace(&SourceText::variable(low.name, None).whole(), assignment),
+                    Fix::replace(
+                        &SourceText::variable(LOW_VARIABLE, None).whole(),
+                        assignment,
+                    ),
                 )
         }
     }
@@ -323,29 +327,32 @@ fn low_ratio_under(high: f64) -> f64 {
     if low > 0.0 && low <= high { low } else { high }
 }
 
-/// Adds to the finding about a bad high ratio what the low one makes of it, so that one mistake stays one finding.
-fn complete_finding(forecast: &mut Forecast, high: &Slot, low: &Slot, clashes: bool) {
-    let default_low = low.value.as_float().filter(|_| low.written.is_none());
-    let meant = high.meant.as_ref().and_then(Value::as_float);
+/// Adds to the diagnostic about a bad high ratio what the low one makes of it, so that one mistake stays one diagnostic.
+fn complete_diagnostic(resolver: &mut Resolver<'_>, high: &Setting, low: &Setting, clashes: bool) {
+    let default_low = low.value.as_float().filter(|_| low.origin.is_none());
+    let row = resolver.row(&HIGH_WATERMARK_RATIO);
+    let meant = high
+        .location()
+        .and_then(|at| intended(row, at.text())?.as_float());
     // A corrected ratio that is under the default low one would only fail next.
     let assignment = meant
         .filter(|&meant| meant > 0.0 && Some(meant) < default_low)
-        .map(|meant| format!("{}={}", low.name, low_ratio_under(meant)));
-    let complete = |mut finding: Diagnostic| {
-        if finding.location() != high.location() {
-            return finding;
+        .map(|meant| format!("{}={}", LOW_VARIABLE, low_ratio_under(meant)));
+    let complete = |mut diagnostic: Diagnostic| {
+        if diagnostic.location() != high.location() {
+            return diagnostic;
         }
-        if clashes && finding.code == Code::Misread {
-            finding.severity = Severity::Error;
-            finding.message += &format!(
+        if clashes && diagnostic.code == Code::Misread {
+            diagnostic.severity = Severity::Error;
+            diagnostic.message += &format!(
                 ", which is below the low ratio of {}, so {FAILS}",
                 low.value
             );
         }
         if let Some(assignment) = &assignment {
-            let unset = SourceText::variable(low.name, None).whole();
-            finding.fix = finding.fix.map(|fix| fix.and(&unset, assignment));
-            finding.help = finding.help.map(|help| {
+            let unset = SourceText::variable(LOW_VARIABLE, None).whole();
+            diagnostic.fix = diagnostic.fix.map(|fix| fix.and(&unset, assignment));
+            diagnostic.help = diagnostic.help.map(|help| {
                 format!(
                     "{help}, and {} since the default of {} would be above it",
                     quoted(assignment),
@@ -353,9 +360,9 @@ fn complete_finding(forecast: &mut Forecast, high: &Slot, low: &Slot, clashes: b
                 )
             });
         }
-        finding
+        diagnostic
     };
-    forecast.diagnostics = std::mem::take(&mut forecast.diagnostics)
+    resolver.diagnostics = std::mem::take(&mut resolver.diagnostics)
         .into_iter()
         .map(complete)
         .collect();

@@ -11,7 +11,8 @@ use super::lists::{Reserve, Reserves, Roundup};
 use crate::diagnostic::text::is_space;
 use crate::runtimes::numbers::decimal_prefix;
 use crate::runtimes::release::{Presence, Release};
-use crate::runtimes::table::{Parser, Place, Reading, Row, Runtime};
+use crate::runtimes::row::{Parser, Place, Reading, Row};
+use crate::runtimes::runtime::Runtime;
 use crate::settings::flag::{AnyFlag, FlagValue, Value};
 
 const HIP_ASYNC: &str = "hipMallocAsync";

@@ -7,10 +7,10 @@ use super::parser::tokens;
 use super::{CUDA_CONF, GENERIC_CONF, HIP_CONF, MPS_PREFIX, is_addressed};
 use crate::diagnostic::text::{is_space, listed, quoted, shell_word};
 use crate::diagnostic::{Code, Diagnostic, Fix, SourceText};
-use crate::runtimes::forecast::Forecast;
-use crate::runtimes::merge::overridden;
+use crate::runtimes::origin::overridden;
 use crate::runtimes::release::Release;
-use crate::runtimes::table::Parser;
+use crate::runtimes::resolver::Resolver;
+use crate::runtimes::row::Parser;
 use crate::settings::source::conf_syntax::split;
 
 /// The first release whose CUDA allocator reads the generic name.
@@ -22,20 +22,20 @@ const MISLEADING: Release = Release(2, 9);
 
 type Variable = Arc<SourceText>;
 
-pub(super) fn read(forecast: &mut Forecast) {
-    if forecast.is_merged {
-        return merge(forecast);
+pub(super) fn read(resolver: &mut Resolver<'_>) {
+    if resolver.is_exported() {
+        return merge(resolver);
     }
     let [cuda, hip, generic] =
-        [CUDA_CONF, HIP_CONF, GENERIC_CONF].map(|name| forecast.variable(name));
+        [CUDA_CONF, HIP_CONF, GENERIC_CONF].map(|name| resolver.variable(name));
     let generic = generic.filter(|generic| {
-        forecast.is_named || is_addressed(forecast.runtime, generic.body().text())
+        resolver.is_named || is_addressed(resolver.target.runtime, generic.body().text())
     });
-    let is_generic_read = forecast.release >= GENERIC_NAME;
+    let is_generic_read = resolver.target.release >= GENERIC_NAME;
     let readable = generic.as_ref().filter(|_| is_generic_read);
     let for_shared = cuda.as_ref().or(hip.as_ref()).or(readable);
     // Whoever sets the HIP name, and has not said that the build is NVIDIA's, has a ROCm build.
-    let for_cuda = if forecast.is_named {
+    let for_cuda = if resolver.is_named {
         cuda.as_ref().or(readable)
     } else {
         for_shared
@@ -47,65 +47,59 @@ pub(super) fn read(forecast: &mut Forecast) {
             .filter_map(|(parser, read)| (read == Some(variable)).then_some(parser))
             .collect();
         if !parsers.is_empty() {
-            ConfString::new(forecast, variable, &parsers).check(forecast);
+            ConfString::new(resolver, variable, &parsers).check(resolver);
         } else if let Some(winner) = for_shared {
-            report_hidden(forecast, variable, winner);
-        } else if !items(forecast, variable).is_empty() {
-            report_too_new(forecast, variable);
+            report_hidden(resolver, variable, winner);
+        } else if !items(resolver, variable).is_empty() {
+            report_too_new(resolver, variable);
         }
     }
     if let Some(hip) =
-        for_shared.filter(|read| read.name == HIP_CONF && forecast.release < HIP_NAME)
+        for_shared.filter(|read| read.name == HIP_CONF && resolver.target.release < HIP_NAME)
     {
         let message = format!(
             "whether {} reads `{HIP_CONF}` is not known",
-            forecast.product()
+            resolver.target.product()
         );
         let label = format!("read by {HIP_NAME} at the latest");
-        forecast.report(Diagnostic::note(Code::UnexaminedRelease, message).at(&hip.head(), label));
+        resolver.report(Diagnostic::note(Code::UnexaminedRelease, message).at(&hip.head(), label));
     }
-    if let Some(old) = for_shared.filter(|_| forecast.release == MISLEADING) {
+    if let Some(old) = for_shared.filter(|_| resolver.target.release == MISLEADING) {
         let message = format!(
             "{} calls {} deprecated, yet ignores the new name",
-            forecast.product(),
+            resolver.target.product(),
             quoted(&old.name)
         );
-        forecast
+        resolver
             .report(Diagnostic::note(Code::DeprecatedVariable, message).at(&old.head(), "keep it"));
     }
 }
 
 /// Takes the keys of all three strings, which one string then replaces. PyTorch's order settles a tie.
-fn merge(forecast: &mut Forecast) {
+fn merge(resolver: &mut Resolver<'_>) {
     let mut notes = Vec::new();
     for name in [GENERIC_CONF, HIP_CONF, CUDA_CONF] {
-        let Some(variable) = forecast.variable(name) else {
+        let Some(variable) = resolver.variable(name) else {
             continue;
         };
-        if name == GENERIC_CONF && !is_addressed(forecast.runtime, variable.body().text()) {
+        if name == GENERIC_CONF && !is_addressed(resolver.target.runtime, variable.body().text()) {
             continue;
         }
-        let mut alone = Forecast::unread(
-            forecast.runtime,
-            forecast.release,
-            &forecast.environment,
-            &forecast.device,
-        );
-        alone.is_merged = true;
-        ConfString::new(&alone, &variable, &[Parser::Shared, Parser::Cuda]).check(&mut alone);
-        forecast.diagnostics.extend(alone.diagnostics);
-        for (slot, read) in forecast.slots.iter_mut().zip(alone.slots) {
-            let Some(winner) = read.location() else {
-                continue;
-            };
-            if let Some(loser) = slot.written.as_ref().filter(|_| slot.value != read.value) {
+        let first = resolver.collector.settings.len();
+        ConfString::new(resolver, &variable, &[Parser::Shared, Parser::Cuda]).check(resolver);
+        let (earlier, read) = resolver.collector.settings.split_at(first);
+        for flag in resolver.target.runtime.flags() {
+            let [loser, winner] = [earlier, read]
+                .map(|settings| settings.iter().rfind(|it| std::ptr::eq(it.flag, flag)));
+            if let Some((loser, winner)) = loser.zip(winner).filter(|(a, b)| a.value != b.value)
+                && let Some((loser, winner)) = loser.origin.as_ref().zip(winner.location())
+            {
                 notes.push(overridden(&loser.name(), &loser.value, winner));
             }
-            *slot = read;
         }
-        forecast.replaced.push(name);
+        resolver.export.replaced.push(name);
     }
-    if let [hidden @ .., winner] = &forecast.replaced[..]
+    if let [hidden @ .., winner] = &resolver.export.replaced[..]
         && !hidden.is_empty()
     {
         let message = format!(
@@ -114,13 +108,13 @@ fn merge(forecast: &mut Forecast) {
         );
         notes.push(Diagnostic::note(Code::HiddenVariable, message));
     }
-    notes.into_iter().for_each(|note| forecast.report(note));
+    notes.into_iter().for_each(|note| resolver.report(note));
 }
 
 /// Each key with the pair that it is in, as PyTorch sees it: without white space.
-fn items(forecast: &Forecast, variable: &Variable) -> Vec<(String, String)> {
+fn items(resolver: &Resolver<'_>, variable: &Variable) -> Vec<(String, String)> {
     let (pairs, _) = split(&variable.body(), &|key| {
-        Some(forecast.runtime.key(key)?.flag().kind())
+        Some(resolver.target.runtime.key(key)?.flag().kind())
     });
     let squeezed = |text: &str| {
         tokens(text)
@@ -139,11 +133,11 @@ fn items(forecast: &Forecast, variable: &Variable) -> Vec<(String, String)> {
         .collect()
 }
 
-fn report_hidden(forecast: &mut Forecast, hidden: &Variable, winner: &Variable) {
-    let kept: std::collections::BTreeMap<_, _> = items(forecast, winner).into_iter().collect();
-    let mut lost = items(forecast, hidden);
+fn report_hidden(resolver: &mut Resolver<'_>, hidden: &Variable, winner: &Variable) {
+    let kept: std::collections::BTreeMap<_, _> = items(resolver, winner).into_iter().collect();
+    let mut lost = items(resolver, hidden);
     lost.retain(|(key, pair)| {
-        kept.get(key) != Some(pair) && (forecast.is_named || !key.starts_with(MPS_PREFIX))
+        kept.get(key) != Some(pair) && (resolver.is_named || !key.starts_with(MPS_PREFIX))
     });
     if lost.is_empty() {
         return;
@@ -164,7 +158,7 @@ fn report_hidden(forecast: &mut Forecast, hidden: &Variable, winner: &Variable) 
     lost.retain(|(key, _)| !kept.contains_key(key));
     let removal = Fix::remove(&hidden.whole());
     if lost.is_empty() {
-        return forecast.report(warning.with_fix("unset it, or give both the same value", removal));
+        return resolver.report(warning.with_fix("unset it, or give both the same value", removal));
     }
     let body = winner.body();
     let present = body.text().trim_matches(|c| is_space(c) || c == ',');
@@ -176,20 +170,20 @@ fn report_hidden(forecast: &mut Forecast, hidden: &Variable, winner: &Variable) 
         .collect::<Vec<_>>()
         .join(",");
     let assignment = quoted(&format!("{}={}", winner.name, shell_word(&merged)));
-    forecast.report(warning.with_fix(
+    resolver.report(warning.with_fix(
         format!("unset it, and write {assignment}"),
         removal.and(&body, merged),
     ));
 }
 
-fn report_too_new(forecast: &mut Forecast, generic: &Variable) {
+fn report_too_new(resolver: &mut Resolver<'_>, generic: &Variable) {
     let message = format!(
         "the CUDA allocator of {} does not read `{GENERIC_CONF}`",
-        forecast.product()
+        resolver.target.product()
     );
     let warning = Diagnostic::warning(Code::NoEffect, message)
         .at(&generic.head(), format!("read from {GENERIC_NAME} on"));
-    forecast.report(warning.with_fix(
+    resolver.report(warning.with_fix(
         format!("use `{CUDA_CONF}`, which every release reads"),
         Fix::replace(&generic.head(), CUDA_CONF),
     ));

@@ -81,6 +81,9 @@ pub(crate) struct Origin {
     pub(crate) spelling: Spelling,
     pub(crate) key: Location,
     pub(crate) value: Location,
+    /// The text to delete in order to remove the setting, where that is more than its key and value.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
+    pub(crate) item: Option<Location>,
 }
 
 impl Origin {
@@ -92,7 +95,17 @@ impl Origin {
         flag: &FlagInfo,
         value: &Value,
     ) -> Diagnostic {
-        let (key, text) = (self.key.text(), self.spelling.value(flag, value));
+        self.suggest_exactly(diagnostic, lead, self.spelling.value(flag, value))
+    }
+
+    /// As [`Self::suggest`], for a value that is already spelt for this place.
+    pub(crate) fn suggest_exactly(
+        &self,
+        diagnostic: Diagnostic,
+        lead: &str,
+        text: String,
+    ) -> Diagnostic {
+        let key = self.key.text();
         let shown = if self.spelling == Spelling::Assignment {
             shell_word(&text)
         } else {

@@ -10,13 +10,36 @@ use crate::settings::source::Collector;
 /// A valid value for every flag of a registry, each with its origin. It never changes, and is cheap to clone.
 #[derive(Clone, Debug)]
 pub struct Snapshot {
-    pub(super) registry: Registry,
+    registry: Registry,
     /// In the order of the registry's flags.
-    pub(super) settings: Arc<[Setting]>,
-    pub(super) warnings: Diagnostics,
+    settings: Arc<[Setting]>,
+    warnings: Diagnostics,
 }
 
 impl Snapshot {
+    /// `settings` are in the order of the registry's flags.
+    pub(crate) fn new(registry: &Registry, settings: Vec<Setting>, warnings: Diagnostics) -> Self {
+        Self {
+            registry: registry.clone(),
+            settings: settings.into(),
+            warnings,
+        }
+    }
+
+    /// Puts what `collector` holds on top of `settings`, and applies the rules.
+    pub(super) fn layered(
+        registry: &Registry,
+        settings: Vec<Setting>,
+        collector: Collector<'_>,
+        is_update: bool,
+    ) -> Self {
+        let mut settings = super::layer(settings, collector.settings, &collector.refused);
+        let mut diagnostics = collector.diagnostics;
+        super::apply_rules(registry, &mut settings, &mut diagnostics, is_update);
+        diagnostics.tidy();
+        Self::new(registry, settings, diagnostics)
+    }
+
     /// The value of `flag`, or its default if it is not in the registry.
     pub fn get<T: FlagValue>(&self, flag: &Flag<T>) -> T {
         flag.typed(self.setting(flag).map(Setting::value))
@@ -62,16 +85,16 @@ impl Snapshot {
             }
             _ => setting.clone(),
         });
-        let mut updated = super::layer(&self.registry, kept.collect(), collector, true);
-        let is_news = |finding: &Diagnostic| {
-            finding.severity() == Severity::Error
-                || finding
+        let mut updated = Self::layered(&self.registry, kept.collect(), collector, true);
+        let is_new = |diagnostic: &Diagnostic| {
+            diagnostic.severity() == Severity::Error
+                || diagnostic
                     .location()
                     .into_iter()
-                    .chain(finding.related())
+                    .chain(diagnostic.related())
                     .any(|at| at.shares_source(&update))
         };
-        updated.warnings = updated.warnings.into_iter().filter(is_news).collect();
+        updated.warnings = updated.warnings.into_iter().filter(is_new).collect();
         updated.into_valid()
     }
 

@@ -52,6 +52,7 @@ impl Collector<'_> {
                         spelling: Spelling::ConfString,
                         key: pair.key,
                         value: pair.value,
+                        item: None,
                     });
                     if flag.kind().is_text() {
                         entry.text = unquote(&entry.text).into_owned();

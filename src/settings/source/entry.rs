@@ -44,6 +44,7 @@ impl Entry {
             spelling: Spelling::Assignment,
             key,
             value,
+            item: None,
         })
     }
 

@@ -31,4 +31,10 @@ pub(crate) use sources::{CONFIG_VARIABLE, named_file};
 #[cfg(feature = "cli")]
 pub(crate) use toml_file::own_line;
 #[cfg(feature = "cli")]
-pub(crate) use variables::unknown_variable;
+pub(crate) use variables::{KnownVariables, unknown_variable};
+
+/// The text of a file with these bytes.
+#[cfg(fuzzing)]
+pub fn decode(bytes: &[u8]) -> Option<String> {
+    text_file::decode(bytes.to_vec()).ok()
+}

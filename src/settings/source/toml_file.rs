@@ -120,6 +120,7 @@ impl Walk<'_, '_> {
                     spelling: Spelling::Toml,
                     key,
                     value,
+                    item: None,
                 },
                 item,
             ),

@@ -226,6 +226,7 @@ impl Collector<'_> {
             spelling: Spelling::Toml,
             key,
             value,
+            item: None,
         });
         if !flag.kind().is_numeric() {
             entry.text = entry.text.trim_matches(is_quote).to_owned();

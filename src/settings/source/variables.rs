@@ -51,31 +51,43 @@ impl Collector<'_> {
 
     fn report_unknown_variables(&mut self, environment: &Environment) {
         let groups = self.registry.groups();
-        let known: Vec<&str> = self.registry.variables().chain([CONFIG_VARIABLE]).collect();
-        let known_letters: Vec<Letters> = known.iter().map(|name| Letters::of(name)).collect();
+        let known = KnownVariables::new(self.registry.variables().chain([CONFIG_VARIABLE]));
         for name in environment.names() {
-            if known.contains(&name) {
-                continue;
-            }
             let upper = name.to_ascii_uppercase();
-            let claimant = groups
-                .iter()
-                .copied()
-                .find(|group| group.spec.claims.is_some_and(|claims| claims(&upper)));
-            let letters = Letters::of(name);
-            let meant = match claimant {
-                Some(_) => similar(name, known.iter().copied()),
-                None if known_letters
-                    .iter()
-                    .any(|&known| letters.may_be_misspelling_of(known)) =>
-                {
-                    misspelt(name, known.iter().copied())
-                }
-                None => continue,
-            };
-            if claimant.is_some() || !meant.is_empty() {
+            let claims = |group: &&Group| group.spec.claims.is_some_and(|claims| claims(&upper));
+            let claimant = groups.iter().copied().find(claims);
+            if let Some(meant) = known.meant_by(name, claimant.is_some()) {
                 self.report(unknown_variable(environment, name, &meant, claimant));
             }
+        }
+    }
+}
+
+/// The variables that something reads, prepared for finding misspellings of them.
+pub(crate) struct KnownVariables {
+    pub(crate) names: Vec<&'static str>,
+    letters: Vec<Letters>,
+}
+
+impl KnownVariables {
+    pub(crate) fn new(names: impl IntoIterator<Item = &'static str>) -> Self {
+        let names: Vec<_> = names.into_iter().collect();
+        let letters = names.iter().map(|name| Letters::of(name)).collect();
+        Self { names, letters }
+    }
+
+    /// The known names that an unknown `name` resembles. `None` unless it is a misspelling of one, or
+    /// `is_claimed` says that it was surely meant as a setting.
+    pub(crate) fn meant_by(&self, name: &str, is_claimed: bool) -> Option<Vec<&'static str>> {
+        let (known, letters) = (self.names.iter().copied(), Letters::of(name));
+        if self.names.contains(&name) {
+            None
+        } else if is_claimed {
+            Some(similar(name, known))
+        } else if (self.letters.iter()).any(|&known| letters.may_be_misspelling_of(known)) {
+            Some(misspelt(name, known)).filter(|meant| !meant.is_empty())
+        } else {
+            None
         }
     }
 }

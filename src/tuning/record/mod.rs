@@ -13,11 +13,11 @@ use std::{env, fs, io, process};
 use tempfile::TempDir;
 
 pub(crate) use self::interpreter::{Interpreter, locate_program};
-use crate::diagnostic::text::listed;
+use crate::diagnostic::text::{listed, quoted};
 use crate::settings::source::Environment;
 
 /// The names and sources of the modules of the recorder, a Python package.
-pub(crate) const RECORDER_MODULES: [(&str, &str); 8] = [
+pub const RECORDER_MODULES: [(&str, &str); 8] = [
     ("__init__", include_str!("python/recorder/__init__.py")),
     ("compiled", include_str!("python/recorder/compiled.py")),
     (
@@ -143,4 +143,16 @@ pub(crate) fn parse_device(text: &str) -> Result<String, String> {
             listed(KINDS, "or")
         )),
     }
+}
+
+/// Checks the arguments of a recording, and gives the device's name as PyTorch prints it.
+pub fn recorded_device(trace: PathBuf, device: Option<&str>) -> Result<Option<String>, String> {
+    if let Some(reason) = unusable_output(&trace) {
+        let trace = quoted(&trace.to_string_lossy());
+        return Err(format!("cannot record to {trace}: {reason}"));
+    }
+    let parse = |name| {
+        parse_device(name).map_err(|reason| format!("invalid device {}: {reason}", quoted(name)))
+    };
+    device.map(parse).transpose()
 }

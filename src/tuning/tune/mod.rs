@@ -15,7 +15,8 @@ mod trials;
 mod workload;
 
 pub(crate) use result::{TradeOffRow, TuneOutcome, Tuning};
-pub(crate) use runtime::{AllocatorSettings, Runtime};
+use runtime::AllocatorSettings;
+pub(crate) use runtime::Runtime;
 pub(crate) use workload::Workload;
 
 use self::choice::{choose, has_headroom, trade_off};

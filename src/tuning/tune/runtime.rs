@@ -9,102 +9,87 @@ use crate::allocators::config::{Config, mps};
 use crate::allocators::device::{Device, DeviceInfo, SimulatedDevice};
 use crate::allocators::heap::HeapAllocator;
 use crate::diagnostic::Diagnostics;
-use crate::runtimes::{Target, without_foreign_tables};
-use crate::settings::flag::{FlagInfo, Layer, Mask, Setting, Value};
+use crate::runtimes::{Delivery, Target};
+use crate::settings::flag::{FlagInfo, Layer, Mask, Value};
 use crate::settings::source::{Environment, Sources};
+pub(super) use crate::tuning::model::AllocatorSettings;
+use crate::tuning::model::target_of;
 use crate::tuning::replay::{
-    AllocatorKind, HeapSubject, Pytorch216, PytorchSettings, Replay, ReplayError, Report, Sample,
+    AllocatorKind, HeapSubject, Pytorch216, PytorchSettings, ReplayError, Report, Sample,
 };
+
+const TUNABLE: [AllocatorKind; 2] = [AllocatorKind::Heap, AllocatorKind::Pytorch216];
 
 /// A runtime with the user's present settings, on a device.
 pub(crate) struct Runtime {
-    pub(super) reader: Reader,
+    pub(super) target: Target,
+    allocator: AllocatorKind,
+    pub(super) delivery: Delivery,
     pub(super) sources: Sources,
     /// The variables among the sources.
     pub(super) environment: Environment,
     pub(super) device: DeviceInfo,
     /// The allocator's values that `--set` gave. No variable could override them, so they are not tuned.
     pub(super) held: Vec<(&'static FlagInfo, Value)>,
-    /// Whether `allocconf run` would start stock PyTorch with other values than the variables give.
+    /// Whether `allocconf run` would start the runtime with other values than the variables give.
     pub(super) differs_under_run: bool,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Reader {
-    Own,
-    /// Stock PyTorch, which reads only variables.
-    Pytorch,
-    /// The same, with the file and `--set` handed over.
-    PytorchUnderRun,
-}
-
-/// An allocator's valid settings.
-#[derive(Clone)]
-pub(crate) enum AllocatorSettings {
-    Heap(Config),
-    Pytorch(PytorchSettings),
-}
-
 impl Runtime {
-    /// `is_given` says that the user named a file or settings. Fails, with the reason, for a
-    /// target that there is no model of.
+    /// Fails, with the reason, for a target that there is no model of.
     pub(crate) fn new(
         target: &Target,
         sources: Sources,
-        is_given: bool,
+        delivery: Delivery,
         device: &DeviceInfo,
     ) -> Result<Self, String> {
-        let (name, modelled) = (target.to_string(), Target::pytorch_mps().to_string());
-        let (reader, sources) = match target {
-            Target::Allocconf => (Reader::Own, without_foreign_tables(&sources)),
-            _ if name == modelled && is_given => (Reader::PytorchUnderRun, sources),
-            _ if name == modelled => (Reader::Pytorch, sources),
-            _ if name.starts_with(&modelled) => {
-                return Err(format!(
-                    "cannot tune `{name}`: the model is of PyTorch 2.16, and other releases have other allocators \
+        let Some(allocator) = TUNABLE.into_iter().find(|&it| target_of(it) == *target) else {
+            let modelled = Target::pytorch_mps();
+            return Err(match target.name() == modelled.name() {
+                true => format!(
+                    "cannot tune `{target}`: the model is of PyTorch 2.16, and other releases have other allocators \
                      and settings; use `--target {modelled}` to see what 2.16 would need"
-                ));
-            }
-            _ => {
-                return Err(format!(
-                    "cannot tune `{name}`: there is no model of its allocator; \
+                ),
+                false => format!(
+                    "cannot tune `{target}`: there is no model of its allocator; \
                      the targets that have one are `allocconf` and `{modelled}`"
-                ));
-            }
+                ),
+            });
         };
+        let resolved = target.resolve(&sources, Delivery::Exported, device);
+        let tables = [Tunable::High, Tunable::Threshold].map(|key| key.flag().table());
+        let held = (resolved
+            .settings
+            .iter()
+            .filter(|it| it.layer() > Layer::Variable))
+        .map(|setting| (resolved.config_key(setting), setting.value.clone()))
+        .filter(|(key, _)| tables.contains(&key.table()));
         let mut runtime = Self {
-            reader,
+            target: *target,
+            allocator,
+            delivery: if delivery == Delivery::AsIs {
+                delivery
+            } else {
+                resolved.delivery
+            },
             environment: sources.split_environment().0,
             sources,
             device: device.clone(),
-            held: Vec::new(),
+            held: held.collect(),
             differs_under_run: false,
         };
-        runtime.held = match target.merged(&runtime.sources, device) {
-            Some(merged) => merged.forecast.arguments(),
-            None => own_arguments(&runtime.sources),
+        let values = |delivery| {
+            let setup = runtime.read(&Variables::new(), delivery)?;
+            Some([Tunable::High, Tunable::Low, Tunable::Threshold].map(|key| setup.value(key)))
         };
-        let as_it_is = &Variables::new();
-        runtime.differs_under_run = reader == Reader::Pytorch
-            && (runtime.under_run(as_it_is)).is_some_and(|it| Some(it) != runtime.bare(as_it_is));
+        runtime.differs_under_run = !target.needs_config_file(delivery)
+            && values(Delivery::Exported).is_some_and(|it| Some(it) != values(Delivery::AsIs));
         Ok(runtime)
     }
 
-    /// The settings as they are now, unless a finding is an error.
+    /// The settings as they are now, unless a diagnostic is an error.
     pub(crate) fn present(&self) -> (Option<AllocatorSettings>, Diagnostics) {
-        let is_given = match self.reader {
-            Reader::Own => return self.read_own(&self.sources),
-            reader => reader == Reader::PytorchUnderRun,
-        };
-        let forecast = Target::pytorch_mps().outlook(&self.sources, is_given, &self.device);
-        forecast
-            .map(|it| {
-                (
-                    it.model_settings().map(AllocatorSettings::Pytorch),
-                    it.diagnostics,
-                )
-            })
-            .unwrap_or_default()
+        AllocatorSettings::read(self.allocator, &self.sources, self.delivery, &self.device)
     }
 
     pub(super) fn holds(&self, key: Tunable) -> bool {
@@ -114,42 +99,29 @@ impl Runtime {
     /// The settings once the variables for `changes` are exported. Every trial is read this way, so
     /// that what is printed is what was measured.
     pub(super) fn setup(&self, changes: &Changes) -> Option<AllocatorSettings> {
-        let variables = self.variables(changes)?;
-        if self.reader != Reader::Own {
-            return self.bare(&variables).map(AllocatorSettings::Pytorch);
-        }
         // The program will not have the `--set` that would hide these.
         let hidden = changes.iter().filter(|(key, _)| self.holds(**key));
-        (self.read_own(&with_arguments(self.exporting(&variables), hidden))).0
+        let sources = with_arguments(self.exporting(&self.variables(changes)?), hidden);
+        AllocatorSettings::read(self.allocator, &sources, Delivery::AsIs, &self.device).0
+    }
+
+    /// The settings once `variables` are exported.
+    pub(super) fn read(
+        &self,
+        variables: &Variables,
+        delivery: Delivery,
+    ) -> Option<AllocatorSettings> {
+        AllocatorSettings::read(
+            self.allocator,
+            &self.exporting(variables),
+            delivery,
+            &self.device,
+        )
+        .0
     }
 
     fn exporting(&self, variables: &Variables) -> Sources {
         (self.sources.clone()).environment(variables.clone().into_iter().collect())
-    }
-
-    fn read_own(&self, sources: &Sources) -> (Option<AllocatorSettings>, Diagnostics) {
-        let config = match Config::load(sources) {
-            Ok(config) => config,
-            Err(errors) => return (None, errors),
-        };
-        let mut findings = AllocatorKind::Heap.warnings_in(&config);
-        findings.extend(config.findings_on(self.device.recommended_working_set_bytes));
-        (
-            (!findings.has_errors()).then_some(AllocatorSettings::Heap(config)),
-            findings,
-        )
-    }
-
-    /// What stock PyTorch reads once `variables` are exported.
-    pub(super) fn bare(&self, variables: &Variables) -> Option<PytorchSettings> {
-        let (environment, _) = self.exporting(variables).split_environment();
-        (Target::pytorch_mps().forecast(&environment, &self.device)?).model_settings()
-    }
-
-    /// The same, when `allocconf run` starts it.
-    pub(super) fn under_run(&self, variables: &Variables) -> Option<PytorchSettings> {
-        let merged = Target::pytorch_mps().merged(&self.exporting(variables), &self.device)?;
-        merged.forecast.model_settings()
     }
 
     /// A fresh copy of the device's figures, which takes no memory.
@@ -186,13 +158,7 @@ impl Runtime {
         workload: &Workload,
         observer: Option<&mut dyn FnMut(Sample)>,
     ) -> Result<Report, ReplayError> {
-        let default = Config::default();
-        let mut replay = match setup {
-            AllocatorSettings::Heap(config) => Replay::new(config, self.simulated_device()),
-            AllocatorSettings::Pytorch(settings) => Replay::new(&default, self.simulated_device())
-                .allocator(AllocatorKind::Pytorch216)
-                .pytorch_settings(*settings),
-        };
+        let mut replay = setup.replay(self.simulated_device());
         if let Some(observer) = observer {
             replay = replay.on_sample(observer);
         }
@@ -211,7 +177,8 @@ impl AllocatorSettings {
 
     pub(super) fn value(&self, key: Tunable) -> f64 {
         match (self, key) {
-            (Self::Heap(_), _) => (self.own_setting(key))
+            (Self::Heap(config), _) => (config.snapshot().settings().iter())
+                .find(|setting| std::ptr::eq(setting.flag(), key.flag()))
                 .and_then(|setting| setting.value().as_float())
                 .unwrap_or(UNLIMITED),
             (Self::Pytorch(settings), Tunable::High) => settings.high_watermark_ratio,
@@ -219,21 +186,4 @@ impl AllocatorSettings {
             (Self::Pytorch(settings), _) => settings.large_alloc_threshold_mb as f64,
         }
     }
-
-    fn own_setting(&self, key: Tunable) -> Option<&Setting> {
-        let Self::Heap(config) = self else {
-            return None;
-        };
-        let mut settings = config.snapshot().settings().iter();
-        settings.find(|setting| std::ptr::eq(setting.flag(), key.flag()))
-    }
-}
-
-/// The heap allocator's values that `--set` gave.
-fn own_arguments(sources: &Sources) -> Vec<(&'static FlagInfo, Value)> {
-    let snapshot = crate::allocators::config::registry().resolve_leniently(sources);
-    (snapshot.settings().iter())
-        .filter(|it| it.layer() > Layer::Variable && it.flag().table() == mps::GROUP.table())
-        .map(|setting| (setting.flag, setting.value.clone()))
-        .collect()
 }

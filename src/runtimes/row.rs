@@ -1,93 +1,11 @@
-//! A runtime as a table: one row for each setting.
+//! How a runtime parses and spells one setting.
 
-use super::forecast::Forecast;
-use super::framework::{Framework, LateChange, Startup};
+use super::framework::LateChange;
 use super::reader::{Parsed, Reader};
 use super::release::{Lifetime, Release};
 use crate::diagnostic::Severity;
 use crate::diagnostic::text::{listed, quoted};
-use crate::settings::flag::{AnyFlag, FlagInfo, Group, Kind, Value};
-
-/// A runtime other than our own.
-#[derive(Debug)]
-pub(crate) struct Runtime {
-    /// The name of its target.
-    pub(super) name: &'static str,
-    /// What a sentence calls it.
-    pub(super) title: &'static str,
-    pub(super) framework: &'static Framework,
-    #[allow(dead_code)]
-    pub(super) startup: Startup,
-    /// The variables that its other settings depend on, each with the value that draws the fewest diagnostics.
-    pub(super) permissive_values: &'static [(&'static str, &'static str)],
-    /// An unknown variable of its framework is meant for it if the name contains one of these.
-    pub(super) name_words: &'static [&'static str],
-    /// The release that was examined. It is the default.
-    pub(super) newest: Release,
-    /// The types, bounds, defaults and documentation of its settings: its table in the config file.
-    pub(super) group: &'static Group,
-    /// The same for the settings that our own allocators have too, and whose rows name a home among ours.
-    pub(super) shared: Option<&'static Group>,
-    /// Variables are read in this order.
-    pub(super) rows: &'static [Row],
-    /// The variables that have no row, such as those that hold its keys. The rules read them.
-    pub(super) other_variables: &'static [&'static str],
-    /// Other runtimes' variables that people expect this one to read, each with what to do instead.
-    pub(super) strangers: &'static [(&'static str, &'static str)],
-    /// Where to turn, for someone who made up a variable's name.
-    pub(super) hint: &'static str,
-    /// The variable to which its keys are exported.
-    pub(super) conf_variable: Option<&'static str>,
-    /// Reads the conf strings.
-    pub(super) read_keys: fn(&mut Forecast),
-    /// Checks the settings against each other.
-    pub(super) rules: fn(&mut Forecast),
-}
-
-impl Runtime {
-    /// In the order that `show` has.
-    pub(super) fn flags(&self) -> impl Iterator<Item = &'static FlagInfo> + use<> {
-        self.shared
-            .into_iter()
-            .chain([self.group])
-            .flat_map(Group::flags)
-    }
-
-    /// The row that a key of the config file sets.
-    pub(super) fn row_at_home(&self, key: &FlagInfo) -> Option<&'static Row> {
-        self.rows
-            .iter()
-            .find(|row| std::ptr::eq(row.file_key(), key))
-    }
-
-    /// Whether a table of the config file is the home of some setting.
-    pub(super) fn reads_table(&self, table: &str) -> bool {
-        self.rows.iter().any(|row| row.file_key().table() == table)
-    }
-
-    /// Every variable that some release reads.
-    pub(super) fn variables(&self) -> impl Iterator<Item = &'static str> + Clone + use<> {
-        let rows = self.rows.iter().filter(|row| row.place == Place::Variable);
-        (self.other_variables.iter().copied()).chain(rows.flat_map(Row::names))
-    }
-
-    pub(super) fn reads(&self, name: &str) -> bool {
-        self.variables().any(|variable| variable == name)
-    }
-
-    pub(super) fn row_of(&self, flag: &FlagInfo) -> Option<&'static Row> {
-        self.rows.iter().find(|row| std::ptr::eq(row.flag(), flag))
-    }
-
-    /// The row of a conf string's key.
-    pub(super) fn key(&self, name: &str) -> Option<&'static Row> {
-        self.keys().find(|row| row.names().any(|key| key == name))
-    }
-
-    pub(super) fn keys(&self) -> impl Iterator<Item = &'static Row> + Clone + use<> {
-        self.rows.iter().filter(|row| row.place != Place::Variable)
-    }
-}
+use crate::settings::flag::{AnyFlag, FlagInfo, Kind, Value};
 
 /// Where a setting is written.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -110,19 +28,19 @@ pub(super) enum Parser {
 pub(super) struct Need {
     pub(super) flag: &'static dyn AnyFlag,
     pub(super) is_met: fn(&Value) -> bool,
-    /// Follows "has no effect".
+    /// The condition, as words that follow "has no effect".
     pub(super) words: &'static str,
 }
 
-/// A demand beyond a flag's bounds, and all that the setting takes in words.
-type Demand = (fn(f64) -> bool, &'static str);
+/// A constraint beyond a flag's bounds, and all that the setting takes in words.
+type Constraint = (fn(f64) -> bool, &'static str);
 
 /// How one runtime reads one flag.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Row {
     flag: &'static dyn AnyFlag,
-    /// Our own flag for the same setting, which stands for it in the config file.
-    home: Option<&'static dyn AnyFlag>,
+    /// allocconf's flag for the same setting, which stands for it in the config file.
+    config_key: Option<&'static dyn AnyFlag>,
     pub(super) place: Place,
     /// The variable's name. A key has its flag's name.
     variable: Option<&'static str>,
@@ -136,16 +54,18 @@ pub(crate) struct Row {
     pub(super) failure: Option<&'static str>,
     /// Whether the runtime takes a value outside the flag's bounds for a bad one.
     is_checked: bool,
-    pub(super) demand: Option<Demand>,
+    pub(super) constraint: Option<Constraint>,
     /// Wrong names that people write, each with the right one, where spelling alone would mislead.
-    pub(super) mix_ups: &'static [(&'static str, &'static str)],
+    pub(super) wrong_names: &'static [(&'static str, &'static str)],
     /// Values that count as not set.
     blanks: &'static [&'static str],
     /// What follows when the value is misread as 0, or a switch as on.
-    pub(super) misreading_means: Option<&'static str>,
+    pub(super) effect: Option<&'static str>,
     pub(super) need: Option<Need>,
     /// Whether a value that is misread does no harm to the job.
     pub(super) is_harmless: bool,
+    /// Whether the runtime calls it by its flag's name, and not by the variable's.
+    is_named_by_flag: bool,
     /// Set if the framework reads it at import, before the runtime starts.
     pub(super) read_at_import: Option<LateChange>,
 }
@@ -171,21 +91,22 @@ impl Row {
     ) -> Self {
         Self {
             flag,
-            home: None,
+            config_key: None,
             place: Place::Variable,
             variable: Some(name),
             alias: None,
-            renamed_by: Release(0, 0),
+            renamed_by: Release::ANY,
             reader,
             lifetime: Lifetime::ALWAYS,
             failure: None,
             is_checked: false,
-            demand: None,
-            mix_ups: &[],
+            constraint: None,
+            wrong_names: &[],
             blanks: &[],
-            misreading_means: None,
+            effect: None,
             need: None,
             is_harmless: false,
+            is_named_by_flag: false,
             read_at_import: None,
         }
     }
@@ -200,8 +121,8 @@ impl Row {
         }
     }
 
-    pub(super) const fn home(mut self, flag: &'static dyn AnyFlag) -> Self {
-        self.home = Some(flag);
+    pub(super) const fn config_key(mut self, flag: &'static dyn AnyFlag) -> Self {
+        self.config_key = Some(flag);
         self
     }
 
@@ -218,11 +139,11 @@ impl Row {
 
     /// The release that brought it.
     pub(super) const fn since(self, major: u32, minor: u32) -> Self {
-        self.by(major, minor).not_before(major, minor)
+        self.first_seen(major, minor).not_before(major, minor)
     }
 
     /// The oldest release that was examined for it, and has it.
-    pub(super) const fn by(mut self, major: u32, minor: u32) -> Self {
+    pub(super) const fn first_seen(mut self, major: u32, minor: u32) -> Self {
         self.lifetime.first_seen = Release(major, minor);
         self
     }
@@ -248,7 +169,7 @@ impl Row {
     }
 
     pub(super) const fn only(mut self, holds: fn(f64) -> bool, expected: &'static str) -> Self {
-        self.demand = Some((holds, expected));
+        self.constraint = Some((holds, expected));
         self
     }
 
@@ -257,8 +178,11 @@ impl Row {
         self.only(|_| true, expected)
     }
 
-    pub(super) const fn mix_ups(mut self, names: &'static [(&'static str, &'static str)]) -> Self {
-        self.mix_ups = names;
+    pub(super) const fn wrong_names(
+        mut self,
+        names: &'static [(&'static str, &'static str)],
+    ) -> Self {
+        self.wrong_names = names;
         self
     }
 
@@ -267,15 +191,15 @@ impl Row {
         self
     }
 
-    /// Follows "is read as 0, which".
-    pub(super) const fn zero(mut self, means: &'static str) -> Self {
-        self.misreading_means = Some(means);
+    /// What a value that is misread as 0 does, such as "removes the memory limit".
+    pub(super) const fn effect_of_zero(mut self, means: &'static str) -> Self {
+        self.effect = Some(means);
         self
     }
 
-    /// Follows "is read as on, which".
-    pub(super) const fn on(self, means: &'static str) -> Self {
-        self.zero(means)
+    /// What a switch that is misread as on does.
+    pub(super) const fn effect_of_on(self, means: &'static str) -> Self {
+        self.effect_of_zero(means)
     }
 
     pub(super) const fn needs(mut self, need: Need) -> Self {
@@ -292,6 +216,11 @@ impl Row {
         self
     }
 
+    pub(super) const fn named_by_flag(mut self) -> Self {
+        self.is_named_by_flag = true;
+        self
+    }
+
     pub(super) const fn harmless(mut self) -> Self {
         self.is_harmless = true;
         self
@@ -303,7 +232,7 @@ impl Row {
 
     /// The flag that sets it in the config file and in `--set`.
     pub(crate) fn file_key(&self) -> &'static FlagInfo {
-        self.home.unwrap_or(self.flag).info()
+        self.config_key.unwrap_or(self.flag).info()
     }
 
     pub(super) fn is(&self, flag: &dyn AnyFlag) -> bool {
@@ -312,6 +241,14 @@ impl Row {
 
     pub(super) fn name(&self) -> &'static str {
         self.variable.unwrap_or_else(|| self.flag().name())
+    }
+
+    /// The name that `show` gives it.
+    pub(super) fn display_name(&self) -> &'static str {
+        match self.is_named_by_flag {
+            true => self.flag().name(),
+            false => self.name(),
+        }
     }
 
     /// The name to write for `release`.
@@ -347,8 +284,8 @@ impl Row {
 
     /// Whether `value` makes sense, whether or not the runtime checks it.
     pub(super) fn allows(&self, value: &Value) -> bool {
-        let meets = |(holds, _): Demand| value.as_float().is_none_or(holds);
-        self.flag().admit(value).is_ok() && self.demand.is_none_or(meets)
+        let meets = |(holds, _): Constraint| value.as_float().is_none_or(holds);
+        self.flag().admit(value).is_ok() && self.constraint.is_none_or(meets)
     }
 
     /// The text that gives `value`, if any does.
@@ -362,7 +299,7 @@ impl Row {
     /// What the setting takes, such as "a number from 0 to 2".
     pub(super) fn expected(&self) -> String {
         let [off, on] = self.reader.words();
-        match (self.demand, self.flag().kind()) {
+        match (self.constraint, self.flag().kind()) {
             (Some((_, words)), _) => words.to_owned(),
             (_, Kind::Bool) if self.reader == Reader::OnUnless(&[]) => quoted(on),
             (_, Kind::Bool) => listed([on, off], "or"),

@@ -1,19 +1,18 @@
-//! What the Python package needs of this crate's private parts. Nothing here is a promise.
+//! `check` and `export` as the Python package calls them.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::check::check;
+use super::export::{Destination, Export};
+use super::framework::{LateChange, Startup};
+use super::{Delivery, EnvChanges, Target};
 use crate::allocators::device::Device;
 use crate::diagnostic::Diagnostics;
 use crate::diagnostic::text::quoted;
-use crate::runtimes::Target;
-use crate::runtimes::export::{Destination, Export};
 use crate::settings::flag::print_list;
 use crate::settings::source::{Environment, Sources};
-use crate::tuning::record;
-
-/// The Python package that records a trace: the name and source of each module.
-pub const RECORDER_MODULES: &[(&str, &str)] = &record::RECORDER_MODULES;
 
 /// An environment, and the settings that the caller adds to it.
 pub struct Inputs {
@@ -28,11 +27,15 @@ pub struct Inputs {
 /// How to hand some [`Inputs`] to a runtime in this process.
 #[derive(serde::Serialize)]
 pub struct Changes {
-    set: Vec<(&'static str, String)>,
-    unset: Vec<&'static str>,
-    supplied: Vec<&'static str>,
-    /// Another runtime's own names for the settings that it would now read differently.
+    #[serde(flatten)]
+    variables: EnvChanges,
+    /// The runtime's names for the settings that it would now read differently.
     affected: Vec<&'static str>,
+    /// The Python module of its framework.
+    module: &'static str,
+    startup: Option<Startup>,
+    /// The settings that are read when that module is imported.
+    read_at_import: BTreeMap<&'static str, LateChange>,
 }
 
 impl Inputs {
@@ -48,20 +51,22 @@ impl Inputs {
         })
     }
 
-    /// The findings of `allocconf check`. It fails if there is no such target.
+    /// The diagnostics of `allocconf check`. It fails if there is no such target.
     pub fn check(
         &self,
         target: Option<&str>,
         device: &Arc<dyn Device>,
     ) -> Result<Diagnostics, String> {
         let target = target.map(parse_target).transpose()?;
-        let is_given = self.file.is_some() || !self.settings.is_empty();
-        let checked =
-            crate::runtimes::check::check(&self.sources(), is_given, target.as_ref(), device);
+        let delivery = match self.file.is_some() || !self.settings.is_empty() {
+            true => Delivery::Exported,
+            false => Delivery::AsIs,
+        };
+        let checked = check(&self.sources(), delivery, target.as_ref(), device);
         Ok(checked.map_or_else(|failures| failures, |checked| checked.diagnostics))
     }
 
-    /// What `allocconf run` would do, and its findings. It fails if there is no such target.
+    /// What `allocconf run` would do, and its diagnostics. It fails if there is no such target.
     ///
     /// The `stale` variables are those that an earlier call supplied. They are worked out afresh.
     pub fn export(
@@ -74,17 +79,25 @@ impl Inputs {
         let before = self.environment.clone();
         stale.iter().for_each(|name| self.environment.unset(name));
         let export = Export::new(&self.sources(), Some(&target), device, Destination::Process);
-        let after = export.variables.applied_to(&self.environment);
-        let [before, after] = [&before, &after].map(|environment| {
-            let forecast = target.forecast(environment, device);
-            forecast.map_or_else(Vec::new, |forecast| forecast.settings().to_vec())
+        let after = export.changes.applied_to(&self.environment);
+        let [before, after] = [before, after].map(|environment| {
+            target.resolve(
+                &Sources::new().environment(environment),
+                Delivery::AsIs,
+                device,
+            )
         });
-        let differing = (before.iter().zip(&after)).filter(|(old, new)| old.value != new.value);
+        let settings = before.settings.iter().zip(&after.settings);
+        let differing = settings.filter(|(old, new)| old.value != new.value);
+        let rows = target.runtime.rows.iter();
         let changes = Changes {
-            set: export.variables.set,
-            unset: export.variables.unset,
-            supplied: export.variables.supplied,
-            affected: differing.map(|(_, new)| new.name).collect(),
+            variables: export.changes,
+            affected: differing.map(|(_, new)| after.name_of(new)).collect(),
+            module: target.runtime.framework.module,
+            startup: target.runtime.startup,
+            read_at_import: rows
+                .filter_map(|row| Some((row.display_name(), row.read_at_import?)))
+                .collect(),
         };
         Ok((changes, export.diagnostics))
     }
@@ -97,17 +110,4 @@ fn parse_target(text: &str) -> Result<Target, String> {
 /// A list as the value of a setting.
 pub fn list_value(items: Vec<String>) -> String {
     print_list(items.into_iter())
-}
-
-/// Checks the arguments of a recording, and gives the device's name as PyTorch prints it.
-pub fn recorded_device(trace: PathBuf, device: Option<&str>) -> Result<Option<String>, String> {
-    if let Some(reason) = record::unusable_output(&trace) {
-        let trace = quoted(&trace.to_string_lossy());
-        return Err(format!("cannot record to {trace}: {reason}"));
-    }
-    let parse = |name| {
-        record::parse_device(name)
-            .map_err(|reason| format!("invalid device {}: {reason}", quoted(name)))
-    };
-    device.map(parse).transpose()
 }

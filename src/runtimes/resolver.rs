@@ -1,0 +1,323 @@
+//! The steps of a resolution, which are the same for every runtime: read, layer, apply the rules.
+
+use std::sync::Arc;
+
+use super::misread::diagnose;
+use super::release::{Presence, Release};
+use super::resolved::{ExportPlan, Resolved};
+use super::row::{Place, Reading, Row};
+use super::target::{Delivery, Target};
+use super::{names, registry};
+use crate::allocators::device::DeviceInfo;
+use crate::diagnostic::suggestion::quoted_assignment;
+use crate::diagnostic::text::quoted;
+use crate::diagnostic::{Code, Diagnostic, Diagnostics, Fix, Location, SourceText};
+use crate::settings::flag::{AnyFlag, Flag, FlagValue, Origin, Setting, Value, position_of};
+use crate::settings::resolve::{defaults, layer};
+use crate::settings::source::{Collector, Sources, lists_too_deep};
+
+/// A resolution in progress, as a runtime's `read` and `rules` see it. It dereferences to the result so far.
+pub(super) struct Resolver<'a> {
+    pub(super) sources: &'a Sources,
+    pub(super) device: &'a DeviceInfo,
+    /// Whether the user named this runtime. If not, what is meant for another one is left alone.
+    pub(super) is_named: bool,
+    /// The values that have been read, before they are layered.
+    pub(super) collector: Collector<'static>,
+    resolved: Resolved,
+}
+
+impl<'a> Resolver<'a> {
+    pub(super) fn new(
+        target: Target,
+        sources: &'a Sources,
+        delivery: Delivery,
+        device: &'a DeviceInfo,
+    ) -> Self {
+        Self {
+            sources,
+            device,
+            is_named: true,
+            collector: Collector::new(registry()),
+            resolved: Resolved {
+                target,
+                delivery: match target.runtime.reads_config_file {
+                    true => Delivery::AsIs,
+                    false => delivery,
+                },
+                settings: Vec::new(),
+                other_settings: Vec::new(),
+                limits: None,
+                diagnostics: Diagnostics::default(),
+                starts: true,
+                config: None,
+                environment: sources.split_environment().0,
+                export: ExportPlan::default(),
+            },
+        }
+    }
+
+    /// For a runtime that is checked only because something is set for it.
+    pub(super) fn unnamed(mut self) -> Self {
+        self.is_named = false;
+        self
+    }
+
+    pub(super) fn resolve(mut self) -> Resolved {
+        let Target { runtime, release } = self.target;
+        self.read();
+        (runtime.rules)(&mut self);
+        self.report_unmet_needs();
+        self.report_foreign_variables();
+        let is_absent = |row: &Row| row.lifetime.in_release(release) == Presence::Absent;
+        (self.settings).retain(|setting| !runtime.row_of(setting.flag).is_some_and(is_absent));
+        self.diagnostics.tidy();
+        (runtime.limits)(&mut self);
+        if self.is_exported() {
+            self.verify_export();
+            self.starts = !self.diagnostics.has_errors();
+        }
+        if self.is_named && !runtime.reads_config_file {
+            let unknown = names::unknown_variables(&self.environment, Some(runtime));
+            self.diagnostics.extend(unknown);
+        }
+        if release > runtime.newest {
+            let message = format!(
+                "{} is newer than any release known here, and is checked as {}",
+                self.target.product(),
+                runtime.newest
+            );
+            self.report(Diagnostic::note(Code::UnexaminedRelease, message));
+        }
+        self.resolved
+    }
+
+    /// Reads each value, checks it on its own, and layers them all.
+    pub(super) fn read(&mut self) {
+        let runtime = self.target.runtime;
+        for row in (runtime.rows.iter()).filter(|row| row.place == Place::Variable) {
+            self.read_variable(row);
+        }
+        (runtime.read)(self);
+        if self.is_exported() {
+            self.translate_own_sources();
+        }
+        self.settings = self.layered();
+        if self.is_exported() {
+            self.prepare_export();
+        }
+    }
+
+    fn layered(&self) -> Vec<Setting> {
+        let Collector {
+            settings, refused, ..
+        } = &self.collector;
+        layer(
+            defaults(self.target.runtime.flags()),
+            settings.clone(),
+            refused,
+        )
+    }
+
+    pub(super) fn is_exported(&self) -> bool {
+        self.delivery == Delivery::Exported
+    }
+
+    pub(super) fn report(&mut self, diagnostic: Diagnostic) {
+        let diagnostic = self.target.attribute(diagnostic);
+        self.diagnostics.push(diagnostic);
+    }
+
+    /// A variable that is set and readable. One that is not readable is reported.
+    pub(super) fn variable(&mut self, name: &str) -> Option<Arc<SourceText>> {
+        let variable = self.environment.source(name).unwrap_or_else(|errors| {
+            errors.into_iter().for_each(|error| self.report(error));
+            None
+        })?;
+        let Some(error) = lists_too_deep(&variable.body()) else {
+            return Some(variable);
+        };
+        self.report(error);
+        None
+    }
+
+    /// Whether the release has `row`. If that is unknown, a note says so and the answer is yes.
+    pub(super) fn release_has(&mut self, row: &Row, name: &Location) -> bool {
+        let presence = row.lifetime.in_release(self.target.release);
+        if presence == Presence::Unknown {
+            let (product, key) = (self.target.product(), quoted(name.text()));
+            let message = format!("whether {product} reads {key} is not known");
+            let label = format!("read {}", row.lifetime);
+            self.report(Diagnostic::note(Code::UnexaminedRelease, message).at(name, label));
+        }
+        presence != Presence::Absent
+    }
+
+    fn read_variable(&mut self, row: &'static Row) {
+        let variables = row.names().filter_map(|name| self.variable(name));
+        let mut set: Vec<Origin> = variables.map(|it| Origin::of_variable(&it)).collect();
+        set.retain(|origin| row.read(origin.value.text()) != Reading::Blank);
+        if let [current, former] = &set[..] {
+            let how = row.failure.unwrap_or("one is ignored");
+            let (old, new) = (former.name(), current.name());
+            let message = format!("{how}: {old} and {new} are both set");
+            let error = Diagnostic::error(Code::Conflict, message)
+                .at(&former.key, "the former name")
+                .with_related(&current.key, "the current name");
+            self.report(former.suggest_removal(error, "even if the two agree, "));
+            self.starts = false;
+        }
+        let Some(origin) = set.into_iter().next() else {
+            return;
+        };
+        if !self.release_has(row, &origin.key) {
+            let message = format!("{} does not read {}", self.target.product(), origin.name());
+            let warning = Diagnostic::warning(Code::NoEffect, message)
+                .at(&origin.key, format!("read {}", row.lifetime));
+            return self.report(origin.suggest_removal(warning, "use a release that has it, or "));
+        }
+        let reading = row.read(origin.value.text());
+        // A variable that is never read cannot make the runtime fail.
+        let is_unread = matches!(reading, Reading::Fails(_))
+            && !self.is_exported()
+            && is_need_unmet(row, &self.layered());
+        if let Some(diagnostic) = diagnose(row, &origin, &reading).filter(|_| !is_unread) {
+            self.report(diagnostic);
+            self.collector.refused.push(row.flag());
+        }
+        let value = match reading {
+            Reading::Takes { value, .. } => value,
+            Reading::Ignores | Reading::Blank => return,
+            Reading::Fails(_) => {
+                self.starts &= is_unread;
+                row.flag().default().clone()
+            }
+        };
+        (self.collector.settings).push(Setting::new(row.flag(), value, Some(origin)));
+    }
+
+    fn report_unmet_needs(&mut self) {
+        let runtime = self.target.runtime;
+        for flag in runtime.flags() {
+            let Some((row, need)) = runtime.row_of(flag).and_then(|row| Some((row, row.need?)))
+            else {
+                continue;
+            };
+            let Some(
+                setting @ Setting {
+                    origin: Some(origin),
+                    ..
+                },
+            ) = self.find(flag)
+            else {
+                continue;
+            };
+            // Turning off what is off already misleads nobody.
+            let is_off_anyway = setting.value == Value::Bool(false)
+                && setting.value == *flag.default()
+                && !matches!(row.read(origin.value.text()), Reading::Fails(_));
+            if setting.is_doubtful || is_off_anyway || !is_need_unmet(row, &self.settings) {
+                continue;
+            }
+            let message = format!("{} has no effect {}", origin.name(), need.words);
+            let warning = Diagnostic::warning(Code::NoEffect, message)
+                .at(&origin.key, "not used")
+                .with_related(self.setting(need.flag).location(), "because of this");
+            self.report(origin.suggest_removal(warning, ""));
+        }
+    }
+
+    fn report_foreign_variables(&mut self) {
+        let runtime = self.target.runtime;
+        for &(name, (advice, assignment)) in runtime.foreign_variables {
+            let is_set = (self.environment.get(name)).is_some_and(|value| !value.is_empty());
+            let Some(variable) = (self.is_named && is_set)
+                .then(|| self.variable(name))
+                .flatten()
+            else {
+                continue;
+            };
+            let message = format!("{} does not read {}", runtime.title, quoted(name));
+            let mut warning = Diagnostic::warning(Code::NoEffect, message);
+            let mut help = format!("unset it; {advice}");
+            if let Some((name, value)) = assignment {
+                help += &format!(" {}", quoted_assignment(name, value));
+                warning = warning.with_suggestion(name, value);
+            }
+            let warning = warning.at(&variable.head(), "has no effect");
+            self.report(warning.with_fix(help, Fix::remove(&variable.whole())));
+        }
+    }
+}
+
+/// What the rules use, once the values are layered.
+impl Resolver<'_> {
+    pub(super) fn setting(&self, flag: &dyn AnyFlag) -> &Setting {
+        self.find(flag.info()).expect(OWN_FLAGS_ONLY)
+    }
+
+    pub(super) fn setting_mut(&mut self, flag: &dyn AnyFlag) -> &mut Setting {
+        let index = position_of(&self.settings, flag.info()).expect(OWN_FLAGS_ONLY);
+        &mut self.settings[index]
+    }
+
+    pub(super) fn row(&self, flag: &dyn AnyFlag) -> &'static Row {
+        (self.target.runtime.row_of(flag.info())).expect(OWN_FLAGS_ONLY)
+    }
+
+    /// A value that the user gave, and that is read as it was meant.
+    pub(super) fn given<T: FlagValue>(&self, flag: &Flag<T>) -> Option<(T, Origin)> {
+        Some((self.get(flag), self.origin(flag)?))
+    }
+
+    /// Where such a value is written.
+    pub(super) fn origin(&self, flag: &dyn AnyFlag) -> Option<Origin> {
+        let setting = self.setting(flag);
+        setting.origin.clone().filter(|_| !setting.is_doubtful)
+    }
+
+    /// Gives `flag` this value unless the user gave it one.
+    pub(super) fn set_default<T: FlagValue>(&mut self, flag: &Flag<T>, value: T) {
+        let setting = self.setting_mut(flag);
+        if setting.origin.is_none() {
+            setting.value = value.to_value();
+        }
+    }
+
+    /// For a runtime whose rows carry no releases: notes that an older release is not among those `examined`.
+    pub(super) fn note_unless_examined(&mut self, examined: &[Release]) {
+        let Target { runtime, release } = self.target;
+        let place = self.settings.iter().find_map(Setting::location).cloned();
+        if place.is_some() && release < runtime.newest && !examined.contains(&release) {
+            let message = format!(
+                "{} was not examined, and may lack these settings or read them otherwise",
+                self.target.product()
+            );
+            let note = Diagnostic::note(Code::UnexaminedRelease, message);
+            self.report(note.at(&place, "checked as the nearest known release"));
+        }
+    }
+}
+
+const OWN_FLAGS_ONLY: &str = "a runtime's rules name only its own flags";
+
+fn is_need_unmet(row: &Row, settings: &[Setting]) -> bool {
+    row.need.is_some_and(|need| {
+        let other = position_of(settings, need.flag.info()).map(|index| &settings[index]);
+        other.is_some_and(|other| !other.is_doubtful && !(need.is_met)(&other.value))
+    })
+}
+
+impl std::ops::Deref for Resolver<'_> {
+    type Target = Resolved;
+
+    fn deref(&self) -> &Resolved {
+        &self.resolved
+    }
+}
+
+impl std::ops::DerefMut for Resolver<'_> {
+    fn deref_mut(&mut self) -> &mut Resolved {
+        &mut self.resolved
+    }
+}
