@@ -49,7 +49,7 @@ fn wrong_usage_says_what_is_right() {
 #[test]
 fn another_runtime_is_not_troubled_by_our_config_file() {
     let run = Sandbox::new()
-        .file("allocconf.toml", [0xff, 0xfe, 0])
+        .file("allocconf.toml", [0_u8; 8])
         .run(&["check", "--target", "jax"]);
     assert_eq!(run.status, 0, "{run:?}");
 }
