@@ -8,23 +8,13 @@ use slab::Slab;
 
 use super::RawBlock;
 
-/// A block's neighbours in the order of freeing.
-#[derive(Clone, Copy)]
-struct Links {
-    older: Option<usize>,
-    newer: Option<usize>,
-}
-
-impl Links {
-    fn after(older: Option<usize>) -> Self {
-        Self { older, newer: None }
-    }
-}
-
+/// A cached block, in the list of all blocks and in that of its layout. Both are in the order of freeing.
 struct Node {
     block: RawBlock,
-    lru: Links,
-    same_layout: Links,
+    older: Option<usize>,
+    newer: Option<usize>,
+    older_of_layout: Option<usize>,
+    newer_of_layout: Option<usize>,
 }
 
 #[derive(Default)]
@@ -46,15 +36,17 @@ impl Cache {
         let previous = self.newest.replace(slot);
         self.slots.insert(Node {
             block,
-            lru: Links::after(previous),
-            same_layout: Links::after(same_layout),
+            older: previous,
+            newer: None,
+            older_of_layout: same_layout,
+            newer_of_layout: None,
         });
         match previous {
-            Some(previous) => self.slots[previous].lru.newer = Some(slot),
+            Some(previous) => self.slots[previous].newer = Some(slot),
             None => self.oldest = Some(slot),
         }
         if let Some(same_layout) = same_layout {
-            self.slots[same_layout].same_layout.newer = Some(slot);
+            self.slots[same_layout].newer_of_layout = Some(slot);
         }
     }
 
@@ -64,10 +56,10 @@ impl Cache {
             return None;
         };
         let slot = *newest.get();
-        match self.slots[slot].same_layout.older {
+        match self.slots[slot].older_of_layout {
             Some(older) => {
                 newest.insert(older);
-                self.slots[older].same_layout.newer = None;
+                self.slots[older].newer_of_layout = None;
             }
             None => drop(newest.remove()),
         }
@@ -76,8 +68,8 @@ impl Cache {
 
     pub(super) fn take_oldest(&mut self) -> Option<RawBlock> {
         let slot = self.oldest?;
-        match self.slots[slot].same_layout.newer {
-            Some(newer) => self.slots[newer].same_layout.older = None,
+        match self.slots[slot].newer_of_layout {
+            Some(newer) => self.slots[newer].older_of_layout = None,
             None => drop(self.newest_by_layout.remove(&self.slots[slot].block.layout)),
         }
         Some(self.remove(slot))
@@ -85,13 +77,13 @@ impl Cache {
 
     fn remove(&mut self, slot: usize) -> RawBlock {
         let removed = self.slots.remove(slot);
-        let Links { older, newer } = removed.lru;
+        let Node { older, newer, .. } = removed;
         match older {
-            Some(older) => self.slots[older].lru.newer = newer,
+            Some(older) => self.slots[older].newer = newer,
             None => self.oldest = newer,
         }
         match newer {
-            Some(newer) => self.slots[newer].lru.older = older,
+            Some(newer) => self.slots[newer].older = older,
             None => self.newest = older,
         }
         removed.block

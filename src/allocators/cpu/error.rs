@@ -37,21 +37,17 @@ impl fmt::Display for CpuAllocError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         /// The commonest page size. An alignment up to it is never why a request failed.
         const PAGE_ALIGNMENT: u64 = 4096;
-        write!(
-            f,
-            "out of CPU memory for {}",
-            human_bytes(self.requested_bytes)
-        )?;
+        let [requested, allocated, reserved] = [
+            self.requested_bytes,
+            self.allocated_bytes,
+            self.reserved_bytes,
+        ]
+        .map(human_bytes);
+        write!(f, "out of CPU memory for {requested}")?;
         if self.alignment > PAGE_ALIGNMENT {
             write!(f, " aligned to {}", human_bytes(self.alignment))?;
         }
-        let (allocated, reserved) = (self.allocated_bytes, self.reserved_bytes);
-        write!(
-            f,
-            ", with {} in use of {} held: ",
-            human_bytes(allocated),
-            human_bytes(reserved)
-        )?;
+        write!(f, ", with {allocated} in use of {reserved} held: ")?;
         match self.kind {
             CpuAllocErrorKind::Limit { limit_bytes } => write!(
                 f,

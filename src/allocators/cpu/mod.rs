@@ -20,7 +20,19 @@ mod bfc;
 mod cache;
 mod chunks;
 mod error;
+#[cfg(target_os = "linux")]
 mod numa;
+#[cfg(not(target_os = "linux"))]
+mod numa {
+    use super::{Layout, NonNull};
+
+    pub(super) fn map_on_node(_: Layout, _: u32) -> Result<NonNull<u8>, &'static str> {
+        Err("only Linux binds memory to a node")
+    }
+
+    /// It is never called, since nothing is ever mapped.
+    pub(super) unsafe fn unmap(_: NonNull<u8>, _: Layout) {}
+}
 mod pool;
 mod process;
 #[cfg(feature = "replay")]

@@ -118,23 +118,18 @@ impl ProcessState {
         let memory = node.map_or_else(SystemMemory::new, SystemMemory::on_node);
         let memory = memory.with_visitor(self.0.regions.clone());
         let memory = (self.0.visitors.iter().cloned()).fold(memory, SystemMemory::with_visitor);
-        let is_bound = memory.is_bound();
-        let (strategy, inner) = if config.get(&cpu::USE_BFC) {
-            (
-                Strategy::Bfc,
-                share(config, Bfc::with_backing(config, memory)),
-            )
-        } else {
-            (
-                Strategy::Pool,
-                share(config, Pool::with_backing(config, memory)),
-            )
+        let strategy = match config.get(&cpu::USE_BFC) {
+            true => Strategy::Bfc,
+            false => Strategy::Pool,
         };
-        let node = node.unwrap_or(0);
         let owner = Owner {
-            node,
+            node: node.unwrap_or(0),
             strategy,
-            is_bound,
+            is_bound: memory.is_bound(),
+        };
+        let inner = match strategy {
+            Strategy::Bfc => share(config, Bfc::with_backing(config, memory)),
+            Strategy::Pool => share(config, Pool::with_backing(config, memory)),
         };
         NodeAllocator { owner, inner }
     }
