@@ -99,12 +99,7 @@ impl Console {
 
     pub(super) fn json(&mut self, report: &impl Serialize) {
         match serde_json::to_string_pretty(report) {
-            // JSON allows these control characters unescaped, but a terminal would act on them.
-            Ok(text) => self.line(
-                text.split_inclusive(is_high_control)
-                    .map(escape_last)
-                    .collect::<String>(),
-            ),
+            Ok(text) => self.line(escape_controls(&text)),
             Err(error) => self.write_error = Some(error.into()),
         }
     }
@@ -157,17 +152,14 @@ impl Console {
     }
 }
 
-fn is_high_control(c: char) -> bool {
-    is_invisible(c) && c >= '\x7f'
-}
-
-fn escape_last(piece: &str) -> String {
-    match piece.chars().next_back().filter(|&c| is_high_control(c)) {
-        Some(c) => format!(
-            "{}\\u{:04x}",
-            &piece[..piece.len() - c.len_utf8()],
-            c as u32
-        ),
-        None => piece.to_owned(),
+/// JSON allows the control characters from U+007F up unescaped, but a terminal would act on them.
+fn escape_controls(json: &str) -> String {
+    let mut escaped = String::with_capacity(json.len());
+    for c in json.chars() {
+        match is_invisible(c) && c >= '\x7f' {
+            true => escaped += &format!("\\u{:04x}", c as u32),
+            false => escaped.push(c),
+        }
     }
+    escaped
 }

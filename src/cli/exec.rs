@@ -14,7 +14,12 @@ pub(super) const SUBCOMMANDS: [&str; 2] = ["record", "run"];
 pub(super) fn exec(command: &mut Command, console: &mut Console) -> Failure {
     console.flush();
     let error = system::replace_process(command);
-    cannot_start(command, &error)
+    let (status, cause) = match error.kind() {
+        io::ErrorKind::NotFound => (Status::CommandNotFound, "command not found".to_owned()),
+        _ => (Status::CommandCannotRun, error.to_string()),
+    };
+    let program = quoted(&command.get_program().to_string_lossy());
+    Failure::NotStarted(status, format!("cannot run {program}: {cause}"))
 }
 
 /// Gives child commands the default SIGPIPE action. It is for a host, such as Python, that ignored
@@ -22,20 +27,6 @@ pub(super) fn exec(command: &mut Command, console: &mut Console) -> Failure {
 pub fn assume_default_sigpipe() {
     #[cfg(unix)]
     system::CALLER_IGNORED_SIGPIPE.store(false, std::sync::atomic::Ordering::Relaxed);
-}
-
-fn cannot_start(command: &Command, error: &io::Error) -> Failure {
-    let program = quoted(&command.get_program().to_string_lossy());
-    match error.kind() {
-        io::ErrorKind::NotFound => Failure::NotStarted(
-            Status::CommandNotFound,
-            format!("cannot run {program}: command not found"),
-        ),
-        _ => Failure::NotStarted(
-            Status::CommandCannotRun,
-            format!("cannot run {program}: {error}"),
-        ),
-    }
 }
 
 #[cfg(unix)]

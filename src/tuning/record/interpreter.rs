@@ -61,12 +61,13 @@ pub(super) fn is_python(word: &OsStr) -> bool {
 
 fn shebang(program: &Path) -> Vec<OsString> {
     let mut line = String::new();
-    let file = program.is_file().then(|| File::open(program).ok());
-    let read = (file.flatten()).and_then(|file| {
-        let mut start = BufReader::new(file.take(MAX_SHEBANG_BYTES));
-        start.read_line(&mut line).ok()
-    });
-    let words = read.and(line.strip_prefix("#!")).unwrap_or_default();
+    // Opening a pipe could block. A binary or unreadable file leaves the line empty.
+    if program.is_file()
+        && let Ok(file) = File::open(program)
+    {
+        let _ = BufReader::new(file.take(MAX_SHEBANG_BYTES)).read_line(&mut line);
+    }
+    let words = line.strip_prefix("#!").unwrap_or_default();
     words.split_whitespace().map(OsString::from).collect()
 }
 

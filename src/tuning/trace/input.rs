@@ -1,6 +1,6 @@
 //! Opens a trace: detects its format, unpacks gzip, decodes text and enforces the size limit.
 
-use std::io::{self, BufReader, Cursor, Read};
+use std::io::{self, Cursor, Read};
 
 use flate2::read::MultiGzDecoder;
 
@@ -29,7 +29,8 @@ pub(super) fn open<'a>(
     mut input: impl Read + 'a,
     size: Option<u64>,
 ) -> Result<(TraceFormat, Content<'a>), TraceError> {
-    let start = first_chunk(&mut input)?;
+    let mut start = Vec::new();
+    (input.by_ref().take(CHUNK_BYTES as u64)).read_to_end(&mut start)?;
     let compressed = start.starts_with(&GZIP_MAGIC);
     let unpacked = readable_part(unpack(&start[..], compressed));
     sniff::refuse_other_files(&unpacked)?;
@@ -54,17 +55,11 @@ pub(super) fn open<'a>(
     // A pickle's values all stay in memory, so its size is checked before it is parsed.
     let mut packed = Vec::new();
     Limited::new(input).read_to_end(&mut packed)?;
-    let measured = Limited::new(unpack(&packed[..], true));
-    let mut measured = BufReader::with_capacity(CHUNK_BYTES, measured);
-    io::copy(&mut measured, &mut io::sink())?;
-    drop(measured);
+    io::copy(
+        &mut Limited::new(unpack(&packed[..], true)),
+        &mut io::sink(),
+    )?;
     Ok((TraceFormat::CudaSnapshot, unpack(Cursor::new(packed), true)))
-}
-
-fn first_chunk(input: impl Read) -> io::Result<Vec<u8>> {
-    let mut start = Vec::new();
-    input.take(CHUNK_BYTES as u64).read_to_end(&mut start)?;
-    Ok(start)
 }
 
 fn readable_part(input: impl Read) -> Vec<u8> {

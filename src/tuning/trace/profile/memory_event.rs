@@ -56,23 +56,20 @@ impl MemoryEvent {
             return Ok(None);
         };
         let bytes: i128 = whole("Bytes", args.bytes)?;
-        let index = args.index.map(|_| whole::<i16>("Device Id", args.index));
-        let index = index
-            .transpose()?
-            .filter(|&index| index >= 0)
-            .map(u8::try_from);
+        let index = match args
+            .index
+            .map_or(Ok(-1), |id| whole::<i16>("Device Id", Some(id)))?
+        {
+            ..0 => None,
+            index => Some(u8::try_from(index).map_err(|_| "has a `Device Id` above 255")?),
+        };
         let address = args.address.map(|_| whole::<i128>("Addr", args.address));
         let time = fields
             .ts
             .and_then(|time| decimal(time.get(), TIME_DECIMALS));
         Ok(Some(Self {
             time: time.ok_or("has no number for `ts`")?.0,
-            device: TraceDevice::new(
-                whole("Device Type", args.kind)?,
-                index
-                    .transpose()
-                    .map_err(|_| "has a `Device Id` above 255")?,
-            ),
+            device: TraceDevice::new(whole("Device Type", args.kind)?, index),
             is_free: bytes < 0,
             bytes: (bytes.unsigned_abs().try_into())
                 .map_err(|_| "has more `Bytes` than fit in 64 bits")?,

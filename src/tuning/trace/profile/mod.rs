@@ -57,15 +57,10 @@ pub(super) fn read(
         .map(|events| (events[0].device, history(events)))
         .collect();
     let mut import = Import::choose(TraceFormat::TorchProfiler, histories, wanted)?;
-    import
-        .summary
-        .notes
-        .extend((profile.empty_events > 0).then(|| {
-            format!(
-                "events named `[memory]` that hold no figures, skipped: {}",
-                profile.empty_events
-            )
-        }));
+    if let count @ 1.. = profile.empty_events {
+        let note = format!("events named `[memory]` that hold no figures, skipped: {count}");
+        import.summary.notes.push(note);
+    }
     Ok(import)
 }
 
@@ -121,12 +116,8 @@ impl Profile {
             };
             return fail(format!("this profile has no memory events; {advice}"));
         }
-        if wanted.is_some()
-            || self
-                .memory
-                .iter()
-                .any(|event| event.device != TraceDevice::CPU)
-        {
+        let is_on_cpu = |event: &MemoryEvent| event.device == TraceDevice::CPU;
+        if wanted.is_some() || !self.memory.iter().all(is_on_cpu) {
             return Ok(());
         }
         let is_tensor = |event: &&MemoryEvent| !event.is_free && event.bytes > SCALAR_BYTES;
@@ -185,12 +176,8 @@ fn history(events: &[MemoryEvent]) -> History {
             .into_values()
             .for_each(|bytes| history.overwritten.add(bytes));
     }
-    history.notes.extend(
-        events
-            .iter()
-            .find(|event| event.address.is_some())
-            .and_then(missing_memory_note),
-    );
+    let first = events.iter().find(|event| event.address.is_some());
+    history.notes.extend(first.and_then(missing_memory_note));
     history
 }
 
