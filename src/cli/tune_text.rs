@@ -221,29 +221,21 @@ impl TuningText<'_> {
                     ),
                 )
             }
-            TuneOutcome::OverDevice
-                if needs.largest_request_bytes >= self.device.max_buffer_bytes =>
-            {
-                let (request, largest) = (
-                    human_bytes(needs.largest_request_bytes),
-                    human_bytes(self.device.max_buffer_bytes),
-                );
-                failure(
-                    "does not fit the device",
-                    format!(
-                        "one request is for {request}, and the largest buffer is {largest}; {need}"
-                    ),
-                )
-            }
             TuneOutcome::OverDevice => {
-                let highest =
-                    human_bytes(self.device.recommended_working_set_bytes.saturating_mul(2));
-                failure(
-                    "does not fit the device",
-                    format!(
-                        "no settings were found that complete under its highest cap of {highest}; {need}"
+                let (request, largest) =
+                    (needs.largest_request_bytes, self.device.max_buffer_bytes);
+                let highest = self.device.recommended_working_set_bytes.saturating_mul(2);
+                let is_too_large = request >= largest;
+                let [request, largest, highest] = [request, largest, highest].map(human_bytes);
+                let cause = match is_too_large {
+                    true => {
+                        format!("one request is for {request}, and the largest buffer is {largest}")
+                    }
+                    false => format!(
+                        "no settings were found that complete under its highest cap of {highest}"
                     ),
-                )
+                };
+                failure("does not fit the device", format!("{cause}; {need}"))
             }
         }
     }

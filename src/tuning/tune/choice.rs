@@ -60,17 +60,11 @@ pub(super) fn choose(
     rows.retain(is_inside);
     rows.sort_by(|a, b| score(a).2.total_cmp(&score(b).2));
     let mut others = candidates.into_iter().chain(&rows);
-    let with_headroom = others
-        .find(|trial| has_headroom(trials, &trial.changes))
-        .cloned();
-    Some(with_headroom.map_or(best, |with_headroom| {
-        let minimized = minimized(trials, search, with_headroom.clone());
-        if has_headroom(trials, &minimized.changes) {
-            minimized
-        } else {
-            with_headroom
-        }
-    }))
+    let Some(safer) = others.find(|trial| has_headroom(trials, &trial.changes)) else {
+        return Some(best);
+    };
+    let simpler = minimized(trials, search, safer.clone());
+    (has_headroom(trials, &simpler.changes).then_some(simpler)).or(Some(safer.clone()))
 }
 
 /// `trial` with the fewest changes that gives its result.

@@ -100,9 +100,7 @@ pub(crate) fn tune(
     let held = (runtime.held.iter()).map(|(flag, value)| (flag.key(), value.clone()));
     let variables = |trial: &Trial| runtime.variables(&trial.changes).unwrap_or_default();
     let row = |trial: &Trial| TradeOffRow {
-        chosen: chosen
-            .as_ref()
-            .is_some_and(|it| it.changes == trial.changes),
+        chosen: chosen.is_some() && changes == trial.changes,
         settings: typed(&trial.changes),
         env: variables(trial),
         peak_reserved_bytes: trial.metrics.reserved_bytes,

@@ -74,11 +74,8 @@ impl Search {
 
     /// The values that `key` can take, in order.
     pub(super) fn values(&self, key: Tunable) -> &[f64] {
-        let dimension = self
-            .dimensions
-            .iter()
-            .find(|dimension| dimension.key == key);
-        dimension.map_or(&[], |dimension| &dimension.values)
+        let dimension = self.dimensions.iter().find(|it| it.key == key);
+        dimension.map_or(&[], |it| &it.values)
     }
 
     /// Continues the search for one objective.
@@ -139,12 +136,8 @@ impl Search {
         let weighted = |(index, dimension): (usize, &Dimension)| {
             vec![index; if dimension.coarse > 0 { 4 } else { 1 }]
         };
-        let choices: Vec<usize> = self
-            .dimensions
-            .iter()
-            .enumerate()
-            .flat_map(weighted)
-            .collect();
+        let dimensions = self.dimensions.iter().enumerate();
+        let choices: Vec<usize> = dimensions.flat_map(weighted).collect();
         for _ in 0..1 + below(3) / 2 {
             let index = *choices.get(below(choices.len()))?;
             let (dimension, position) = (&self.dimensions[index], point[index]);
@@ -160,27 +153,21 @@ impl Search {
         Some(point)
     }
 
-    fn settings<'a>(&'a self, point: &'a Point) -> impl Iterator<Item = (Tunable, f64)> + 'a {
-        (self.dimensions.iter().zip(point))
-            .map(|(dimension, &position)| (dimension.key, dimension.values[position]))
-    }
-
     fn measure(&mut self, trials: &mut Trials<'_>, points: Vec<Point>) {
-        let changes = |point| {
+        let changes = |point: &Point| {
             // An unset low watermark can follow the cap, so under a new cap it is always written.
             let is_new = |&(key, value): &(Tunable, f64)| {
                 value != trials.present.value(key) || key == Tunable::Low && !self.fixed.is_empty()
             };
-            let new = self.settings(point).filter(is_new);
+            let positions = self.dimensions.iter().zip(point);
+            let new = (positions.map(|(it, &at)| (it.key, it.values[at]))).filter(is_new);
             let new = new.map(|(key, value)| (key, format_value(value)));
             new.chain(self.fixed.clone()).collect()
         };
         let batch: Vec<Changes> = points.iter().map(changes).collect();
         for ((metrics, changes), point) in trials.run(&batch).into_iter().zip(batch).zip(points) {
             let moved = self.dimensions.iter().zip(&point);
-            let settings = moved
-                .filter(|&(dimension, &position)| position != dimension.default)
-                .count();
+            let settings = moved.filter(|&(it, &at)| at != it.default).count();
             let trial = metrics.map(|metrics| Trial {
                 changes,
                 metrics,

@@ -69,17 +69,13 @@ impl Dimension {
 /// Every combination of the dimensions' coarse values, thinned to at most `most` points.
 pub(super) fn coarse_grid(dimensions: &[Dimension], most: usize) -> Vec<Point> {
     let grid = |tenths: usize| {
-        dimensions
-            .iter()
-            .fold(vec![Point::new()], |grid, dimension| {
-                let values = dimension.spread((dimension.coarse * tenths).div_ceil(10));
-                let pairs = grid
-                    .iter()
-                    .flat_map(|point| values.iter().map(move |&value| (point, value)));
-                pairs
-                    .map(|(point, value)| [point, &[value][..]].concat())
-                    .collect()
-            })
+        let mut grid = vec![Point::new()];
+        for dimension in dimensions {
+            let values = dimension.spread((dimension.coarse * tenths).div_ceil(10));
+            let extend = |point: Point| values.iter().map(move |&it| [&point[..], &[it]].concat());
+            grid = grid.into_iter().flat_map(extend).collect();
+        }
+        grid
     };
     let fitting = (1..=10).rev().map(grid).find(|grid| grid.len() <= most);
     fitting.unwrap_or_default()
@@ -95,11 +91,8 @@ pub(super) fn dimensions(
     let defaults = present.defaults();
     let dimension =
         |key, values: Vec<f64>, coarse| Dimension::new(key, defaults.value(key), values, coarse);
-    let highest_low = if cap_ratio == NO_CAP {
-        HIGHEST_CAP_RATIO
-    } else {
-        cap_ratio
-    };
+    let highest_low = Some(cap_ratio).filter(|&cap| cap != NO_CAP);
+    let highest_low = highest_low.unwrap_or(HIGHEST_CAP_RATIO);
     let low = |coarse| {
         let default = defaults.value(Tunable::Low).min(highest_low);
         let mut values = low_ratios(workload.peak_live_bytes(), working_set);
@@ -116,6 +109,10 @@ pub(super) fn dimensions(
             .map(|divisor| two_digits(divisor as f64, f64::floor))
             .collect()
     };
+    let growth_sizes = round_sizes(2, live_mib).map(|size| size as f64);
+    let mut pow2_sizes = vec![1.0, 4.0, 16.0];
+    pow2_sizes.retain(|&size| size as u64 * MIB < working_set / 2);
+    let xlarge_divisors = divisors(&[1024, 2048, 4096, 8192]);
     let mut dimensions = match present {
         AllocatorSettings::Pytorch(_) => vec![
             low(8),
@@ -123,28 +120,12 @@ pub(super) fn dimensions(
         ],
         AllocatorSettings::Heap(_) => vec![
             low(3),
-            dimension(
-                Tunable::Growth,
-                round_sizes(2, live_mib).map(|size| size as f64).collect(),
-                10,
-            ),
+            dimension(Tunable::Growth, growth_sizes.collect(), 10),
             dimension(Tunable::MaxSplit, size_thresholds(workload, live_mib), 2),
             dimension(Tunable::SmallDivisor, divisors(&[8, 32, 128]), 0),
             dimension(Tunable::LargeDivisor, divisors(&[32, 128, 512]), 0),
-            dimension(
-                Tunable::XlargeDivisor,
-                divisors(&[1024, 2048, 4096, 8192]),
-                0,
-            ),
-            dimension(
-                Tunable::Pow2Roundup,
-                [1, 4, 16]
-                    .into_iter()
-                    .filter(|size| size * MIB < working_set / 2)
-                    .map(|size| size as f64)
-                    .collect(),
-                0,
-            ),
+            dimension(Tunable::XlargeDivisor, xlarge_divisors, 0),
+            dimension(Tunable::Pow2Roundup, pow2_sizes, 0),
         ],
     };
     dimensions.retain(|dimension| dimension.values.len() > 1);

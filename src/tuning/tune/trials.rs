@@ -74,24 +74,17 @@ impl<'a> Trials<'a> {
     /// `trial` without the changes that gain nothing, apart from those in `kept`.
     pub(super) fn simplified(&mut self, mut trial: Trial, kept: &Changes) -> Trial {
         loop {
-            let optional = trial
-                .changes
-                .keys()
-                .rev()
-                .filter(|key| !kept.contains_key(key));
+            let keys = trial.changes.keys().rev();
+            let optional = keys.filter(|key| !kept.contains_key(key));
             let without = |key| {
                 let mut changes = trial.changes.clone();
                 changes.remove(key);
                 changes
             };
             let batch: Vec<Changes> = optional.map(without).collect();
-            let simpler =
-                (self.run(&batch).into_iter().zip(batch)).find_map(|(metrics, changes)| {
-                    Some((
-                        metrics.filter(|it| it.is_no_worse_than(&trial.metrics))?,
-                        changes,
-                    ))
-                });
+            let is_as_good = |metrics: &Metrics| metrics.is_no_worse_than(&trial.metrics);
+            let mut results = self.run(&batch).into_iter().zip(batch);
+            let simpler = results.find_map(|(it, changes)| Some((it.filter(is_as_good)?, changes)));
             match simpler {
                 Some(simpler) => (trial.metrics, trial.changes) = simpler,
                 None => return trial,
