@@ -98,7 +98,7 @@ fn facts(flag: &FlagInfo) -> Vec<(&'static str, String)> {
     let Some(route) = Route::of(flag) else {
         return facts;
     };
-    // What another runtime can change while it runs is its own affair.
+    // We do not know what another runtime can change at run time.
     if crate::allocators::config::registry()
         .group(flag.table())
         .is_none()
@@ -126,7 +126,7 @@ fn conf_variable(flag: &FlagInfo) -> Option<&'static str> {
 }
 
 fn select(wanted: &str) -> Result<Vec<&'static FlagInfo>, Failure> {
-    let answers_to = |flag: &&FlagInfo| {
+    let is_match = |flag: &&FlagInfo| {
         let variables = flag
             .variable()
             .into_iter()
@@ -137,7 +137,7 @@ fn select(wanted: &str) -> Result<Vec<&'static FlagInfo>, Failure> {
             || variables.into_iter().any(|name| name == wanted)
             || registry().argument_name(flag)[2..] == *wanted.trim_start_matches('-')
     };
-    let flags: Vec<_> = registry().flags().filter(answers_to).collect();
+    let flags: Vec<_> = registry().flags().filter(is_match).collect();
     if !flags.is_empty() {
         return Ok(flags);
     }

@@ -15,28 +15,28 @@ struct Input {
 }
 
 impl Input {
-    fn findings(&self) -> Diagnostics {
+    fn diagnostics(&self) -> Diagnostics {
         let sources = Sources::new()
             .toml_text("allocconf.toml", &self.file)
             .environment(Environment::from_iter(self.variables.clone()));
-        let findings = match Config::load_with(&[&ENGINE], &sources) {
+        let diagnostics = match Config::load_with(&[&ENGINE], &sources) {
             Ok(config) => config
                 .heap_limits(WORKING_SET)
                 .err()
                 .unwrap_or_else(|| config.warnings().clone()),
             Err(errors) => errors,
         };
-        findings
+        diagnostics
             .into_iter()
-            .filter(|finding| finding.severity() > Severity::Note)
+            .filter(|diagnostic| diagnostic.severity() > Severity::Note)
             .collect()
     }
 
     /// Applies the fix by line and column, as an editor would.
-    fn fixed(&self, finding: &Diagnostic) -> Self {
-        let fix = finding
+    fn fixed(&self, diagnostic: &Diagnostic) -> Self {
+        let fix = diagnostic
             .fix()
-            .unwrap_or_else(|| panic!("no fix for {self:?}:\n{finding}"));
+            .unwrap_or_else(|| panic!("no fix for {self:?}:\n{diagnostic}"));
         let mut fixed = self.clone();
         let mut edits: Vec<_> = fix.edits().collect();
         edits.sort_by_key(|edit| {
@@ -74,14 +74,14 @@ impl Input {
     fn mend(&self) -> (Vec<String>, Self) {
         let (mut tokens, mut input) = (Vec::new(), self.clone());
         while let Some(error) = input
-            .findings()
+            .diagnostics()
             .iter()
-            .find(|finding| finding.severity() == Severity::Error)
+            .find(|diagnostic| diagnostic.severity() == Severity::Error)
         {
             let fixed = input.fixed(error);
             let repeats = |input: &Self| {
                 input
-                    .findings()
+                    .diagnostics()
                     .iter()
                     .filter(|other| other.message() == error.message())
                     .count()
@@ -149,8 +149,8 @@ fn every_error_case_underlines_its_token_and_is_fixed() {
 fn every_warning_is_cleared_by_its_fix() {
     let mut count = 0;
     for (input, _) in case_inputs().filter(|(_, expect)| *expect == ["warning"]) {
-        for warning in input.findings() {
-            let left = input.fixed(&warning).findings();
+        for warning in input.diagnostics() {
+            let left = input.fixed(&warning).diagnostics();
             assert!(
                 !left.has_errors() && left.iter().all(|other| other.code() != warning.code()),
                 "{warning}"
@@ -166,9 +166,9 @@ fn assert_corrects(make: impl Fn(&str) -> Input, marked: &str, corrected: &str) 
     let (before, rest) = marked.split_once('«').unwrap();
     let (token, after) = rest.split_once('»').unwrap();
     let input = make(&[before, token, after].concat());
-    let findings = input.findings();
-    assert_eq!(findings.len(), 1, "{marked}: {findings}");
-    let at = findings[0].location().unwrap();
+    let diagnostics = input.diagnostics();
+    assert_eq!(diagnostics.len(), 1, "{marked}: {diagnostics}");
+    let at = diagnostics[0].location().unwrap();
     let place = (
         1 + before.matches('\n').count(),
         1 + before.rsplit('\n').next().unwrap().chars().count(),
@@ -176,9 +176,9 @@ fn assert_corrects(make: impl Fn(&str) -> Input, marked: &str, corrected: &str) 
     assert_eq!(
         (at.text(), (at.line(), at.column())),
         (token, place),
-        "{findings}"
+        "{diagnostics}"
     );
-    assert_eq!(input.mend().1, make(corrected), "{findings}");
+    assert_eq!(input.mend().1, make(corrected), "{diagnostics}");
 }
 
 fn variable(name: &str) -> impl Fn(&str) -> Input {
@@ -313,12 +313,12 @@ fn tables_and_misplaced_keys_are_corrected() {
 #[test]
 fn errors_after_a_broken_line_are_still_found() {
     let text = "[mps]\nlow_watermark_ratio = 0,9\nsmall_heap_divisor: 3\nlarge_heap_divisor = -4\n[runtime.engine\nwokers = 1\n[msp]\ndebug_verbosity = 99\n";
-    let findings = file(text).findings();
-    let lines: Vec<usize> = findings
+    let diagnostics = file(text).diagnostics();
+    let lines: Vec<usize> = diagnostics
         .iter()
-        .map(|finding| finding.location().unwrap().line())
+        .map(|diagnostic| diagnostic.location().unwrap().line())
         .collect();
-    assert_eq!(lines, [2, 3, 4, 5, 7, 8], "{findings}");
+    assert_eq!(lines, [2, 3, 4, 5, 7, 8], "{diagnostics}");
 }
 
 #[test]
@@ -342,13 +342,13 @@ fn a_quantity_is_converted_or_not_guessed_at() {
         "small_heap_divisor:64k",
         "high_watermark_ratio:0.5:low_watermark_ratio:0.3",
     ] {
-        let findings = variable(MPS_CONF)(pair).findings();
+        let diagnostics = variable(MPS_CONF)(pair).diagnostics();
         assert!(
-            findings[0]
+            diagnostics[0]
                 .help()
                 .unwrap()
                 .starts_with("choose a valid value"),
-            "{findings}"
+            "{diagnostics}"
         );
     }
 }
@@ -377,10 +377,10 @@ fn a_rename_that_would_change_the_meaning_has_no_fix() {
             "which the file has already",
         ),
     ] {
-        let findings = input.findings();
+        let diagnostics = input.diagnostics();
         assert!(
-            findings[0].help().unwrap().contains(help) && findings[0].fix().is_none(),
-            "{findings}"
+            diagnostics[0].help().unwrap().contains(help) && diagnostics[0].fix().is_none(),
+            "{diagnostics}"
         );
     }
 }

@@ -55,10 +55,13 @@ pub(crate) fn toml(text: &str) -> Sources {
     Sources::new().toml_text("allocconf.toml", text)
 }
 
-pub(crate) fn findings(sources: &Sources) -> Diagnostics {
+pub(crate) fn diagnostics(sources: &Sources) -> Diagnostics {
     resolve(sources).map_or_else(|errors| errors, |snapshot| snapshot.warnings().clone())
 }
 
-pub(crate) fn codes(findings: &Diagnostics) -> Vec<Code> {
-    findings.iter().map(|finding| finding.code()).collect()
+pub(crate) fn codes(diagnostics: &Diagnostics) -> Vec<Code> {
+    diagnostics
+        .iter()
+        .map(|diagnostic| diagnostic.code())
+        .collect()
 }

@@ -5,7 +5,7 @@ use figment::Figment;
 use figment::providers::Serialized;
 use serde_json::json;
 
-use crate::engine::{self, MPS_CONF, codes, findings, resolve, toml, variables};
+use crate::engine::{self, MPS_CONF, codes, diagnostics, resolve, toml, variables};
 
 #[test]
 fn a_provider_is_a_layer_at_the_precedence_given() {
@@ -52,7 +52,7 @@ fn a_figment_brings_its_selected_profile() {
 #[test]
 fn a_provider_is_checked_like_a_file() {
     let values = json!({"mps": {"debug_verbosity": 2.5, "high_watermak_ratio": 1}, "runtime": {"other": {"a": 1, "b": 2}}});
-    let errors = findings(&Sources::new().provider(Layer::File, Serialized::defaults(values)));
+    let errors = diagnostics(&Sources::new().provider(Layer::File, Serialized::defaults(values)));
     assert_eq!(
         codes(&errors),
         [Code::InvalidValue, Code::UnknownKey, Code::SkippedTable]
@@ -68,7 +68,7 @@ fn a_provider_is_checked_like_a_file() {
 
     let failing = Serialized::defaults("not a table");
     assert_eq!(
-        codes(&findings(&Sources::new().provider(Layer::File, failing))),
+        codes(&diagnostics(&Sources::new().provider(Layer::File, failing))),
         [Code::UnreadableFile]
     );
 }
@@ -116,7 +116,7 @@ fn a_snapshot_is_a_provider_that_keeps_each_origin() {
 }
 
 #[test]
-fn values_survive_the_trip_out_and_back() {
+fn values_round_trip_through_figment() {
     let out = resolve(&toml("[runtime.engine]\nshift = -3\ncache = \"3GiB\"\nplugins = [\"a,b\", \"\"]\nprecision = \"half\"\nseed = 9")).unwrap();
     let back = resolve(&Sources::new().provider(Layer::File, out.to_figment())).unwrap();
     assert!(
@@ -131,7 +131,7 @@ fn values_survive_the_trip_out_and_back() {
 fn text_takes_only_a_string() {
     let provided = |engine| {
         let values = json!({"$schema": "a.json", "mps": {}, "runtime": {"engine": engine}});
-        findings(&Sources::new().provider(Layer::File, Serialized::defaults(values)))
+        diagnostics(&Sources::new().provider(Layer::File, Serialized::defaults(values)))
     };
     for wrong in [
         json!({"label": 7}),
@@ -152,7 +152,7 @@ fn text_takes_only_a_string() {
 }
 
 #[test]
-fn none_survives_the_trip_out_and_back() {
+fn none_round_trips_through_figment() {
     let out = resolve(&Sources::new()).unwrap().to_figment();
     let back = resolve(&toml("runtime.engine.seed = 9").provider(Layer::Argument, out));
     assert_eq!(back.unwrap().get(&engine::SEED), None);

@@ -2,7 +2,7 @@
 
 use allocconf::{Code, Environment, Sources};
 
-use crate::engine::{LABEL, MPS_CONF, WORKERS, codes, findings, resolve, toml, variables};
+use crate::engine::{LABEL, MPS_CONF, WORKERS, codes, diagnostics, resolve, toml, variables};
 
 const CLEAN: &str = "# réglages\n[runtime.engine]\nworkers = 8\nlabel = \"café\"\n";
 
@@ -35,7 +35,7 @@ fn every_encoding_and_line_ending_reads_the_same() {
         );
     }
     for bytes in ways_to_save("runtime.engine = { label = \"é\", workers = 0 }\nx = 1\n") {
-        let errors = findings(&saved(bytes));
+        let errors = diagnostics(&saved(bytes));
         let places: Vec<_> = errors
             .iter()
             .filter_map(|error| error.location())
@@ -57,7 +57,7 @@ fn half_a_character_at_the_end_is_an_error() {
     let text = "runtime.engine.workers = 12".encode_utf16();
     let mut bytes: Vec<u8> = text.flat_map(u16::to_le_bytes).collect();
     bytes.pop();
-    assert_eq!(codes(&findings(&saved(bytes))), [Code::InvalidValue]);
+    assert_eq!(codes(&diagnostics(&saved(bytes))), [Code::InvalidValue]);
 }
 
 #[test]
@@ -70,7 +70,7 @@ fn an_old_encoding_passes_in_a_comment_but_not_in_a_value() {
         8
     );
     assert_eq!(
-        codes(&findings(&saved(latin1(CLEAN)))),
+        codes(&diagnostics(&saved(latin1(CLEAN)))),
         [Code::InvalidEncoding]
     );
 }
@@ -90,7 +90,7 @@ fn unreadable_files_name_their_cause() {
         (saved(b"\xff\xfe\0\0[\0\0\0"), "UTF-32"),
         (saved(br"{\rtf1\ansi [mps]}"), "rich text"),
     ] {
-        let errors = findings(&sources);
+        let errors = diagnostics(&sources);
         assert!(
             codes(&errors) == [Code::UnreadableFile] && errors.to_string().contains(cause),
             "{errors}"
@@ -107,7 +107,7 @@ fn a_variable_that_is_not_utf8_is_named() {
         (bytes(b"PYTORCH_MPS_ALLOC_CONF"), bytes(b"ab\xff")),
         (bytes(b"OTHER\xff"), bytes(b"\xff")),
     ]);
-    let errors = findings(&Sources::new().environment(environment));
+    let errors = diagnostics(&Sources::new().environment(environment));
     assert_eq!(codes(&errors), [Code::InvalidEncoding]);
     assert_eq!(
         errors[0].location().unwrap().to_string(),
@@ -116,7 +116,7 @@ fn a_variable_that_is_not_utf8_is_named() {
 }
 
 #[test]
-fn each_limit_holds_from_both_sides() {
+fn each_limit_is_exact() {
     let nested = |depth: usize| {
         toml(&format!(
             "[runtime.other]\nx = {}{}",

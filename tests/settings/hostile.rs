@@ -3,7 +3,7 @@
 use allocconf::{Code, Diagnostics};
 use fastrand::Rng;
 
-use crate::engine::{MPS_CONF, findings, toml, variables};
+use crate::engine::{MPS_CONF, diagnostics, toml, variables};
 
 #[rustfmt::skip]
 const PIECES: &[&str] = &[
@@ -14,24 +14,24 @@ const PIECES: &[&str] = &[
     "                                                                                                                    ",
 ];
 
-fn assert_printable(findings: &Diagnostics, input: &str) {
-    let text = findings.render(false);
+fn assert_printable(diagnostics: &Diagnostics, input: &str) {
+    let text = diagnostics.render(false);
     assert!(
         !text.contains(|c: char| c.is_control() && c != '\n' || c == '\u{202e}'),
         "{input:?} gave {text:?}"
     );
     assert_eq!(
-        serde_json::to_value(findings)
+        serde_json::to_value(diagnostics)
             .unwrap()
             .as_array()
             .unwrap()
             .len(),
-        findings.len()
+        diagnostics.len()
     );
 }
 
 #[test]
-fn random_text_in_any_source_gives_printable_findings() {
+fn random_text_in_any_source_gives_printable_diagnostics() {
     let mut rng = Rng::with_seed(1);
     for _ in 0..1500 {
         let text: String = (0..rng.usize(1..12))
@@ -52,20 +52,20 @@ fn random_text_in_any_source_gives_printable_findings() {
                 (&format!("PYTORCH_MPS_ALLOC{text}"), "1"),
             ]),
         ] {
-            assert_printable(&findings(&sources), &text);
+            assert_printable(&diagnostics(&sources), &text);
         }
     }
 }
 
 #[test]
-fn a_flood_of_errors_is_cut_short_and_says_so() {
+fn too_many_errors_are_truncated_with_a_notice() {
     let keys: String = (0..2000).map(|index| format!("k{index} = 1\n")).collect();
     for sources in [
         variables(&[(MPS_CONF, &"x=1;".repeat(4000))]),
         toml(&keys),
         toml(&"x y\n".repeat(150)),
     ] {
-        let errors = findings(&sources);
+        let errors = diagnostics(&sources);
         assert!(errors.len() <= 101 && errors.last().unwrap().code() == Code::TooManyFindings);
         assert!(errors.render(false).len() < 100_000);
     }
@@ -74,7 +74,7 @@ fn a_flood_of_errors_is_cut_short_and_says_so() {
 #[test]
 fn a_long_line_is_shown_around_the_error() {
     let padding = "debug_verbosity:1,".repeat(500);
-    let errors = findings(&variables(&[(
+    let errors = diagnostics(&variables(&[(
         MPS_CONF,
         &format!("{padding}high_watermark_ratio:80%,{padding}"),
     )]))

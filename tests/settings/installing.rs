@@ -70,7 +70,7 @@ define_flags! {
 }
 
 #[test]
-fn readers_never_go_back_while_snapshots_and_overrides_come_and_go() {
+fn readers_never_see_an_older_value_during_installs_and_overrides() {
     let snapshot = Registry::new(&[&RACED])
         .unwrap()
         .resolve(&Sources::new())

@@ -3,7 +3,7 @@
 use allocconf::flags::mps::{DEBUG_VERBOSITY, HIGH_WATERMARK_RATIO, LOW_WATERMARK_RATIO};
 use allocconf::{Code, Config, Environment, Layer, Mask, Registry, Setting, Severity, Sources};
 
-use crate::engine::{self, MPS_CONF, codes, findings, resolve, toml, variables};
+use crate::engine::{self, MPS_CONF, codes, diagnostics, resolve, toml, variables};
 
 const LEGACY_HIGH: &str = "PYTORCH_MPS_HIGH_WATERMARK_RATIO";
 const LEGACY_LOW: &str = "PYTORCH_MPS_LOW_WATERMARK_RATIO";
@@ -61,7 +61,7 @@ fn each_value_keeps_its_origin_and_what_it_overrode() {
 
 #[test]
 fn a_conflict_points_at_both_places() {
-    let errors = findings(
+    let errors = diagnostics(
         &variables(&[(MPS_CONF, "high_watermark_ratio:0.5")])
             .toml_text("allocconf.toml", "[mps]\nlow_watermark_ratio = 0.9"),
     );
@@ -87,7 +87,7 @@ help: raise the high watermark, or lower this one: `low_watermark_ratio = 0.5`
 
 #[test]
 fn a_refused_value_causes_no_conflict() {
-    let errors = findings(&variables(&[(
+    let errors = diagnostics(&variables(&[(
         MPS_CONF,
         "high_watermark_ratio:1,9,low_watermark_ratio:1.8",
     )]));
@@ -128,7 +128,7 @@ fn legacy_variables_move_together_into_the_conf_string() {
 
 #[test]
 fn a_replacement_is_quoted_for_the_shell() {
-    let warnings = findings(&variables(&[
+    let warnings = diagnostics(&variables(&[
         ("ENGINE_THREADS", "8"),
         ("ENGINE_OLD_LABEL", "$(rm x), 'y'"),
     ]));
@@ -157,7 +157,7 @@ fn an_empty_variable_is_unset() {
 }
 
 #[test]
-fn near_misses_of_variables_are_named_and_strangers_are_not() {
+fn misspelt_variables_are_reported_and_unrelated_ones_are_not() {
     for (typed, meant) in [
         ("PYTORCH_MPS_HIGH_WATERMARK", LEGACY_HIGH),
         ("PYTORCH_MPS_LO_WATERMARK_RATIO", LEGACY_LOW),
@@ -168,7 +168,7 @@ fn near_misses_of_variables_are_named_and_strangers_are_not() {
         ("ALLOC_CONF_CONFIG", "ALLOCCONF_CONFIG"),
     ] {
         assert_eq!(
-            findings(&variables(&[(typed, "1")]))[0].help().unwrap(),
+            diagnostics(&variables(&[(typed, "1")]))[0].help().unwrap(),
             format!("did you mean `{meant}`?")
         );
     }
@@ -176,7 +176,7 @@ fn near_misses_of_variables_are_named_and_strangers_are_not() {
         "PYTORCH_MPS_MAX_WATERMARK_RATIO",
         "PYTORCH_MPS_MEMORY_LIMIT",
     ] {
-        let warning = &findings(&variables(&[(typed, "hunter2")]))[0];
+        let warning = &diagnostics(&variables(&[(typed, "hunter2")]))[0];
         assert!(
             warning.help().unwrap().starts_with("unset it")
                 && !warning.to_string().contains("hunter2"),
@@ -195,7 +195,7 @@ fn near_misses_of_variables_are_named_and_strangers_are_not() {
         "PATH",
     ];
     assert_eq!(
-        codes(&findings(&variables(&real.map(|name| (name, "1"))))),
+        codes(&diagnostics(&variables(&real.map(|name| (name, "1"))))),
         []
     );
 }
@@ -221,7 +221,7 @@ fn one_file_serves_several_readers() {
         (Mask(1), 2)
     );
     assert_eq!(
-        findings(&toml("[runtime.engin]\nworkers = 2"))[0].severity(),
+        diagnostics(&toml("[runtime.engin]\nworkers = 2"))[0].severity(),
         Severity::Warning
     );
 }
@@ -317,7 +317,7 @@ fn a_value_too_large_for_the_device_is_an_error_even_when_overridden() {
 }
 
 #[test]
-fn an_allocator_reports_what_its_device_makes_of_the_settings() {
+fn an_allocator_reports_device_dependent_diagnostics() {
     let device = std::sync::Arc::new(allocconf::device::SimulatedDevice::new(1 << 30));
     let environment = Environment::from_iter([(MPS_CONF, "small_heap_divisor:1000")]);
     let (allocator, warnings) =

@@ -2,13 +2,13 @@
 
 use allocconf::{ByteSize, Environment};
 
-fn holding(value: &str) -> Environment {
+fn environment_with(value: &str) -> Environment {
     Environment::from_iter([("KNOB", value)])
 }
 
 #[test]
 fn unset_and_empty_give_the_default() {
-    for environment in [Environment::default(), holding("")] {
+    for environment in [Environment::default(), environment_with("")] {
         assert_eq!(environment.read_bool("KNOB", true), Ok(true));
         assert_eq!(environment.read_i64("KNOB", -7), Ok(-7));
         assert_eq!(environment.read_f64("KNOB", 0.5), Ok(0.5));
@@ -18,12 +18,18 @@ fn unset_and_empty_give_the_default() {
 
 #[test]
 fn numbers_are_trimmed_and_text_is_not() {
-    assert_eq!(holding("tRuE").read_bool("KNOB", false), Ok(true));
-    assert_eq!(holding("\x0b-010\r\n").read_i64("KNOB", 0), Ok(-10));
-    assert_eq!(holding(" .5").read_f64("KNOB", 0.0), Ok(0.5));
-    assert_eq!(holding(" a ").read_string("KNOB", "").unwrap(), " a ");
+    assert_eq!(environment_with("tRuE").read_bool("KNOB", false), Ok(true));
     assert_eq!(
-        holding("4G").read("KNOB", ByteSize(0)),
+        environment_with("\x0b-010\r\n").read_i64("KNOB", 0),
+        Ok(-10)
+    );
+    assert_eq!(environment_with(" .5").read_f64("KNOB", 0.0), Ok(0.5));
+    assert_eq!(
+        environment_with(" a ").read_string("KNOB", "").unwrap(),
+        " a "
+    );
+    assert_eq!(
+        environment_with("4G").read("KNOB", ByteSize(0)),
         Ok(ByteSize(4 << 30))
     );
 }
@@ -31,17 +37,34 @@ fn numbers_are_trimmed_and_text_is_not() {
 #[test]
 fn a_bad_value_is_named_with_its_variable_and_never_read_in_part() {
     for (value, errors) in [
-        ("yes", holding("yes").read_bool("KNOB", false).unwrap_err()),
-        ("4G", holding("4G").read_i64("KNOB", 0).unwrap_err()),
-        ("1e3", holding("1e3").read_i64("KNOB", 0).unwrap_err()),
+        (
+            "yes",
+            environment_with("yes")
+                .read_bool("KNOB", false)
+                .unwrap_err(),
+        ),
+        (
+            "4G",
+            environment_with("4G").read_i64("KNOB", 0).unwrap_err(),
+        ),
+        (
+            "1e3",
+            environment_with("1e3").read_i64("KNOB", 0).unwrap_err(),
+        ),
         (
             "9223372036854775808",
-            holding("9223372036854775808")
+            environment_with("9223372036854775808")
                 .read_i64("KNOB", 0)
                 .unwrap_err(),
         ),
-        ("75%", holding("75%").read_f64("KNOB", 0.0).unwrap_err()),
-        ("nan", holding("nan").read_f64("KNOB", 0.0).unwrap_err()),
+        (
+            "75%",
+            environment_with("75%").read_f64("KNOB", 0.0).unwrap_err(),
+        ),
+        (
+            "nan",
+            environment_with("nan").read_f64("KNOB", 0.0).unwrap_err(),
+        ),
     ] {
         let message = errors[0].message();
         assert!(

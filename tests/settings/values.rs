@@ -181,7 +181,7 @@ fn brackets_belong_to_a_list_only_as_a_pair_around_it() {
 
 #[test]
 fn a_list_as_python_prints_it_is_corrected() {
-    let errors = engine::findings(&engine::toml("runtime.engine.plugins = \"['a', 'b']\""));
+    let errors = engine::diagnostics(&engine::toml("runtime.engine.plugins = \"['a', 'b']\""));
     assert!(
         errors.to_string().contains(r#"plugins = ["a", "b"]"#),
         "{errors}"

@@ -19,7 +19,7 @@ crate::define_flags! {
     /// The CPU allocators: BFC or a pool, one for each NUMA node. They read their settings once.
     pub static GROUP = group("cpu")
         .rules(rules)
-        .claims_variables(speaks_of_cpu_memory);
+        .claims_variables(is_cpu_memory_variable);
 
     /// Whether CPU memory comes from the BFC allocator, instead of the pool.
     ///
@@ -98,14 +98,14 @@ fn check_pool_is_used(rules: &mut Rules<'_>) {
         rules.get(&POOL_AUTO_RESIZE).map(|(_, setting)| setting),
         rules.get(&POOL_ROUNDING).map(|(_, setting)| setting),
     ];
-    let idle = |setting: &Setting| {
+    let unused = |setting: &Setting| {
         let message = format!("`{}` has no effect, as BFC is on", setting.flag().name());
         let warning = Diagnostic::warning(Code::NoEffect, message)
             .at(setting.location()?, "only the pool reads this")
             .with_related(switch.location(), "BFC is turned on here");
         Some(switch.suggest(warning, "remove it, or use the pool with", false))
     };
-    let warnings: Vec<_> = settings.into_iter().flatten().filter_map(idle).collect();
+    let warnings: Vec<_> = settings.into_iter().flatten().filter_map(unused).collect();
     for warning in warnings {
         rules.report(warning);
     }
@@ -126,7 +126,7 @@ fn check_pool_can_resize(rules: &mut Rules<'_>) {
     rules.report(resize.suggest(error, "raise `pool_cached_blocks`, or write", false));
 }
 
-fn speaks_of_cpu_memory(name: &str) -> bool {
+fn is_cpu_memory_variable(name: &str) -> bool {
     let words = ["ALLOC", "BFC", "MEM"];
     name.starts_with("TF_CPU_") && words.iter().any(|word| name.contains(word))
 }

@@ -1,4 +1,4 @@
-//! What the `mps` settings come to on one device.
+//! The `mps` settings in bytes, for one device.
 
 use std::time::Duration;
 
@@ -37,7 +37,7 @@ pub struct HeapLimits {
     pub max_split_bytes: Option<u64>,
     /// The unit in which heaps for large requests grow, where no divisor fixes their size.
     pub growth_heap_bytes: u64,
-    /// The most idle buffer objects that are kept.
+    /// The most unused buffer objects that are kept.
     pub max_cached_buffers: usize,
     /// The bits of [`mps::DEBUG_VERBOSITY`].
     pub debug_verbosity: u64,
@@ -69,18 +69,18 @@ impl HeapLimits {
         }
     }
 
-    /// What there is to say about `snapshot` once it meets a device.
+    /// The diagnostics of `snapshot` that depend on the device.
     pub(crate) fn device_findings(
         snapshot: &Snapshot,
         working_set: u64,
         ram: Option<u64>,
     ) -> Diagnostics {
         let cap = Self::new(snapshot, working_set).high_watermark_limit_bytes;
-        let mut findings = Diagnostics::default();
+        let mut diagnostics = Diagnostics::default();
         for (flag, floor) in TIERS {
             let divisor = snapshot.get(flag);
             // Every value counts here, since a bad one is an error even when it is overridden.
-            findings.extend(too_large(
+            diagnostics.extend(too_large(
                 snapshot,
                 flag,
                 working_set.saturating_sub(1),
@@ -89,25 +89,25 @@ impl HeapLimits {
             let setting = snapshot
                 .setting(flag)
                 .filter(|_| (1..working_set).contains(&divisor));
-            findings.extend(setting.and_then(|setting| {
+            diagnostics.extend(setting.and_then(|setting| {
                 adjusted_heap_size(setting, working_set / divisor, floor, cap)
             }));
         }
         let largest_roundup = (working_set / 2).saturating_sub(1) / MIB;
-        findings.extend(too_large(
+        diagnostics.extend(too_large(
             snapshot,
             &mps::MAX_POW2_ROUNDUP_SIZE_MB,
             largest_roundup,
             "half of the device's working set",
         ));
-        findings.extend(
+        diagnostics.extend(
             cap.zip(ram)
                 .and_then(|(cap, ram)| cap_above_ram(snapshot, cap, ram, working_set)),
         );
-        findings.extend(cap.and_then(|cap| tiny_cap(snapshot, cap)));
-        findings.extend(unreachable_split_size(snapshot, working_set));
-        findings.tidy();
-        findings
+        diagnostics.extend(cap.and_then(|cap| tiny_cap(snapshot, cap)));
+        diagnostics.extend(unreachable_split_size(snapshot, working_set));
+        diagnostics.tidy();
+        diagnostics
     }
 }
 
@@ -116,7 +116,7 @@ fn too_large(snapshot: &Snapshot, flag: &Flag<u64>, largest: u64, bound: &str) -
         .setting(flag)
         .into_iter()
         .flat_map(|setting| setting.overrode().iter().chain([setting]));
-    let refusal = |setting: &Setting| {
+    let error_for = |setting: &Setting| {
         let value = u64::from_value(setting.value()).filter(|&value| value > largest)?;
         let message = format!(
             "{} must be below {bound}, but is {value}",
@@ -128,7 +128,7 @@ fn too_large(snapshot: &Snapshot, flag: &Flag<u64>, largest: u64, bound: &str) -
         );
         Some(setting.suggest(error, "choose a smaller value, or the default:", 0))
     };
-    settings.filter_map(refusal).collect()
+    settings.filter_map(error_for).collect()
 }
 
 fn adjusted_heap_size(

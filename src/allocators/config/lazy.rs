@@ -5,7 +5,7 @@ use crate::diagnostic::{Code, Diagnostic};
 use crate::settings::flag::Rules;
 
 /// A backend in C++ holds each count in an `int`.
-const MOST: u32 = i32::MAX as u32;
+const MAX_COUNT: u32 = i32::MAX as u32;
 
 crate::define_flags! {
     /// A lazy-tensor backend, which records operations as a graph and compiles the graph when a result
@@ -36,25 +36,25 @@ crate::define_flags! {
     pub static USE_THREAD_POOL: bool = flag("use_thread_pool", false);
 
     /// How many compiled graphs are kept.
-    pub static COMPILATION_CACHE_SIZE: u32 = flag("compilation_cache_size", 1024).max(MOST);
+    pub static COMPILATION_CACHE_SIZE: u32 = flag("compilation_cache_size", 1024).max(MAX_COUNT);
 
     /// How many copies of host values are kept on each device.
-    pub static DEVICE_DATA_CACHE_SIZE: u32 = flag("device_data_cache_size", 128).max(MOST);
+    pub static DEVICE_DATA_CACHE_SIZE: u32 = flag("device_data_cache_size", 128).max(MAX_COUNT);
 
     /// How many threads the pool has for running graphs and moving data.
-    pub static IO_THREAD_POOL_SIZE: u32 = flag("io_thread_pool_size", 1).min(1).max(MOST);
+    pub static IO_THREAD_POOL_SIZE: u32 = flag("io_thread_pool_size", 1).min(1).max(MAX_COUNT);
 
     /// How many of its latest samples each metric keeps.
-    pub static METRICS_SAMPLES: u32 = flag("metrics_samples", 1024).min(1).max(MOST);
+    pub static METRICS_SAMPLES: u32 = flag("metrics_samples", 1024).min(1).max(MAX_COUNT);
 
     /// How many operations pass between two checks of the pending graph's size.
-    pub static TRIM_GRAPH_CHECK_FREQUENCY: u32 = flag("trim_graph_check_frequency", 5000).min(1).max(MOST);
+    pub static TRIM_GRAPH_CHECK_FREQUENCY: u32 = flag("trim_graph_check_frequency", 5000).min(1).max(MAX_COUNT);
 
     /// The number of nodes above which a pending graph is run, although no result is needed yet.
-    pub static TRIM_GRAPH_SIZE: u32 = flag("trim_graph_size", 100_000).max(MOST);
+    pub static TRIM_GRAPH_SIZE: u32 = flag("trim_graph_size", 100_000).max(MAX_COUNT);
 
     /// How many inferred shapes are kept.
-    pub static SHAPE_CACHE_SIZE: u32 = flag("shape_cache_size", 4096).max(MOST);
+    pub static SHAPE_CACHE_SIZE: u32 = flag("shape_cache_size", 4096).max(MAX_COUNT);
 
     /// The percentiles that the metrics report shows, as fractions.
     ///

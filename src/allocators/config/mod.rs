@@ -43,7 +43,7 @@ pub struct Config {
 }
 
 impl Config {
-    /// Resolves the shipped flags from `sources`. It fails with every finding if any is an error.
+    /// Resolves the shipped flags from `sources`. It fails with every diagnostic if any is an error.
     pub fn load(sources: &Sources) -> Result<Self, Diagnostics> {
         Ok(Self {
             snapshot: registry().resolve(sources)?,

@@ -14,7 +14,7 @@ crate::define_flags! {
         .conf_variable("PYTORCH_MPS_ALLOC_CONF")
         .rules(rules)
         .legacy_advice("For stock PyTorch, which reads only the old name, keep it and check with `--target pytorch-mps`")
-        .claims_variables(speaks_of_mps_memory)
+        .claims_variables(is_mps_memory_variable)
         .explains_keys(explain_pytorch_key);
 
     /// The cap on the process's GPU memory, as a multiple of the device's recommended working set.
@@ -81,7 +81,7 @@ crate::define_flags! {
 
     /// The most buffer objects that are kept for reuse while their ranges are free.
     ///
-    /// Past it, those that have been idle longest are destroyed, unless the GPU still uses them.
+    /// Past it, those that have been unused longest are destroyed, unless the GPU still uses them.
     pub static MAX_CACHED_BUFFERS: u64 = flag("max_cached_buffers", 65_536).min(16).max(1 << 20).live();
 
     /// Whether Metal orders the GPU's accesses to each heap.
@@ -161,7 +161,7 @@ fn check_watermarks(rules: &mut Rules<'_>) {
     rules.report(low_setting.suggest(error, "raise the high watermark, or lower this one:", high));
 }
 
-fn speaks_of_mps_memory(name: &str) -> bool {
+fn is_mps_memory_variable(name: &str) -> bool {
     let has_prefix = ["PYTORCH_", "TORCH_"]
         .iter()
         .any(|prefix| name.starts_with(prefix));

@@ -7,8 +7,8 @@ use super::{FlagValue, Kind, Value, ValueError};
 use crate::diagnostic::text::is_space;
 
 const UNITS: [&str; 7] = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
-/// More decimals than this could overflow the arithmetic, and say nothing more.
-const MOST_DECIMALS: usize = 18;
+/// More decimals than this could overflow the arithmetic.
+const MAX_DECIMALS: usize = 18;
 
 /// A number of bytes, written as `4096`, `512MiB` or `1.5 GiB`.
 ///
@@ -70,7 +70,7 @@ impl FromStr for ByteSize {
         if has_fraction && scale == 1 {
             return Err(ValueError::new("not a whole number of bytes"));
         }
-        let fraction = &fraction[..fraction.len().min(MOST_DECIMALS)];
+        let fraction = &fraction[..fraction.len().min(MAX_DECIMALS)];
         let scaled = |digits: &str| {
             format!("0{digits}")
                 .parse::<u128>()

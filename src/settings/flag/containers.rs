@@ -39,7 +39,7 @@ pub(crate) fn unquote(text: &str) -> Cow<'_, str> {
 }
 
 /// The brackets and separators of `text`, less those inside a quoted item.
-fn marks(text: &str) -> impl Iterator<Item = (usize, u8)> {
+fn delimiters(text: &str) -> impl Iterator<Item = (usize, u8)> {
     let mut start = 0;
     std::iter::from_fn(move || {
         let rest = text[start..].trim_start_matches(is_space);
@@ -50,13 +50,13 @@ fn marks(text: &str) -> impl Iterator<Item = (usize, u8)> {
     })
 }
 
-/// The marks that lie inside no brackets, the outermost brackets included. `None` if a bracket has no partner.
-fn outer_marks(text: &str) -> Option<Vec<(usize, u8)>> {
+/// The top-level separators and the outermost brackets. `None` if the brackets are unbalanced.
+fn outer_delimiters(text: &str) -> Option<Vec<(usize, u8)>> {
     let (mut outer, mut depth) = (Vec::new(), 0_usize);
-    for (at, mark) in marks(text) {
-        depth = depth.checked_sub((mark == b']').into())?;
-        outer.extend((depth == 0).then_some((at, mark)));
-        depth += usize::from(mark == b'[');
+    for (at, delimiter) in delimiters(text) {
+        depth = depth.checked_sub((delimiter == b']').into())?;
+        outer.extend((depth == 0).then_some((at, delimiter)));
+        depth += usize::from(delimiter == b'[');
     }
     (depth == 0).then_some(outer)
 }
@@ -64,22 +64,22 @@ fn outer_marks(text: &str) -> Option<Vec<(usize, u8)>> {
 /// Where the items of `[a, b]` or `a,b` lie. Numbers may also be written as `a:b`.
 pub(crate) fn item_ranges(text: &str, item: &Kind) -> Vec<Range<usize>> {
     let mut inside = trimmed_range(text);
-    // `[a-z]*,*.[ch]` starts and ends with brackets too, but they are no pair.
-    if let Some(&[(open, b'['), (close, b']')]) = outer_marks(text).as_deref()
+    // `[a-z]*,*.[ch]` starts and ends with brackets too, but they do not match each other.
+    if let Some(&[(open, b'['), (close, b']')]) = outer_delimiters(text).as_deref()
         && inside == (open..close + 1)
     {
         inside = open + 1..close;
     }
     let splits_at_colon = item.is_numeric() && !text.contains(',');
     let list = &text[inside.clone()];
-    let separators = (outer_marks(list).unwrap_or_else(|| marks(list).collect()))
+    let separators = (outer_delimiters(list).unwrap_or_else(|| delimiters(list).collect()))
         .into_iter()
-        .filter(|&(_, mark)| mark == b',' || mark == b':' && splits_at_colon);
+        .filter(|&(_, delimiter)| delimiter == b',' || delimiter == b':' && splits_at_colon);
     let mut items = Vec::new();
     let mut start = inside.start;
     for end in (separators.map(|(at, _)| inside.start + at)).chain([inside.end]) {
         let item = trimmed_range(&text[start..end]);
-        // Nothing after the last separator is no item, so `[]` is empty and a trailing comma passes.
+        // An empty last item is dropped, so `[]` is empty and a trailing comma is allowed.
         if end < inside.end || !item.is_empty() {
             items.push(start + item.start..start + item.end);
         }
@@ -93,12 +93,12 @@ pub(super) fn in_single_quotes(item: &str) -> Option<&str> {
     item.strip_prefix('\'')?.strip_suffix('\'')
 }
 
-/// Text would take in the marks of a list that is written wrongly, so those are refused first.
+/// Parses one item. A text item would accept stray quotes and brackets, so those are refused first.
 fn parse_item<T: FlagValue>(written: &str) -> Result<T, ValueError> {
     if T::kind().is_text() && in_single_quotes(written).is_some() {
         return Err(ValueError::new("items take double quotes, or none"));
     }
-    if T::kind().is_text() && outer_marks(written).is_none() {
+    if T::kind().is_text() && outer_delimiters(written).is_none() {
         return Err(ValueError::new(
             "a bracket has no partner: add it, or put the item in double quotes",
         ));

@@ -39,16 +39,15 @@ impl FlagInfo {
     }
 
     fn range(&self) -> String {
-        // A bound that only keeps the arithmetic from overflowing is noise, until a value passes it.
-        let is_worth_saying = |bound: &Value| match self.kind().element() {
+        // A bound that only keeps the arithmetic from overflowing is not worth showing.
+        let is_shown = |bound: &Value| match self.kind().element() {
             Kind::Bytes => ![Value::Integer(0), Value::Integer(u64::MAX.into())].contains(bound),
             _ => bound.as_float().is_some_and(|number| number.abs() < 2e9),
         };
-        match self.bounds().map(|bound| {
-            bound
-                .filter(is_worth_saying)
-                .map(|bound| self.print_bound(&bound))
-        }) {
+        match self
+            .bounds()
+            .map(|bound| bound.filter(is_shown).map(|bound| self.print_bound(&bound)))
+        {
             [Some(min), Some(max)] => format!(" from {min} to {max}"),
             [Some(min), None] => format!(", {min} or more"),
             [None, Some(max)] => format!(", {max} or less"),

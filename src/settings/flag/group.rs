@@ -61,8 +61,8 @@ impl GroupSpec {
         self
     }
 
-    /// Picks the unknown variables that were surely meant for this group, however far they are
-    /// from a real name. They draw a warning, as misspelt names do. It is given names in upper case.
+    /// Selects the unknown variables that were clearly meant for this group, even if they resemble
+    /// no real name. They get a warning, as misspelt names do. It is given names in upper case.
     pub(crate) const fn claims_variables(mut self, claims: fn(&str) -> bool) -> Self {
         self.claims = Some(claims);
         self

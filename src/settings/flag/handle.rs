@@ -10,9 +10,9 @@ use once_cell::sync::OnceCell;
 
 use super::{FlagInfo, FlagSpec, FlagValue, Value, ValueError};
 
-/// In the atomic word, this sends readers to the locked state. A value that happens to have the
+/// This value of the atomic word makes readers take the lock. A value that happens to have the
 /// same bits is still read correctly, only more slowly.
-const ASK_THE_STATE: u64 = 0xFFFF_FFFF_A110_CC0F;
+const USE_SLOW_PATH: u64 = 0xFFFF_FFFF_A110_CC0F;
 
 thread_local! {
     /// This thread's overrides, oldest first.
@@ -43,7 +43,7 @@ impl<T: FlagValue> Flag<T> {
     #[doc(hidden)]
     pub const fn new(declare: fn() -> FlagSpec<T>) -> Self {
         Self {
-            word: AtomicU64::new(ASK_THE_STATE),
+            word: AtomicU64::new(USE_SLOW_PATH),
             state: RwLock::new(State {
                 installed: None,
                 overrides: 0,
@@ -61,8 +61,8 @@ impl<T: FlagValue> Flag<T> {
     pub fn get(&self) -> T {
         let word = self.word.load(Ordering::Relaxed);
         match T::from_word(word) {
-            Some(value) if word != ASK_THE_STATE => value,
-            _ => self.get_from_state(),
+            Some(value) if word != USE_SLOW_PATH => value,
+            _ => self.get_slow(),
         }
     }
 
@@ -89,11 +89,11 @@ impl<T: FlagValue> Flag<T> {
         Ok(ScopedOverride {
             flag: self,
             id,
-            stays_on_thread: PhantomData,
+            not_send: PhantomData,
         })
     }
 
-    /// `value` as the flag's own type. Values are checked when they are read, so this is no second check.
+    /// `value` as the flag's own type. Values are checked when they are read, so this does not check again.
     pub(crate) fn typed(&self, value: Option<&Value>) -> T {
         value
             .and_then(T::from_value)
@@ -105,7 +105,7 @@ impl<T: FlagValue> Flag<T> {
     }
 
     #[cold]
-    fn get_from_state(&self) -> T {
+    fn get_slow(&self) -> T {
         let state = self.state.read().unwrap_or_else(PoisonError::into_inner);
         self.publish(&state);
         let overridden = (state.overrides > 0)
@@ -139,12 +139,12 @@ impl<T: FlagValue> Flag<T> {
         self.publish(&state);
     }
 
-    /// Brings the word in line with the state, whose lock the caller holds.
+    /// Updates the atomic word from the state. The caller holds the state's lock.
     fn publish(&self, state: &State<T>) {
         if let Some(word) = self.current(state).to_word() {
             self.word.store(
                 if state.overrides > 0 {
-                    ASK_THE_STATE
+                    USE_SLOW_PATH
                 } else {
                     word
                 },
@@ -209,7 +209,7 @@ impl ErasedFlag {
 pub struct ScopedOverride {
     flag: &'static dyn AnyFlag,
     id: u64,
-    stays_on_thread: PhantomData<*const ()>,
+    not_send: PhantomData<*const ()>,
 }
 
 impl Drop for ScopedOverride {

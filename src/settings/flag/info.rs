@@ -1,4 +1,4 @@
-//! All that a declaration says about a flag, with its type erased.
+//! The declaration of a flag, with its type erased.
 
 use std::cmp::Ordering;
 
@@ -90,7 +90,7 @@ impl<T: FlagValue> FlagSpec<T> {
         self
     }
 
-    /// A former variable. It still works, and draws a warning that shows its replacement.
+    /// A former variable. It still works, with a warning that shows its replacement.
     /// Of several that are set, the one declared last wins.
     pub fn legacy(mut self, name: &'static str) -> Self {
         self.info.legacy.push((name, NumberSyntax::Decimal));
@@ -137,7 +137,7 @@ pub(crate) struct Fault {
     pub(crate) code: Code,
     /// A few words to show under the text.
     pub(crate) reason: String,
-    /// Which item of a list is at fault.
+    /// The index of the invalid item of a list.
     pub(crate) item: Option<usize>,
     /// The value that the text most likely stands for.
     pub(crate) meant: Option<Value>,

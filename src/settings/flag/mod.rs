@@ -34,7 +34,7 @@ pub use setting::{Layer, Setting};
 pub(crate) use setting::{Origin, Spelling, position_of};
 pub use value::{FlagValue, Kind, Value, ValueError};
 
-/// What the macros expand to. No promise covers it.
+/// What the macros expand to. It is not part of the public API.
 #[doc(hidden)]
 pub mod private {
     pub use super::handle::ErasedFlag;

@@ -16,24 +16,24 @@ pub struct Registry {
 impl Registry {
     /// Registers `groups`.
     ///
-    /// It fails, with every fault at once, on an empty doc comment, a key or variable that is
+    /// It fails, with every error at once, on an empty doc comment, a key or variable that is
     /// malformed or declared twice, and a default that is out of bounds or does not parse back to itself.
     pub fn new(groups: &[&'static Group]) -> Result<Self, Diagnostics> {
         let registry = Self {
             groups: groups.into(),
         };
-        let mut faults = registry.clashes();
+        let mut errors = registry.clashes();
         let undocumented = groups.iter().filter(|group| group.doc().is_empty());
-        faults.extend(undocumented.map(|group| {
+        errors.extend(undocumented.map(|group| {
             format!(
                 "the group {} has an empty doc comment",
                 quoted(group.table())
             )
         }));
-        faults.extend(registry.flags().flat_map(faults_of));
-        let errors = faults
+        errors.extend(registry.flags().flat_map(flag_errors));
+        let errors = errors
             .into_iter()
-            .map(|fault| Diagnostic::error(Code::InvalidDeclaration, fault));
+            .map(|error| Diagnostic::error(Code::InvalidDeclaration, error));
         errors.collect::<Diagnostics>().into_result(registry)
     }
 
@@ -88,7 +88,7 @@ impl Registry {
     }
 
     fn clashes(&self) -> Vec<String> {
-        let mut faults = Vec::new();
+        let mut errors = Vec::new();
         let mut keys = BTreeSet::new();
         for key in self
             .groups
@@ -97,37 +97,37 @@ impl Registry {
             .chain(self.flags().map(FlagInfo::key))
         {
             if !key.split('.').all(is_name) {
-                faults.push(format!(
+                errors.push(format!(
                     "{} must be names of letters, digits, `_` and `-`, joined by dots",
                     quoted(key)
                 ));
             }
             if !keys.insert(key) {
-                faults.push(format!("the key {} is declared twice", quoted(key)));
+                errors.push(format!("the key {} is declared twice", quoted(key)));
             }
         }
         let mut variables = BTreeSet::new();
         for name in self.variables() {
             if !is_name(name) {
-                faults.push(format!("{} is no name for a variable", quoted(name)));
+                errors.push(format!("{} is no name for a variable", quoted(name)));
             }
             if !variables.insert(name) {
-                faults.push(format!("the variable {} is declared twice", quoted(name)));
+                errors.push(format!("the variable {} is declared twice", quoted(name)));
             }
         }
-        // A fault in a key would show again in the argument that is named after it.
-        if faults.is_empty() {
+        // An error in a key would show again in the argument that is named after it.
+        if errors.is_empty() {
             let mut arguments = BTreeSet::new();
             for (name, _) in self.arguments() {
                 if name.starts_with("---") || !name.split('.').all(is_name) {
-                    faults.push(format!("{} is no name for an argument", quoted(&name)));
+                    errors.push(format!("{} is no name for an argument", quoted(&name)));
                 }
                 if let Some(name) = arguments.replace(name) {
-                    faults.push(format!("the argument {} is declared twice", quoted(&name)));
+                    errors.push(format!("the argument {} is declared twice", quoted(&name)));
                 }
             }
         }
-        faults
+        errors
     }
 }
 
@@ -138,36 +138,36 @@ fn is_name(text: &str) -> bool {
             .all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
 }
 
-fn faults_of(flag: &FlagInfo) -> Vec<String> {
-    let mut faults = Vec::new();
+fn flag_errors(flag: &FlagInfo) -> Vec<String> {
+    let mut errors = Vec::new();
     if flag.doc().is_empty() {
-        faults.push("has an empty doc comment".to_owned());
+        errors.push("has an empty doc comment".to_owned());
     }
     if flag.name().contains('.') {
-        faults.push("has a dot in its name: tables belong to groups".to_owned());
+        errors.push("has a dot in its name: tables belong to groups".to_owned());
     }
     let mut bounds = flag.min().into_iter().chain(flag.max());
     if bounds.any(|bound| bound.compare(bound).is_none() || !flag.kind().element().is_numeric()) {
-        faults.push("has bounds, which must be numbers on a flag of numbers".to_owned());
+        errors.push("has bounds, which must be numbers on a flag of numbers".to_owned());
     }
     if matches!(flag.kind(), Kind::Optional(inner) if matches!(**inner, Kind::Optional(_))) {
-        faults.push("is optional twice over, which no file could tell from once".to_owned());
+        errors.push("is optional twice over, which no file could tell from once".to_owned());
     }
     if let Kind::Choice(names) = flag.kind().element()
         && names.iter().collect::<BTreeSet<_>>().len() < names.len()
     {
-        faults.push("has two choices of one name".to_owned());
+        errors.push("has two choices of one name".to_owned());
     }
     let default = quoted(&flag.print(flag.default()));
     match flag.admit(flag.default()) {
-        Err(error) => faults.push(format!("refuses its own default {default}: {error}")),
-        Ok(value) if value != *flag.default() => faults.push(format!(
+        Err(error) => errors.push(format!("refuses its own default {default}: {error}")),
+        Ok(value) if value != *flag.default() => errors.push(format!(
             "does not read its default {default} back as itself"
         )),
         Ok(_) => {}
     }
-    faults
+    errors
         .into_iter()
-        .map(|fault| format!("the flag {} {fault}", quoted(flag.key())))
+        .map(|error| format!("the flag {} {error}", quoted(flag.key())))
         .collect()
 }

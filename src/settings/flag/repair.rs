@@ -1,4 +1,4 @@
-//! Works out what a refused value was meant to be. A guess is only ever shown, never used.
+//! Suggests what an invalid value was meant to be. A suggestion is only shown, never used.
 
 use super::byte_size::bytes_in;
 use super::containers::{in_single_quotes, print_list};
@@ -8,27 +8,27 @@ use crate::diagnostic::similar::similar;
 use crate::diagnostic::text::{is_quote, is_space, quoted};
 use crate::settings::look_alike::to_ascii;
 
-/// Longer text than this is no slip of the fingers.
-const LONGEST_GUESS: usize = 256;
-/// Slips come in layers, as in `"0,8"`.
-const MOST_SLIPS: usize = 4;
+/// Longer text than this is unlikely to be a typo.
+const MAX_REPAIRED_BYTES: usize = 256;
+/// One value may need several repairs, as `"0,8"` does.
+const MAX_REPAIRS: usize = 4;
 
-/// A rewriting of the text, and the slip that it undoes.
-struct Guess {
+/// The corrected text, and what was wrong with the original.
+struct Repair {
     text: String,
-    slip: String,
+    reason: String,
 }
 
-fn guess(text: impl Into<String>, slip: impl Into<String>) -> Option<Guess> {
-    Some(Guess {
+fn repaired(text: impl Into<String>, reason: impl Into<String>) -> Option<Repair> {
+    Some(Repair {
         text: text.into(),
-        slip: slip.into(),
+        reason: reason.into(),
     })
 }
 
-type Rule = fn(&FlagInfo, &str) -> Option<Guess>;
+type Rule = fn(&FlagInfo, &str) -> Option<Repair>;
 
-/// The first rule that applies is taken, so the surest come first.
+/// The first rule that applies is taken, so the most reliable come first.
 const WRAPPINGS: [Rule; 4] = [quotes, comment, brackets, look_alikes];
 const NUMBERS: [Rule; 9] = [
     letters_for_digits,
@@ -37,7 +37,7 @@ const NUMBERS: [Rule; 9] = [
     percentage,
     radix,
     named_bits,
-    quotient,
+    arithmetic,
     units,
     fraction,
 ];
@@ -54,50 +54,50 @@ impl FlagInfo {
         } else {
             Code::InvalidValue
         };
-        let repaired = match self.kind().required() {
+        let repair = match self.kind().required() {
             Kind::List(item) => self.repair_list(text, item),
             _ => self.repair(text),
         };
-        let meant = repaired
+        let meant = repair
             .as_ref()
-            .and_then(|guess| self.parse(&guess.text).ok());
-        let slip = repaired
-            .map(|guess| guess.slip)
+            .and_then(|repair| self.parse(&repair.text).ok());
+        let reason = repair
+            .map(|repair| repair.reason)
             .filter(|_| meant.is_some() || !error.is_out_of_range);
         Err(Fault {
             code,
-            reason: slip.unwrap_or_else(|| error.to_string()),
+            reason: reason.unwrap_or_else(|| error.to_string()),
             item: error.item,
             meant,
         })
     }
 
-    fn repair_list(&self, text: &str, item: &Kind) -> Option<Guess> {
+    fn repair_list(&self, text: &str, item: &Kind) -> Option<Repair> {
         let list = text.trim_matches(|c| is_space(c) || is_quote(c) && item.is_numeric());
-        let mut slip = (list != text.trim_matches(is_space)).then(|| QUOTES.to_owned());
+        let mut reason = (list != text.trim_matches(is_space)).then(|| QUOTES.to_owned());
         let items = item_ranges(list, item).into_iter().map(|range| {
             if let Some(content) = in_single_quotes(&list[range.clone()]).filter(|_| item.is_text())
             {
-                slip.get_or_insert_with(|| QUOTES.to_owned());
+                reason.get_or_insert_with(|| QUOTES.to_owned());
                 return content.to_owned();
             }
             let written = unquote(&list[range]);
-            let Some(repaired) = self.repair(&written) else {
+            let Some(repair) = self.repair(&written) else {
                 return written.into_owned();
             };
-            slip.get_or_insert(repaired.slip);
-            repaired.text
+            reason.get_or_insert(repair.reason);
+            repair.text
         });
         let text = print_list(items);
-        guess(text, slip?)
+        repaired(text, reason?)
     }
 
-    /// Undoes one slip after another, until the text is valid or no rule applies.
-    fn repair(&self, text: &str) -> Option<Guess> {
+    /// Applies one rule after another, until the text is valid or no rule applies.
+    fn repair(&self, text: &str) -> Option<Repair> {
         let mut text = text.trim_matches(is_space).to_owned();
-        let mut first_slip = None;
-        for _ in 0..MOST_SLIPS {
-            if text.len() > LONGEST_GUESS || self.parse_one(&text).is_ok() {
+        let mut first_reason = None;
+        for _ in 0..MAX_REPAIRS {
+            if text.len() > MAX_REPAIRED_BYTES || self.parse_one(&text).is_ok() {
                 break;
             }
             let specific: &[Rule] = match self.kind().element() {
@@ -109,16 +109,16 @@ impl FlagInfo {
             let mut rules = WRAPPINGS
                 .iter()
                 .chain(specific)
-                .chain(&[words_for_none as Rule, leftovers]);
+                .chain(&[words_for_none as Rule, trailing_text]);
             let Some(next) =
                 rules.find_map(|rule| rule(self, &text).filter(|next| next.text != text))
             else {
                 break;
             };
             text = next.text.trim_matches(is_space).to_owned();
-            first_slip.get_or_insert(next.slip);
+            first_reason.get_or_insert(next.reason);
         }
-        guess(text, first_slip?)
+        repaired(text, first_reason?)
     }
 
     /// Reads `text` as the flag's value or, for a list, as one item.
@@ -132,28 +132,28 @@ impl FlagInfo {
 
 const QUOTES: &str = "the quotes are a part of the value";
 
-fn quotes(_: &FlagInfo, text: &str) -> Option<Guess> {
-    guess(text.trim_matches(|c| is_quote(c) || c == '\\'), QUOTES)
+fn quotes(_: &FlagInfo, text: &str) -> Option<Repair> {
+    repaired(text.trim_matches(|c| is_quote(c) || c == '\\'), QUOTES)
 }
 
-fn comment(_: &FlagInfo, text: &str) -> Option<Guess> {
-    guess(
+fn comment(_: &FlagInfo, text: &str) -> Option<Repair> {
+    repaired(
         text.split_once('#')?.0,
         "a comment cannot follow the value here",
     )
 }
 
-fn brackets(_: &FlagInfo, text: &str) -> Option<Guess> {
-    guess(
+fn brackets(_: &FlagInfo, text: &str) -> Option<Repair> {
+    repaired(
         text.trim_matches(['[', ']', '(', ')', '{', '}', '<', '>']),
         "a single value takes no brackets",
     )
 }
 
-fn look_alikes(_: &FlagInfo, text: &str) -> Option<Guess> {
+fn look_alikes(_: &FlagInfo, text: &str) -> Option<Repair> {
     let ascii = text.chars().filter_map(to_ascii);
     let odd = text.chars().find(|c| !c.is_ascii())?;
-    guess(
+    repaired(
         ascii.collect::<String>(),
         format!(
             "U+{:04X} is not the ASCII character that it looks like",
@@ -162,7 +162,7 @@ fn look_alikes(_: &FlagInfo, text: &str) -> Option<Guess> {
     )
 }
 
-fn words_for_booleans(_: &FlagInfo, text: &str) -> Option<Guess> {
+fn words_for_booleans(_: &FlagInfo, text: &str) -> Option<Repair> {
     let word = text.to_lowercase();
     let is_one_of = |words: &[&str]| words.contains(&word.as_str());
     let meant = if is_one_of(&["yes", "y", "t", "on", "enable", "enabled"]) {
@@ -174,39 +174,39 @@ fn words_for_booleans(_: &FlagInfo, text: &str) -> Option<Guess> {
     } else {
         *similar(text, ["true", "false"]).first()?
     };
-    guess(meant, "not a boolean")
+    repaired(meant, "not a boolean")
 }
 
-fn choices(flag: &FlagInfo, text: &str) -> Option<Guess> {
+fn choices(flag: &FlagInfo, text: &str) -> Option<Repair> {
     let Kind::Choice(names) = flag.kind().element() else {
         return None;
     };
     let [name] = similar(text, names.iter().copied())[..] else {
         return None;
     };
-    guess(name, "not one of the choices")
+    repaired(name, "not one of the choices")
 }
 
-fn words_for_none(flag: &FlagInfo, text: &str) -> Option<Guess> {
+fn words_for_none(flag: &FlagInfo, text: &str) -> Option<Repair> {
     let means_none = ["null", "nil", "off", "inf", "unlimited", "0", "-1"]
         .contains(&text.to_lowercase().as_str());
     (means_none && matches!(flag.kind(), Kind::Optional(_)))
-        .then(|| guess("none", "no value is written as `none`"))?
+        .then(|| repaired("none", "no value is written as `none`"))?
 }
 
 fn is_number(text: &str) -> bool {
     f64::parse(text).is_ok()
 }
 
-fn letters_for_digits(_: &FlagInfo, text: &str) -> Option<Guess> {
+fn letters_for_digits(_: &FlagInfo, text: &str) -> Option<Repair> {
     let digits = text.replace(['O', 'o'], "0");
-    let is_slip = is_number(&digits)
+    let applies = is_number(&digits)
         && text.contains(|c: char| c.is_ascii_digit())
         && !text.starts_with("0o");
-    is_slip.then(|| guess(digits, "the letter O stands where a zero belongs"))?
+    applies.then(|| repaired(digits, "the letter O stands where a zero belongs"))?
 }
 
-fn commas(flag: &FlagInfo, text: &str) -> Option<Guess> {
+fn commas(flag: &FlagInfo, text: &str) -> Option<Repair> {
     let (_, after) = text.split_once(',')?;
     let digits_after = after.bytes().take_while(u8::is_ascii_digit).count();
     let ungrouped = text.replace(',', "");
@@ -214,10 +214,10 @@ fn commas(flag: &FlagInfo, text: &str) -> Option<Guess> {
     if may_be_grouped
         && (*flag.kind().element() != Kind::Float || flag.parse_one(&ungrouped).is_ok())
     {
-        guess(ungrouped, "digits are not grouped")
+        repaired(ungrouped, "digits are not grouped")
     } else {
         (digits_after > 0).then(|| {
-            guess(
+            repaired(
                 text.replacen(',', ".", 1),
                 "the decimal mark is a point, not a comma",
             )
@@ -225,12 +225,12 @@ fn commas(flag: &FlagInfo, text: &str) -> Option<Guess> {
     }
 }
 
-fn separators(_: &FlagInfo, text: &str) -> Option<Guess> {
+fn separators(_: &FlagInfo, text: &str) -> Option<Repair> {
     let joined = text.replace(|c| c == '_' || is_space(c), "");
-    is_number(&joined).then(|| guess(joined, "a number has no gaps"))?
+    is_number(&joined).then(|| repaired(joined, "a number has no gaps"))?
 }
 
-fn percentage(flag: &FlagInfo, text: &str) -> Option<Guess> {
+fn percentage(flag: &FlagInfo, text: &str) -> Option<Repair> {
     if *flag.kind().element() != Kind::Float {
         return None;
     }
@@ -240,7 +240,7 @@ fn percentage(flag: &FlagInfo, text: &str) -> Option<Guess> {
         .max()
         .and_then(Value::as_float)
         .is_some_and(|max| max < 10.0);
-    // A bare 80 is a percentage, while 3 is merely too much, and `0.8%` is a ratio already.
+    // A bare 80 is a percentage, 3 is just out of range, and `0.8%` is a ratio already.
     let is_hundredths = if text.ends_with('%') {
         value >= 1.0 && flag.unit().is_none()
     } else {
@@ -249,24 +249,24 @@ fn percentage(flag: &FlagInfo, text: &str) -> Option<Guess> {
     let hundredths = f64::parse(&format!("{number}e-2"))
         .ok()
         .filter(|_| is_hundredths)?;
-    guess(
+    repaired(
         hundredths.print(),
         "a fraction is expected, not a percentage",
     )
 }
 
-fn radix(_: &FlagInfo, text: &str) -> Option<Guess> {
+fn radix(_: &FlagInfo, text: &str) -> Option<Repair> {
     let lower = text.to_ascii_lowercase();
     let (digits, base) = [("0x", 16), ("0o", 8), ("0b", 2)]
         .into_iter()
         .find_map(|(prefix, base)| Some((lower.strip_prefix(prefix)?, base)))?;
-    guess(
+    repaired(
         u64::from_str_radix(digits, base).ok()?.to_string(),
         "numbers are decimal here",
     )
 }
 
-fn named_bits(flag: &FlagInfo, text: &str) -> Option<Guess> {
+fn named_bits(flag: &FlagInfo, text: &str) -> Option<Repair> {
     let bit = |part: &str| {
         u64::parse(part).ok().or_else(|| {
             let [name] = similar(part.trim(), flag.bits.iter().copied())[..] else {
@@ -279,10 +279,10 @@ fn named_bits(flag: &FlagInfo, text: &str) -> Option<Guess> {
         .split(['|', '+'])
         .try_fold(0, |mask, part| Some(mask | bit(part)?))?;
     (*flag.kind().element() == Kind::Mask)
-        .then(|| guess(mask.to_string(), "a mask is written as the sum of its bits"))?
+        .then(|| repaired(mask.to_string(), "a mask is written as the sum of its bits"))?
 }
 
-fn quotient(_: &FlagInfo, text: &str) -> Option<Guess> {
+fn arithmetic(_: &FlagInfo, text: &str) -> Option<Repair> {
     let at = text.find(['/', '*', '<'])?;
     let (left, right) = (
         f64::parse(&text[..at]).ok()?,
@@ -295,7 +295,7 @@ fn quotient(_: &FlagInfo, text: &str) -> Option<Guess> {
         rest if rest.starts_with('/') => left / right,
         _ => return None,
     };
-    guess(result.to_string(), "arithmetic is not worked out")
+    repaired(result.to_string(), "arithmetic is not worked out")
 }
 
 fn milliseconds_in(unit: &str) -> Option<f64> {
@@ -314,42 +314,42 @@ fn milliseconds_in(unit: &str) -> Option<f64> {
     }
 }
 
-fn units(flag: &FlagInfo, text: &str) -> Option<Guess> {
+fn units(flag: &FlagInfo, text: &str) -> Option<Repair> {
     let own = flag.unit()?;
     let (number, unit) = text.split_at(text.find(char::is_alphabetic)?);
     let converted = match bytes_in(own) {
         Some(scale) => ByteSize::parse(text).ok()?.0 as f64 / scale as f64,
         None => f64::parse(number).ok()? * milliseconds_in(unit)? / milliseconds_in(own)?,
     };
-    guess(
+    repaired(
         converted.to_string(),
         format!("the unit is always {own}, and is not written"),
     )
 }
 
-fn fraction(flag: &FlagInfo, text: &str) -> Option<Guess> {
+fn fraction(flag: &FlagInfo, text: &str) -> Option<Repair> {
     let number = f64::parse(text)
         .ok()
         .filter(|_| text.contains(['.', 'e', 'E']))?;
     if *flag.kind().element() == Kind::Float {
         return None;
     }
-    let slip = "not written as a whole number";
-    // Neither 0 nor 1 is anything like a quarter: 0 is so often "off", and 1 as a divisor is "all".
+    let reason = "not written as a whole number";
+    // Rounding 0.25 would change its meaning: 0 often means "off", and a divisor of 1 means "all".
     if number > 0.0 && number < 1.0 {
-        no_guess(slip)
+        reason_only(reason)
     } else {
-        guess(number.round().to_string(), slip)
+        repaired(number.round().to_string(), reason)
     }
 }
 
-/// Names the slip, where no rewriting is sure to keep what the user meant.
-fn no_guess(slip: impl Into<String>) -> Option<Guess> {
-    guess("?", slip)
+/// Says what is wrong but suggests no value, because the user's intent is not clear.
+fn reason_only(reason: impl Into<String>) -> Option<Repair> {
+    repaired("?", reason)
 }
 
-/// The longest valid start of the text, if what follows it is a stray mark and can mean nothing.
-fn leftovers(flag: &FlagInfo, text: &str) -> Option<Guess> {
+/// The longest valid start of the text, if what follows it is only punctuation or a type suffix.
+fn trailing_text(flag: &FlagInfo, text: &str) -> Option<Repair> {
     if flag
         .parse_one(text)
         .is_err_and(|error| error.is_out_of_range)
@@ -362,14 +362,14 @@ fn leftovers(flag: &FlagInfo, text: &str) -> Option<Guess> {
             !start.is_empty() && !rest.starts_with(|c: char| c.is_ascii_digit())
         })
         .find(|(start, _)| flag.parse_one(start).is_ok())?;
-    let slip = format!("{} is left over", quoted(rest.trim()));
+    let reason = format!("{} is left over", quoted(rest.trim()));
     let word = rest.trim_matches(|c: char| !c.is_alphanumeric());
     // Anything longer may be a unit, a multiple or another setting. `0x` did not mean 0.
     let is_suffix = ["f", "d", "l", "u", "x"].contains(&word.to_ascii_lowercase().as_str())
         && f64::parse(start) != Ok(0.0);
     if word.is_empty() || is_suffix {
-        guess(start, slip)
+        repaired(start, reason)
     } else {
-        no_guess(slip)
+        reason_only(reason)
     }
 }

@@ -43,7 +43,7 @@ impl Rules<'_> {
         }
     }
 
-    /// Reports a finding. An error makes the resolution fail.
+    /// Reports a diagnostic. An error makes the resolution fail.
     pub fn report(&mut self, diagnostic: Diagnostic) {
         self.diagnostics.push(diagnostic);
     }

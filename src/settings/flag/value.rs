@@ -179,7 +179,7 @@ impl fmt::Display for Value {
 pub struct ValueError {
     reason: Cow<'static, str>,
     pub(crate) is_out_of_range: bool,
-    /// Which item of a list is at fault.
+    /// The index of the invalid item of a list.
     pub(crate) item: Option<usize>,
 }
 

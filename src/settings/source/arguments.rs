@@ -5,7 +5,7 @@ use std::iter::Peekable;
 use std::sync::Arc;
 
 use super::entry::{Collector, Entry};
-use super::keys::{Verdict, unknown_key};
+use super::keys::{KeyMatch, unknown_key};
 use crate::diagnostic::similar::misspelt;
 use crate::diagnostic::text::quoted;
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Fix, Location, SourceText};
@@ -17,26 +17,26 @@ use crate::settings::flag::{FlagInfo, Group, Kind, Layer, Registry, Spelling};
 #[derive(Clone, Debug, Default)]
 #[must_use = "arguments count only once they are added to `Sources`"]
 pub struct Arguments {
-    given: Vec<Given>,
-    findings: Diagnostics,
+    given: Vec<FlagArgument>,
+    diagnostics: Diagnostics,
 }
 
 #[derive(Clone, Debug)]
-struct Given {
+struct FlagArgument {
     flag: &'static FlagInfo,
-    word: Word,
-    /// `None` if the argument has no value that could be read, which `findings` then says.
+    word: RawArgument,
+    /// `None` if the argument has no value that could be read, which `diagnostics` then says.
     value: Option<Location>,
 }
 
-/// One argument as a source of its own. The others may hold secrets, so no finding shows them.
+/// One argument as a source of its own. The others may hold secrets, so no diagnostic shows them.
 #[derive(Clone, Debug)]
-struct Word {
+struct RawArgument {
     source: Arc<SourceText>,
     name: Location,
 }
 
-impl Word {
+impl RawArgument {
     fn new(name: &str, rest: &str) -> Self {
         let source = SourceText::new(name, [name, rest].concat());
         Self {
@@ -51,9 +51,9 @@ impl Word {
         self.source.at(start..self.source.text.len())
     }
 
-    fn renamed(&self, finding: Diagnostic, name: &str) -> Diagnostic {
+    fn renamed(&self, diagnostic: Diagnostic, name: &str) -> Diagnostic {
         let help = format!("did you mean {}?", quoted(name));
-        finding.with_fix(help, Fix::replace(&self.name, name))
+        diagnostic.with_fix(help, Fix::replace(&self.name, name))
     }
 }
 
@@ -88,11 +88,11 @@ impl Registry {
                 } else {
                     arguments.add(flag, name, rest, &word);
                 }
-            } else if let Some(group) = self.claimant(name) {
-                let error = self.unknown_argument(group, &Word::new(name, rest));
-                arguments.findings.push(error);
+            } else if let Some(group) = self.group_by_prefix(name) {
+                let error = self.unknown_argument(group, &RawArgument::new(name, rest));
+                arguments.diagnostics.push(error);
             } else {
-                arguments.findings.extend(self.near_miss(name));
+                arguments.diagnostics.extend(self.misspelt_argument(name));
                 others.push(word);
             }
         }
@@ -106,35 +106,35 @@ impl Registry {
         groups.filter(|group| group.spec.argument_prefix != Some(""))
     }
 
-    fn claimant(&self, name: &str) -> Option<&'static Group> {
+    fn group_by_prefix(&self, name: &str) -> Option<&'static Group> {
         self.prefixed_groups()
             .filter(|group| name.starts_with(&group.argument_start()))
             .max_by_key(|group| group.argument_start().len())
     }
 
-    fn unknown_argument(&self, group: &Group, word: &Word) -> Diagnostic {
+    fn unknown_argument(&self, group: &Group, word: &RawArgument) -> Diagnostic {
         let name = word.name.text();
         let typed = &name[group.argument_start().len()..];
-        let (mut error, verdict) = unknown_key(self, Some(group), &word.name, typed);
+        let (mut error, key_match) = unknown_key(self, Some(group), &word.name, typed);
         error.message = format!("unknown argument {}", quoted(name));
-        match verdict {
-            Verdict::Misspelt(flag) | Verdict::Elsewhere(flag) => {
+        match key_match {
+            KeyMatch::Misspelt(flag) | KeyMatch::OtherGroup(flag) => {
                 word.renamed(error, &self.argument_name(flag))
             }
-            Verdict::Unclear => error,
-            Verdict::Unknown => error.with_help("remove it"),
+            KeyMatch::Ambiguous => error,
+            KeyMatch::Unknown => error.with_help("remove it"),
         }
     }
 
-    /// The warning for an argument that is the program's, but a slip away from one of ours.
-    fn near_miss(&self, name: &str) -> Option<Diagnostic> {
+    /// The warning for an argument that is left to the program, but looks like a misspelling of ours.
+    fn misspelt_argument(&self, name: &str) -> Option<Diagnostic> {
         if !name.starts_with('-') {
             return None;
         }
         let flags = || self.prefixed_groups().flat_map(Group::flags);
         let names: Vec<String> = flags().map(|flag| self.argument_name(flag)).collect();
         let nearest = |typed| misspelt(typed, names.iter().map(String::as_str));
-        let word = Word::new(name, "");
+        let word = RawArgument::new(name, "");
         let message = format!("the argument {} sets no flag", quoted(name));
         let warning = Diagnostic::warning(Code::UnknownKey, message)
             .at(&word.name, "left for the program to read");
@@ -156,7 +156,7 @@ impl Registry {
 impl Arguments {
     /// Adds `name`, where `rest` is a separator and the value, and `raw` holds the value's own bytes.
     pub(super) fn add(&mut self, flag: &'static FlagInfo, name: &str, rest: &str, raw: &OsStr) {
-        let word = Word::new(name, rest);
+        let word = RawArgument::new(name, rest);
         let value = word.value();
         if raw.to_str().is_none() {
             let message = format!("the value of {} is not valid UTF-8", quoted(name));
@@ -164,10 +164,10 @@ impl Arguments {
             let error = Diagnostic::error(Code::InvalidEncoding, message)
                 .at(&value.part(bad..bad + 1), "this byte is no character")
                 .with_help("type the value again, or save the script that gives it as UTF-8");
-            self.findings.push(error);
+            self.diagnostics.push(error);
         }
         let value = raw.to_str().map(|_| value);
-        self.given.push(Given { flag, word, value });
+        self.given.push(FlagArgument { flag, word, value });
     }
 
     fn add_with_next(
@@ -179,7 +179,7 @@ impl Arguments {
         if let Some(next) = words.next_if(|next| may_be_value(flag, &next.to_string_lossy())) {
             return self.add(flag, name, &format!(" {}", next.to_string_lossy()), &next);
         }
-        let word = Word::new(name, "");
+        let word = RawArgument::new(name, "");
         let example = match flag.kind().required() {
             Kind::Bool => "true".to_owned(),
             _ => Spelling::Assignment.value(flag, flag.default()),
@@ -187,12 +187,12 @@ impl Arguments {
         let error = Diagnostic::error(Code::InvalidValue, format!("{} has no value", quoted(name)))
             .at(&word.name, format!("takes {}", flag.expected()));
         let corrected = format!("{name}={example}");
-        self.findings.push(error.with_fix(
+        self.diagnostics.push(error.with_fix(
             format!("give it one, as in {}", quoted(&corrected)),
             Fix::replace(&word.name, corrected),
         ));
         let value = None;
-        self.given.push(Given { flag, word, value });
+        self.given.push(FlagArgument { flag, word, value });
     }
 }
 
@@ -205,8 +205,9 @@ fn may_be_value(flag: &FlagInfo, next: &str) -> bool {
 
 impl Collector<'_> {
     pub(super) fn read_arguments(&mut self, arguments: &Arguments) {
-        self.diagnostics.extend(arguments.findings.iter().cloned());
-        for Given { flag, word, value } in arguments.given.iter().cloned() {
+        self.diagnostics
+            .extend(arguments.diagnostics.iter().cloned());
+        for FlagArgument { flag, word, value } in arguments.given.iter().cloned() {
             let registered = self.registry.flag(flag.key());
             if !registered.is_some_and(|registered| std::ptr::eq(registered, flag)) {
                 let message = format!("the group {} is not registered", quoted(flag.table()));

@@ -1,7 +1,7 @@
 //! `KEY=VALUE`, as `--set` takes it.
 
 use super::entry::{Collector, Entry};
-use super::keys::Verdict;
+use super::keys::KeyMatch;
 use crate::diagnostic::text::{quoted, trimmed_range};
 use crate::diagnostic::{Code, Diagnostic, Fix, Location};
 use crate::settings::flag::Layer;
@@ -47,15 +47,15 @@ impl Collector<'_> {
         let whole = key.through(&value);
         self.report(
             match self.unknown_key(in_group.map(|(group, _)| group), &key, typed) {
-                (error, Verdict::Misspelt(flag) | Verdict::Elsewhere(flag)) => {
+                (error, KeyMatch::Misspelt(flag) | KeyMatch::OtherGroup(flag)) => {
                     let fix = Fix::replace(&key, flag.key());
                     error.with_fix(
                         format!("did you mean {}?", quoted(&fix.applied_to(&whole))),
                         fix,
                     )
                 }
-                (error, Verdict::Unclear) => error,
-                (error, Verdict::Unknown) => error.with_help("remove it"),
+                (error, KeyMatch::Ambiguous) => error,
+                (error, KeyMatch::Unknown) => error.with_help("remove it"),
             },
         );
     }

@@ -2,7 +2,7 @@
 
 use super::conf_syntax::{Pair, split};
 use super::entry::{Collector, Entry, missing_value};
-use super::keys::Verdict;
+use super::keys::KeyMatch;
 use super::tables::past_nesting_limit;
 use crate::diagnostic::text::quoted;
 use crate::diagnostic::{Code, Diagnostic, Fix, Location};
@@ -33,7 +33,7 @@ impl Collector<'_> {
         self.diagnostics.extend(syntax_errors);
         for pair in pairs {
             match group.flag(pair.key.text()) {
-                None => self.report(self.stray_pair(group, &pair, string)),
+                None => self.report(self.unknown_pair(group, &pair, string)),
                 Some(flag) if layer == Layer::Update && !flag.is_live() => {
                     let error = flag.fixed_error().at(&pair.key, "fixed after start-up");
                     self.report(error.with_fix(
@@ -63,7 +63,7 @@ impl Collector<'_> {
         }
     }
 
-    fn stray_pair(&self, group: &Group, pair: &Pair, string: &Location) -> Diagnostic {
+    fn unknown_pair(&self, group: &Group, pair: &Pair, string: &Location) -> Diagnostic {
         let whole = pair.key.through(&pair.value);
         if !pair.key.text().contains(char::is_alphabetic) {
             let message = format!("expected `key:value`, found {}", quoted(whole.text()));
@@ -71,22 +71,22 @@ impl Collector<'_> {
             return error.with_fix("give it a key, or remove it", pair.removal(string));
         }
         match self.unknown_key(Some(group), &pair.key, pair.key.text()) {
-            (error, Verdict::Misspelt(flag)) => {
+            (error, KeyMatch::Misspelt(flag)) => {
                 let fix = Fix::replace(&pair.key, flag.name());
                 error.with_fix(
                     format!("did you mean {}?", quoted(&fix.applied_to(&whole))),
                     fix,
                 )
             }
-            (error, Verdict::Elsewhere(flag)) => {
+            (error, KeyMatch::OtherGroup(flag)) => {
                 let help = format!(
                     "remove it here, and set {} in the config file",
                     quoted(flag.key())
                 );
                 error.with_fix(help, pair.removal(string))
             }
-            (error, Verdict::Unclear) => error,
-            (error, Verdict::Unknown) => error.with_fix("remove it", pair.removal(string)),
+            (error, KeyMatch::Ambiguous) => error,
+            (error, KeyMatch::Unknown) => error.with_fix("remove it", pair.removal(string)),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! One value as a user wrote it, and the verdict on it.
+//! One value as a user wrote it, and its validation.
 
 use std::sync::Arc;
 
@@ -15,8 +15,8 @@ pub(super) struct Entry {
     pub(super) text: String,
     /// Where the items of a TOML array are written.
     pub(super) items: Vec<Location>,
-    /// Why the source's own syntax refuses the value, whatever the flag makes of `text`.
-    pub(super) objection: Option<String>,
+    /// Why the source's own syntax refuses the value, even if the flag accepts `text`.
+    pub(super) source_error: Option<String>,
 }
 
 impl Entry {
@@ -25,7 +25,7 @@ impl Entry {
             text: origin.value.text().to_owned(),
             origin,
             items: Vec::new(),
-            objection: None,
+            source_error: None,
         }
     }
 
@@ -53,7 +53,7 @@ impl Entry {
     }
 
     pub(super) fn evaluate(&self, flag: &FlagInfo) -> Result<Value, Diagnostics> {
-        let fault = match (flag.read(&self.text), &self.objection) {
+        let fault = match (flag.read(&self.text), &self.source_error) {
             (Ok(value), None) => return Ok(value),
             (Ok(value), Some(reason)) => Fault {
                 code: Code::InvalidValue,
@@ -149,10 +149,10 @@ pub(super) fn missing_value(
     .with_fix(help, Fix::replace(separator, addition))
 }
 
-/// What the sources have yielded so far.
+/// The settings and diagnostics that have been read so far.
 pub(crate) struct Collector<'a> {
     pub(super) registry: &'a Registry,
-    /// Tables that this reader has no use for, and passes over in a file without a word.
+    /// Tables that this reader has no use for, and skips silently in a file.
     pub(super) skipped_tables: Vec<&'static str>,
     /// The valid values, in the order in which they were read.
     pub(crate) settings: Vec<Setting>,

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use crate::diagnostic::text::quoted;
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, SourceText};
 
-const LONGEST_VARIABLE: usize = 64 << 10;
+const MAX_VARIABLE_BYTES: usize = 64 << 10;
 
 /// A set of environment variables. Tests make their own, and never touch the process's.
 #[derive(Clone, Default, Eq, PartialEq)]
@@ -75,17 +75,17 @@ impl Environment {
         self.variables.extend(other.variables.clone());
     }
 
-    /// The names that are text. No other name can be one of ours, or a misspelling of one.
+    /// The names that are valid UTF-8. No other name can be one of ours, or a misspelling of one.
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
         self.variables.keys().filter_map(|name| name.to_str())
     }
 
-    /// A variable as text that findings can point into. `None` if it is not set.
+    /// A variable as text that diagnostics can point into. `None` if it is not set.
     pub(crate) fn source(&self, name: &str) -> Result<Option<Arc<SourceText>>, Diagnostics> {
         let Some(value) = self.get(name) else {
             return Ok(None);
         };
-        if value.len() > LONGEST_VARIABLE {
+        if value.len() > MAX_VARIABLE_BYTES {
             let message = format!(
                 "{} holds {} bytes, and the limit for a variable is 64 KiB",
                 quoted(name),
@@ -110,7 +110,7 @@ impl Environment {
     }
 }
 
-/// A variable with its value left out, for a finding about its name.
+/// A variable with its value left out, for a diagnostic about its name.
 pub(super) fn masked(name: &str) -> Arc<SourceText> {
     SourceText::variable(name, Some("..."))
 }

@@ -1,4 +1,4 @@
-//! What to say about a key that no flag has.
+//! The diagnostics for unknown keys.
 
 use super::entry::Collector;
 use crate::diagnostic::similar::{help_beyond_renaming, similar};
@@ -7,18 +7,18 @@ use crate::diagnostic::{Code, Diagnostic, Location};
 use crate::settings::flag::{FlagInfo, Group, Registry};
 
 /// What an unknown key was meant to be. Each source turns this into a fix in its own syntax.
-pub(super) enum Verdict {
-    /// A flag of the group in which the key stands.
+pub(super) enum KeyMatch {
+    /// A flag of the group that the key is written in.
     Misspelt(&'static FlagInfo),
     /// A flag of another group.
-    Elsewhere(&'static FlagInfo),
+    OtherGroup(&'static FlagInfo),
     /// One of several flags, or one whose value means something else. The help says so, and there is no fix.
-    Unclear,
+    Ambiguous,
     Unknown,
 }
 
-/// Looking for what a key meant is slow, and past this many findings nobody will see the answer.
-const MOST_FINDINGS_WITH_HINTS: usize = 500;
+/// Searching for similar keys is slow, and diagnostics past this many are not shown.
+const MAX_DIAGNOSTICS_WITH_HINTS: usize = 500;
 
 impl Collector<'_> {
     /// [`unknown_key`], for a source that may hold any number of them.
@@ -27,11 +27,11 @@ impl Collector<'_> {
         group: Option<&Group>,
         key: &Location,
         typed: &str,
-    ) -> (Diagnostic, Verdict) {
-        if self.diagnostics.len() > MOST_FINDINGS_WITH_HINTS {
+    ) -> (Diagnostic, KeyMatch) {
+        if self.diagnostics.len() > MAX_DIAGNOSTICS_WITH_HINTS {
             return (
                 bare_error(typed).at(key, "no such setting"),
-                Verdict::Unclear,
+                KeyMatch::Ambiguous,
             );
         }
         unknown_key(self.registry, group, key, typed)
@@ -42,18 +42,18 @@ fn bare_error(typed: &str) -> Diagnostic {
     Diagnostic::error(Code::UnknownKey, format!("unknown key {}", quoted(typed)))
 }
 
-/// The error for `typed`, which stands at `key` in `group`, or outside any group.
+/// The error for `typed`, which is written at `key` in `group`, or outside any group.
 pub(super) fn unknown_key(
     registry: &Registry,
     group: Option<&Group>,
     key: &Location,
     typed: &str,
-) -> (Diagnostic, Verdict) {
+) -> (Diagnostic, KeyMatch) {
     let error = bare_error(typed);
     if let Some(explanation) = group.and_then(|group| group.spec.explain_key?(typed)) {
         return (
             error.at(key, "not read here").with_note(explanation),
-            Verdict::Unknown,
+            KeyMatch::Unknown,
         );
     }
     let named = |names: Vec<&str>| {
@@ -80,26 +80,15 @@ pub(super) fn unknown_key(
     }
 
     let is_here = |flag: &FlagInfo| group.is_some_and(|group| group.table() == flag.table());
-    let plain = |error: Diagnostic| error.at(key, "no such setting");
-    if let [flag] = meant[..]
-        && let Some(help) = help_beyond_renaming(
-            typed,
-            if is_here(flag) {
-                flag.name()
-            } else {
-                flag.key()
-            },
-        )
-    {
-        return (plain(error).with_help(help), Verdict::Unclear);
-    }
-    match meant[..] {
-        [flag] if is_here(flag) => (plain(error), Verdict::Misspelt(flag)),
-        [flag] if flag.name() == typed => (
-            error.at(key, format!("this is a key of `[{}]`", flag.table())),
-            Verdict::Elsewhere(flag),
-        ),
-        [flag] => (plain(error), Verdict::Elsewhere(flag)),
+    let name_of = |flag: &&'static FlagInfo| {
+        if is_here(flag) {
+            flag.name()
+        } else {
+            flag.key()
+        }
+    };
+    let mut label = "no such setting".to_owned();
+    let (error, key_match) = match meant[..] {
         [] => {
             let known = match group {
                 Some(group) => format!(
@@ -111,20 +100,22 @@ pub(super) fn unknown_key(
                     listed(registry.groups().iter().map(|group| group.table()), "and")
                 ),
             };
-            (plain(error).with_note(known), Verdict::Unknown)
+            (error.with_note(known), KeyMatch::Unknown)
         }
-        _ => {
-            let names = meant.iter().map(|flag| {
-                if is_here(flag) {
-                    flag.name()
-                } else {
-                    flag.key()
+        [flag] => match help_beyond_renaming(typed, name_of(&flag)) {
+            Some(help) => (error.with_help(help), KeyMatch::Ambiguous),
+            None if is_here(flag) => (error, KeyMatch::Misspelt(flag)),
+            None => {
+                if flag.name() == typed {
+                    label = format!("this is a key of `[{}]`", flag.table());
                 }
-            });
-            (
-                plain(error).with_help(format!("did you mean {}?", listed(names, "or"))),
-                Verdict::Unclear,
-            )
+                (error, KeyMatch::OtherGroup(flag))
+            }
+        },
+        _ => {
+            let help = format!("did you mean {}?", listed(meant.iter().map(name_of), "or"));
+            (error.with_help(help), KeyMatch::Ambiguous)
         }
-    }
+    };
+    (error.at(key, label), key_match)
 }

@@ -72,7 +72,7 @@ fn read_as_c_integer(entry: &mut Entry) {
     };
     match u128::from_str_radix(digits, radix) {
         Ok(number) if !digits.starts_with('+') => entry.text = format!("{sign}{number}"),
-        _ => entry.objection = Some("a leading 0 means octal here".to_owned()),
+        _ => entry.source_error = Some("a leading 0 means octal here".to_owned()),
     }
 }
 
@@ -81,7 +81,7 @@ struct LegacyUse<'a> {
     setting: &'a Setting,
     variable: &'a Arc<SourceText>,
     /// The other variable that sets the same flag, and wins.
-    hidden_by: Option<&'a Location>,
+    overridden_by: Option<&'a Location>,
 }
 
 impl<'a> LegacyUse<'a> {
@@ -97,12 +97,12 @@ impl<'a> LegacyUse<'a> {
         Some(Self {
             setting,
             variable: &setting.location()?.source,
-            hidden_by: winner.and_then(Setting::location),
+            overridden_by: winner.and_then(Setting::location),
         })
     }
 
     fn moves_to_conf_string(&self) -> bool {
-        self.hidden_by.is_none() && self.setting.flag.variable().is_none()
+        self.overridden_by.is_none() && self.setting.flag.variable().is_none()
     }
 
     fn spelt(&self, spelling: Spelling) -> String {
@@ -113,7 +113,7 @@ impl<'a> LegacyUse<'a> {
         let (flag, name) = (self.setting.flag, quoted(&self.variable.name));
         let warning =
             Diagnostic::warning(Code::DeprecatedVariable, format!("{name} is deprecated"));
-        if let Some(winner) = self.hidden_by {
+        if let Some(winner) = self.overridden_by {
             let warning = warning
                 .at(&self.variable.head(), "has no effect")
                 .with_related(winner, "this value is used");
@@ -151,15 +151,15 @@ impl<'a> LegacyUse<'a> {
     }
 }
 
-/// All the legacy variables move together and join what is there, or one pasted line would undo another.
+/// Moves all the legacy variables into the existing conf string at once, so that one fix cannot undo another.
 fn move_to_conf_string(all: &[LegacyUse<'_>], conf_string: &Arc<SourceText>) -> (String, Fix) {
-    let movers = || all.iter().filter(|used| used.moves_to_conf_string());
+    let moved = || all.iter().filter(|used| used.moves_to_conf_string());
     let present = conf_string
         .body()
         .text()
         .trim_matches(|c| is_space(c) || c == ',' || c == ';')
         .to_owned();
-    let pairs = movers().map(|used| {
+    let pairs = moved().map(|used| {
         format!(
             "{}:{}",
             used.setting.flag.name(),
@@ -177,11 +177,11 @@ fn move_to_conf_string(all: &[LegacyUse<'_>], conf_string: &Arc<SourceText>) -> 
         &conf_string.whole(),
         format!("{}={value}", conf_string.name),
     );
-    let fix = movers().fold(fix, |fix, used| fix.and(&used.variable.whole(), ""));
-    let replaced = if movers().count() == 1 {
+    let fix = moved().fold(fix, |fix, used| fix.and(&used.variable.whole(), ""));
+    let replaced = if moved().count() == 1 {
         "it".to_owned()
     } else {
-        listed(movers().map(|used| &used.variable.name), "and")
+        listed(moved().map(|used| &used.variable.name), "and")
     };
     (
         format!(

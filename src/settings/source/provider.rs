@@ -105,14 +105,14 @@ fn text_of(value: &Value) -> String {
 
 /// Why `value` does not suit `kind`. Any string may, since some providers have nothing else.
 ///
-/// Only text needs this: every other type refuses what [`text_of`] makes of the wrong thing, while
-/// text would take `7` for a variable that figment read as a number, and that held `007`.
-fn mistyped(kind: &Kind, value: &Value) -> Option<String> {
+/// Only text needs this: every other type refuses a value of the wrong type, while
+/// text would accept `7` for a variable that held `007` and that figment read as a number.
+fn type_mismatch(kind: &Kind, value: &Value) -> Option<String> {
     let found = match (kind.required(), value) {
         (Kind::List(inner), Value::Array(_, items)) => {
-            return items.iter().find_map(|item| mistyped(inner, item));
+            return items.iter().find_map(|item| type_mismatch(inner, item));
         }
-        (Kind::List(inner), _) => return mistyped(inner, value),
+        (Kind::List(inner), _) => return type_mismatch(inner, value),
         (Kind::Text, Value::Bool(..)) => "a boolean",
         (Kind::Text, Value::Num(..)) => "a number",
         (Kind::Text, Value::Dict(..)) => "a table",
@@ -125,8 +125,9 @@ fn mistyped(kind: &Kind, value: &Value) -> Option<String> {
 impl ProvidedValue {
     fn entry(&self, flag: &FlagInfo, layer: Layer) -> Entry {
         let mut entry = Entry::of_assignment(flag, self.key.clone(), self.value.clone(), layer);
-        entry.objection = mistyped(flag.kind(), &self.typed).filter(|_| flag.syntax.is_none());
-        if entry.objection.is_some() {
+        entry.source_error =
+            type_mismatch(flag.kind(), &self.typed).filter(|_| flag.syntax.is_none());
+        if entry.source_error.is_some() {
             // The correction must show its quotes.
             entry.origin.spelling = Spelling::Toml;
         }
@@ -156,9 +157,9 @@ impl Collector<'_> {
                 ))
             }) {
                 Some((table, _)) if table == last_skipped => {}
-                Some((table, finding)) => {
+                Some((table, diagnostic)) => {
                     last_skipped = table;
-                    self.report(finding);
+                    self.report(diagnostic);
                 }
                 None => self.read_keyed_value(key.clone(), value.clone(), layer),
             }

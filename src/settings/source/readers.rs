@@ -1,4 +1,4 @@
-//! One-off readers, for a variable that does not merit a flag.
+//! One-off readers, for a variable that has no flag.
 
 use super::Environment;
 use super::entry::Entry;

@@ -12,7 +12,7 @@ use crate::settings::flag::Layer;
 
 /// Names the config file.
 pub(crate) const CONFIG_VARIABLE: &str = "ALLOCCONF_CONFIG";
-const LARGEST_CONFIG_FILE: u64 = 1 << 20;
+const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// The config file that `environment` names.
 pub(crate) fn named_file(environment: &Environment) -> Option<&Path> {
@@ -40,7 +40,7 @@ pub struct Sources {
     path: Option<PathBuf>,
     /// Why some inputs could not be read.
     failures: Diagnostics,
-    /// The tables of a file that are passed over without a word.
+    /// The tables of a file that are skipped silently.
     skipped_tables: Vec<&'static str>,
 }
 
@@ -68,7 +68,7 @@ impl Sources {
     /// Adds a TOML file, which must exist. No other folder is searched for it.
     pub fn file(mut self, path: impl AsRef<Path>) -> Self {
         let path = path.as_ref();
-        match text_file::read(path, LARGEST_CONFIG_FILE) {
+        match text_file::read(path, MAX_FILE_BYTES) {
             Ok(text) => {
                 self.inputs
                     .push(Input::Toml(SourceText::new(path.to_string_lossy(), text)));
@@ -79,12 +79,12 @@ impl Sources {
         self
     }
 
-    /// Adds TOML that is already in memory. Findings call it `name`.
+    /// Adds TOML that is already in memory. Diagnostics call it `name`.
     pub fn toml_text(mut self, name: &str, text: impl Into<String>) -> Self {
         let text = text.into();
-        if text.len() as u64 > LARGEST_CONFIG_FILE {
+        if text.len() as u64 > MAX_FILE_BYTES {
             self.failures
-                .push(text_file::too_large(&quoted(name), LARGEST_CONFIG_FILE));
+                .push(text_file::too_large(&quoted(name), MAX_FILE_BYTES));
         } else {
             self.inputs
                 .push(Input::Toml(SourceText::new(name, text_file::clean(text))));
@@ -103,7 +103,7 @@ impl Sources {
         self.set_in("--set", assignment)
     }
 
-    /// As [`Self::set`], for an assignment that findings call `name`.
+    /// As [`Self::set`], for an assignment that diagnostics call `name`.
     pub(crate) fn set_in(mut self, name: &str, assignment: &str) -> Self {
         self.inputs
             .push(Input::Assignment(SourceText::new(name, assignment)));

@@ -1,4 +1,4 @@
-//! One file serves several readers: which tables are ours, whose the others are, and which are nobody's.
+//! Sorts a file's tables into registered ones, those of other readers, and unknown ones.
 
 use crate::diagnostic::similar::similar;
 use crate::diagnostic::text::{listed, quoted};
@@ -35,7 +35,7 @@ impl Registry {
 }
 
 /// Whether `table` is a registered table, or holds one.
-pub(super) fn is_ours(registry: &Registry, table: &str) -> bool {
+pub(super) fn is_registered(registry: &Registry, table: &str) -> bool {
     let is_inside = |inner: &str| {
         inner
             .strip_prefix(table)
@@ -55,9 +55,10 @@ fn runtime_name(table: &str) -> Option<&str> {
         .filter(|name| !name.contains('.'))
 }
 
-/// The finding for `table`, if it is another reader's.
+/// The diagnostic for `table`, if it is another reader's.
 pub(super) fn skipped_table(registry: &Registry, table: &str, at: &Location) -> Option<Diagnostic> {
-    if is_ours(registry, table) || !SHIPPED_TABLES.contains(&table) && runtime_name(table).is_none()
+    if is_registered(registry, table)
+        || !SHIPPED_TABLES.contains(&table) && runtime_name(table).is_none()
     {
         return None;
     }
@@ -82,7 +83,7 @@ pub(super) fn skipped_table(registry: &Registry, table: &str, at: &Location) -> 
     )
 }
 
-/// The error for a table that is nobody's, and the table that it was meant to be. `name` is its last part.
+/// The error for an unknown table, and the table that was probably meant. `name` is its last part.
 pub(super) fn unknown_table(
     registry: &Registry,
     table: &str,

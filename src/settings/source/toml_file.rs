@@ -8,11 +8,11 @@ use toml::Spanned;
 use toml::de::{DeString, DeTable, DeValue};
 
 use super::entry::{Collector, Entry};
-use super::keys::Verdict;
+use super::keys::KeyMatch;
 use super::tables::{
-    SCHEMA_KEY, is_ours, past_nesting_limit, repeated_table, skipped_table, unknown_table,
+    SCHEMA_KEY, is_registered, past_nesting_limit, repeated_table, skipped_table, unknown_table,
 };
-use super::toml_syntax::{Damage, Header, headers};
+use super::toml_syntax::{BrokenSpans, Header, headers};
 use crate::diagnostic::text::quoted;
 use crate::diagnostic::{Code, Diagnostic, Fix, Location, SourceText};
 use crate::settings::MAX_NESTING;
@@ -24,17 +24,22 @@ impl Collector<'_> {
     pub(super) fn read_toml(&mut self, file: &Arc<SourceText>) {
         let (root, errors) = DeTable::parse_recoverable(&file.text);
         if errors.is_empty() {
-            return self.read_tables(file, root.get_ref(), Damage::default());
+            return self.read_tables(file, root.get_ref(), BrokenSpans::default());
         }
-        let (mended, damage) = self.blank_broken_lines(file);
+        let (blanked, broken_spans) = self.blank_broken_lines(file);
         self.read_tables(
             file,
-            DeTable::parse_recoverable(&mended).0.get_ref(),
-            damage,
+            DeTable::parse_recoverable(&blanked).0.get_ref(),
+            broken_spans,
         );
     }
 
-    fn read_tables(&mut self, file: &Arc<SourceText>, root: &DeTable<'_>, damage: Damage) {
+    fn read_tables(
+        &mut self,
+        file: &Arc<SourceText>,
+        root: &DeTable<'_>,
+        broken_spans: BrokenSpans,
+    ) {
         if let Some(span) = root
             .values()
             .find_map(|item| deeper_than(item, MAX_NESTING))
@@ -44,7 +49,7 @@ impl Collector<'_> {
         Walk {
             collector: self,
             file,
-            damage,
+            broken_spans,
             headers: OnceCell::new(),
             root,
         }
@@ -67,20 +72,20 @@ struct Walk<'a, 'r> {
     collector: &'a mut Collector<'r>,
     file: &'a Arc<SourceText>,
     root: &'a DeTable<'a>,
-    damage: Damage,
+    broken_spans: BrokenSpans,
     headers: OnceCell<Vec<Header>>,
 }
 
 impl Walk<'_, '_> {
     fn table(&mut self, path: &str, table: &DeTable<'_>) {
         for (name, item) in table {
-            // What the parser made of a broken value is a guess, and that value has its error already.
+            // A broken value already has its error, and the parser only guessed at it.
             let end = if item.get_ref().is_table() {
                 name.span().end
             } else {
                 item.span().end
             };
-            if !self.damage.touches(name.span().start..end) {
+            if !self.broken_spans.overlaps(name.span().start..end) {
                 self.member(path, table, name, item);
             }
         }
@@ -124,7 +129,7 @@ impl Walk<'_, '_> {
                 },
                 item,
             ),
-            (None, DeValue::Table(inner)) if is_ours(registry, &full_key) => {
+            (None, DeValue::Table(inner)) if is_registered(registry, &full_key) => {
                 self.table(&full_key, inner)
             }
             (None, DeValue::Table(inner)) if *name.get_ref() == path => {
@@ -132,7 +137,7 @@ impl Walk<'_, '_> {
                 self.table(path, inner);
             }
             (None, DeValue::Table(inner)) => match skipped_table(registry, &full_key, &key) {
-                Some(finding) => self.collector.report(finding),
+                Some(diagnostic) => self.collector.report(diagnostic),
                 None => {
                     let (mut error, meant) = unknown_table(registry, &full_key, &key);
                     if let Some(meant) = meant.filter(|meant| self.lookup(meant).is_some()) {
@@ -142,12 +147,12 @@ impl Walk<'_, '_> {
                         error.fix = None;
                     }
                     self.collector.report(error);
-                    if let Some(meant) = meant.filter(|meant| is_ours(registry, meant)) {
+                    if let Some(meant) = meant.filter(|meant| is_registered(registry, meant)) {
                         self.table(meant, inner);
                     }
                 }
             },
-            (None, other) if is_ours(registry, &full_key) => {
+            (None, other) if is_registered(registry, &full_key) => {
                 let message = format!(
                     "{} must be a table, but is {}",
                     quoted(&full_key),
@@ -164,7 +169,7 @@ impl Walk<'_, '_> {
             }
             (None, _) if full_key == SCHEMA_KEY => {}
             (None, _) => {
-                let error = self.stray_key(path, siblings, name.get_ref(), &key, &value);
+                let error = self.unknown_key(path, siblings, name.get_ref(), &key, &value);
                 self.collector.report(error);
             }
         }
@@ -208,9 +213,9 @@ impl Walk<'_, '_> {
             .get_ref()
             .as_array()
             .map(|items| items.iter().map(|item| self.file.at(item.span())).collect());
-        let objection = match (flag.syntax, item.get_ref()) {
+        let source_error = match (flag.syntax, item.get_ref()) {
             (Some(_), DeValue::Integer(_) | DeValue::Float(_)) => None,
-            (_, value) => mistyped(flag.kind(), value),
+            (_, value) => type_mismatch(flag.kind(), value),
         };
         self.collector.add(
             flag,
@@ -218,12 +223,12 @@ impl Walk<'_, '_> {
                 origin,
                 text: text_of(item),
                 items: items.unwrap_or_default(),
-                objection,
+                source_error,
             },
         );
     }
 
-    fn stray_key(
+    fn unknown_key(
         &self,
         path: &str,
         siblings: &DeTable<'_>,
@@ -238,26 +243,26 @@ impl Walk<'_, '_> {
             None => error.with_help(help),
         };
         match self.collector.unknown_key(registry.group(path), key, name) {
-            (error, Verdict::Misspelt(flag)) if siblings.contains_key(flag.name()) => removal(
+            (error, KeyMatch::Misspelt(flag)) if siblings.contains_key(flag.name()) => removal(
                 error,
                 format!("remove it: {} is set as well", quoted(flag.name())),
             ),
-            (error, Verdict::Misspelt(flag)) => {
+            (error, KeyMatch::Misspelt(flag)) => {
                 let fix = Fix::replace(key, flag.name());
                 error.with_fix(
                     format!("did you mean {}?", quoted(&fix.applied_to(&pair))),
                     fix,
                 )
             }
-            (error, Verdict::Elsewhere(flag)) => match self.lookup(flag.key()) {
+            (error, KeyMatch::OtherGroup(flag)) => match self.lookup(flag.key()) {
                 Some(_) => removal(
                     error,
                     format!("remove it: {} is set as well", quoted(flag.key())),
                 ),
                 None => self.move_to_table(error, flag, path, key, value),
             },
-            (error, Verdict::Unclear) => error,
-            (error, Verdict::Unknown) => removal(error, "remove it".to_owned()),
+            (error, KeyMatch::Ambiguous) => error,
+            (error, KeyMatch::Unknown) => removal(error, "remove it".to_owned()),
         }
     }
 
@@ -341,14 +346,14 @@ fn text_of(item: &Item<'_>) -> String {
     }
 }
 
-/// Why TOML's type of `value` does not suit `kind`. The schema draws the same line.
-fn mistyped(kind: &Kind, value: &DeValue<'_>) -> Option<String> {
+/// Why TOML's type of `value` does not suit `kind`. The schema accepts the same types.
+fn type_mismatch(kind: &Kind, value: &DeValue<'_>) -> Option<String> {
     match (kind, value) {
         (Kind::Optional(_), DeValue::String(text)) if text == "none" => None,
-        (Kind::Optional(inner), _) => mistyped(inner, value),
+        (Kind::Optional(inner), _) => type_mismatch(inner, value),
         (Kind::List(inner), DeValue::Array(items)) => items
             .iter()
-            .find_map(|item| mistyped(inner, item.get_ref())),
+            .find_map(|item| type_mismatch(inner, item.get_ref())),
         (Kind::Bool, DeValue::Boolean(_))
         | (Kind::Integer { .. } | Kind::Mask | Kind::Bytes | Kind::Float, DeValue::Integer(_))
         | (Kind::Float, DeValue::Float(_))

@@ -14,7 +14,7 @@ use crate::settings::look_alike::is_blank;
 
 /// Each broken line costs one more pass over the file. This bounds the bytes parsed in all.
 const PARSING_BUDGET: usize = 4 << 20;
-const MOST_BROKEN_LINES: usize = 100;
+const MAX_BROKEN_LINES: usize = 100;
 
 /// A line that opens a table.
 pub(super) struct Header {
@@ -45,15 +45,15 @@ pub(super) fn headers(text: &str) -> Vec<Header> {
     lines.filter_map(header).collect()
 }
 
-/// The stretches of a file that cannot be trusted.
+/// The ranges of a file that have syntax errors.
 #[derive(Default)]
-pub(super) struct Damage(Vec<Range<usize>>);
+pub(super) struct BrokenSpans(Vec<Range<usize>>);
 
-impl Damage {
-    pub(super) fn touches(&self, span: Range<usize>) -> bool {
+impl BrokenSpans {
+    pub(super) fn overlaps(&self, span: Range<usize>) -> bool {
         self.0
             .iter()
-            .any(|damaged| damaged.start <= span.end && span.start <= damaged.end)
+            .any(|broken| broken.start <= span.end && span.start <= broken.end)
     }
 }
 
@@ -61,12 +61,12 @@ impl Collector<'_> {
     /// Reports the broken lines, and returns the text with spaces in their place.
     ///
     /// The parser's own recovery loses what follows some errors and invents errors after others,
-    /// so only its first error is believed, and it starts again without that line.
-    pub(super) fn blank_broken_lines(&mut self, file: &Arc<SourceText>) -> (String, Damage) {
+    /// so only its first error is reported, and it runs again without that line.
+    pub(super) fn blank_broken_lines(&mut self, file: &Arc<SourceText>) -> (String, BrokenSpans) {
         let headers = headers(&file.text);
         let mut text = file.text.clone();
-        let mut damage = Damage::default();
-        let mut passes = MOST_BROKEN_LINES.min(PARSING_BUDGET / text.len().max(1));
+        let mut broken_spans = BrokenSpans::default();
+        let mut passes = MAX_BROKEN_LINES.min(PARSING_BUDGET / text.len().max(1));
         let place = |error: &Error| file.at(error.span().unwrap_or(0..0));
         while let Some(error) = DeTable::parse_recoverable(&text)
             .1
@@ -88,20 +88,20 @@ impl Collector<'_> {
             match broken.filter(|broken| !text[broken.clone()].trim().is_empty()) {
                 Some(broken) => {
                     text.replace_range(broken.clone(), &" ".repeat(broken.len()));
-                    damage.0.push(broken);
+                    broken_spans.0.push(broken);
                 }
                 None => {
-                    damage
+                    broken_spans
                         .0
                         .push(file.line_around(at.span.start).start..text.len());
                     break;
                 }
             }
         }
-        (text, damage)
+        (text, broken_spans)
     }
 
-    /// Returns what must go for the rest to be read, unless the cause may lie anywhere above.
+    /// Returns the range to blank so that parsing can go on, or `None` if the cause may be on an earlier line.
     fn report_toml_error(
         &mut self,
         headers: &[Header],
@@ -125,7 +125,7 @@ impl Collector<'_> {
         match headers[..passed].last() {
             Some(header) if header.line == whole.span => {
                 self.report(broken_header(&line, at, error));
-                // There is no knowing which table the lines below it belong to.
+                // The table of the lines below it is unknown, so they are skipped too.
                 Some(
                     whole.span.start
                         ..headers
@@ -231,7 +231,7 @@ impl Collector<'_> {
         if !flag.kind().is_numeric() {
             entry.text = entry.text.trim_matches(is_quote).to_owned();
         }
-        entry.objection = Some(format!("not valid TOML: {}", error.message()));
+        entry.source_error = Some(format!("not valid TOML: {}", error.message()));
         self.add(flag, entry);
     }
 }
