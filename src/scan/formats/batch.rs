@@ -177,12 +177,7 @@ impl<'a> BatchParser<'a> {
                 words.push(expand(&line.slice(start + gap..start + gap + length)));
                 start += gap + length;
             }
-            program::run(
-                self.context,
-                Vec::new(),
-                &words.iter().collect::<Vec<_>>(),
-                steps,
-            );
+            steps.extend(program::run_words(self.context, &words));
             // A batch file that is called shares this one's variables.
             if words
                 .first()

@@ -46,9 +46,7 @@ pub(super) fn read(
     let Some((program, arguments)) = rest.split_first() else {
         note_references(context, &text[range]);
         let variables = prefix.iter().filter_map(|word| assignment(&word.value));
-        return steps.extend(variables.map(|(name, value)| {
-            Step::set(name, value, AssignedTo::ShellVariable, Syntax::Export)
-        }));
+        return steps.extend(variables.map(|(name, value)| shell_variable(name, value)));
     };
     let arguments: Vec<&ValueExpr> = arguments.iter().map(|word| &word.value).collect();
     let program_name = program_name(&program.value);
@@ -139,6 +137,10 @@ pub(super) fn note_references(context: &mut ReadContext, written: &str) {
     }
 }
 
+fn shell_variable(name: MappedText, value: ValueExpr) -> Step {
+    Step::set(name, value, AssignedTo::ShellVariable, Syntax::Export)
+}
+
 /// `NAME=value` or `NAME+=value`.
 fn assignment(word: &ValueExpr) -> Option<(MappedText, ValueExpr)> {
     let (Some(ValuePart::Literal(text)), length) = (word.0.first(), name_length(word.head()))
@@ -149,10 +151,8 @@ fn assignment(word: &ValueExpr) -> Option<(MappedText, ValueExpr)> {
         return word.as_assignment();
     }
     let earlier = ValueExpr::variable(text[..length].to_owned(), None);
-    Some((
-        text.slice(0..length),
-        earlier.followed_by(word.after(length + 2)),
-    ))
+    let sum = earlier.followed_by(word.after(length + 2));
+    Some((text.slice(0..length), sum))
 }
 
 fn has_option(arguments: &[&ValueExpr], letter: char) -> bool {
@@ -186,12 +186,7 @@ fn declare(
                 steps.push(Step::export(name, value, Syntax::Export));
             }
             Some((name, value)) => {
-                steps.push(Step::set(
-                    name,
-                    value,
-                    AssignedTo::ShellVariable,
-                    Syntax::Export,
-                ));
+                steps.push(shell_variable(name, value));
             }
             None if next.starts_with('=') => return steps.extend(spaced(word, rest)),
             None if exports && word.as_text().is_none() => steps.push(Step::Include),
@@ -210,12 +205,7 @@ fn declare(
 /// An assignment whose value the scanner cannot know.
 fn computed(context: &mut ReadContext, name: MappedText) -> Step {
     context.script.used_or_exported.insert(name.to_string());
-    Step::set(
-        name,
-        ValueExpr::unknown(),
-        AssignedTo::ShellVariable,
-        Syntax::Export,
-    )
+    shell_variable(name, ValueExpr::unknown())
 }
 
 /// The variables that the arithmetic in `text` change, as in `n *= 2` or `++n`.
@@ -279,12 +269,7 @@ fn default(text: &MappedText, word: &Word) -> Option<Step> {
     let assigns = text[end..].trim_start_matches(':').starts_with('=');
     assigns.then(|| {
         let name = text.slice(start..end);
-        Step::set(
-            name,
-            word.value.clone(),
-            AssignedTo::ShellVariable,
-            Syntax::Export,
-        )
+        shell_variable(name, word.value.clone())
     })
 }
 

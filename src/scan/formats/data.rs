@@ -141,21 +141,17 @@ struct ShellHints {
 
 impl ShellHints {
     fn inside(self, map: &DataNode) -> Self {
-        let chosen = map
-            .at(&["defaults", "run", "shell"])
-            .map(|line| Dialect::named(line));
-        let github = map
-            .at(&["runs-on"])
-            .map(|name| Dialect::of_machine(name, Dialect::PowerShell));
-        let azure = map
-            .at(&["pool", "vmImage"])
-            .map(|name| Dialect::of_machine(name, Dialect::Cmd));
-        let image = map
-            .at(&["image"])
-            .map(|name| Dialect::of_machine(name, Dialect::Unknown));
+        let line = map.at(&["defaults", "run", "shell"]);
+        let machines: [(&[&str], _); 3] = [
+            (&["runs-on"], Dialect::PowerShell),
+            (&["pool", "vmImage"], Dialect::Cmd),
+            (&["image"], Dialect::Unknown),
+        ];
+        let of_machine = (machines.into_iter())
+            .find_map(|(path, on_windows)| Some(Dialect::of_machine(map.at(path)?, on_windows)));
         Self {
-            chosen: chosen.or(self.chosen),
-            of_machine: github.or(azure).or(image).unwrap_or(self.of_machine),
+            chosen: line.map(|line| Dialect::named(line)).or(self.chosen),
+            of_machine: of_machine.unwrap_or(self.of_machine),
         }
     }
 
@@ -356,14 +352,7 @@ impl DataWalker<'_> {
             return shell::read(self.context, last);
         }
         let line: Vec<ValueExpr> = items.iter().map(|item| item.value()).collect();
-        let mut steps = Vec::new();
-        program::run(
-            self.context,
-            Vec::new(),
-            &line.iter().collect::<Vec<_>>(),
-            &mut steps,
-        );
-        steps
+        program::run_words(self.context, &line)
     }
 }
 

@@ -129,21 +129,14 @@ fn variables(arguments: &MappedText, steps: &mut Vec<Step>) {
     let length = name_length(arguments);
     if arguments[length..].starts_with([' ', '\t']) {
         let written = arguments.after(length).trimmed();
-        if written.starts_with('=') {
+        let name = arguments.slice(0..length);
+        return steps.push(if written.starts_with('=') {
             let value = words::expand(&written.after(1).trimmed(), Quoting::Docker);
-            return steps.push(Step::lost(
-                arguments.slice(0..length),
-                value,
-                Loss::EqualsInValue,
-                Syntax::Docker,
-            ));
-        }
-        let value = words::expand(&written, Quoting::Docker);
-        return steps.push(Step::export(
-            arguments.slice(0..length),
-            value,
-            Syntax::Docker,
-        ));
+            Step::lost(name, value, Loss::EqualsInValue, Syntax::Docker)
+        } else {
+            let value = words::expand(&written, Quoting::Docker);
+            Step::export(name, value, Syntax::Docker)
+        });
     }
     let words = words::split(arguments, 0..arguments.len(), Quoting::Docker);
     for (index, word) in words.iter().enumerate() {
@@ -169,14 +162,7 @@ fn commands(context: &mut ReadContext, shell: Dialect, arguments: &MappedText) -
     };
     let strings = items.iter().filter_map(|item| json_string(arguments, item));
     let line: Vec<ValueExpr> = strings.map(ValueExpr::literal).collect();
-    let mut steps = Vec::new();
-    program::run(
-        context,
-        Vec::new(),
-        &line.iter().collect::<Vec<_>>(),
-        &mut steps,
-    );
-    steps
+    program::run_words(context, &line)
 }
 
 struct InstructionReader<'a> {

@@ -15,13 +15,11 @@ pub(super) fn read(text: &MappedText) -> Vec<Step> {
         let statement = text[line.clone()].trim_start();
         let exported = statement.strip_prefix("export ").map(str::trim_start);
         let statement = exported.unwrap_or(statement);
-        let (name, rest) = statement.split_at(name_length(statement));
+        let rest = &statement[name_length(statement)..];
         let Some(written) = rest.trim_start().strip_prefix('=').map(str::trim_start) else {
             continue;
         };
-        let name = text
-            .slice(line.end - statement.len()..line.end - rest.len())
-            .slice(0..name.len());
+        let name = text.slice(line.end - statement.len()..line.end - rest.len());
         let start = line.end - written.len();
         let value = match written.chars().next() {
             Some(quote @ ('"' | '\'')) => match closing(&text[start + 1..], quote) {

@@ -200,12 +200,7 @@ impl<'a> PowerShellParser<'a> {
                     .iter()
                     .filter(|token| !matches!(token, Token::Sign(_)));
                 let line: Vec<ValueExpr> = words.map(argument).collect();
-                program::run(
-                    self.context,
-                    Vec::new(),
-                    &line.iter().collect::<Vec<_>>(),
-                    steps,
-                );
+                steps.extend(program::run_words(self.context, &line));
             }
         }
     }

@@ -140,7 +140,7 @@ pub(super) fn run(
                     .iter()
                     .any(|name| SHELLS.contains(&&**name)) =>
             {
-                script = inner_script(context, word);
+                script = script_in(Dialect::Posix, context, word);
             }
             _ => {
                 is_after_wrapper =
@@ -177,18 +177,19 @@ pub(super) fn run(
     steps.push(Step::Scope(scope, own));
 }
 
-/// The argument of `sh -c`.
-pub(super) fn inner_script(context: &mut ReadContext, word: &ValueExpr) -> Vec<Step> {
-    script_in(Dialect::Posix, context, word)
+/// A command line that has no variables of its own.
+pub(super) fn run_words(context: &mut ReadContext, words: &[ValueExpr]) -> Vec<Step> {
+    let mut steps = Vec::new();
+    run(context, Vec::new(), &Vec::from_iter(words), &mut steps);
+    steps
 }
 
-/// A line for the system's own shell, which is cmd.exe on Windows.
-pub(super) fn system_script(context: &mut ReadContext, word: &ValueExpr) -> Vec<Step> {
-    script_in(Dialect::Unknown, context, word)
-}
-
-/// Reads `word` with a placeholder for each part that is not known.
-fn script_in(dialect: Dialect, context: &mut ReadContext, word: &ValueExpr) -> Vec<Step> {
+/// Reads the script in `word`, such as the argument of `sh -c`, with a placeholder for each part that is not known.
+pub(super) fn script_in(
+    dialect: Dialect,
+    context: &mut ReadContext,
+    word: &ValueExpr,
+) -> Vec<Step> {
     let mut text = MappedText::default();
     for part in &word.0 {
         match part {

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use tree_sitter::Node;
 
 use super::context::ReadContext;
+use super::dialect::Dialect;
 use super::template::without_templates;
 use super::tree::{children, parse};
 use super::words::{self, Quoting};
@@ -367,7 +368,7 @@ impl ShellWalker<'_> {
             }
         }
         command::note_references(self.context, &script);
-        let script = program::inner_script(self.context, &ValueExpr::literal(script));
+        let script = program::script_in(Dialect::Posix, self.context, &ValueExpr::literal(script));
         steps.extend([
             Step::MayRead,
             Step::Scope(Scope::Container, vec![Step::Unordered(script)]),

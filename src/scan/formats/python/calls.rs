@@ -4,6 +4,7 @@ use tree_sitter::Node;
 
 use super::names::has_env_word;
 use super::{PythonWalker, Store};
+use crate::scan::formats::dialect::Dialect;
 use crate::scan::formats::program;
 use crate::scan::formats::tree::children;
 use crate::scan::script::{Scope, ShellHost, Step, ValueExpr, may_read};
@@ -261,7 +262,7 @@ impl PythonWalker<'_> {
         {
             let line = self.value(line, 0);
             if line.0.len() > 1 || line.head().contains('=') {
-                let script = program::system_script(self.context, &line);
+                let script = program::script_in(Dialect::Unknown, self.context, &line);
                 steps.push(Step::Scope(Scope::Temporary(ShellHost::Python), script));
             }
         }
