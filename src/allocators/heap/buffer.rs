@@ -92,10 +92,8 @@ impl Buffer {
     pub unsafe fn metal_buffer(
         &self,
     ) -> Option<&objc2::runtime::ProtocolObject<dyn objc2_metal::MTLBuffer>> {
-        Some(
-            self.device_buffer::<crate::allocators::device::MetalBuffer>()?
-                .raw(),
-        )
+        let buffer = self.device_buffer::<crate::allocators::device::MetalBuffer>()?;
+        Some(buffer.raw())
     }
 
     /// Records that the GPU uses this buffer until `fence`. Call it before committing that work.

@@ -93,11 +93,8 @@ impl HeapFences {
             .filter(|q| Some(q.queue.id()) != own_queue);
         let last_busy = |entry: &QueueSpans| {
             let mut spans = entry.spans[entry.overlapping(&range)].iter();
-            Some(
-                spans
-                    .rfind(|span| !entry.queue.has_reached(span.value))?
-                    .end,
-            )
+            let span = spans.rfind(|span| !entry.queue.has_reached(span.value))?;
+            Some(span.end)
         };
         others.filter_map(last_busy).max()
     }

@@ -113,7 +113,7 @@ impl State {
         self.check_watermark();
         self.counters.reserved += size;
         self.counters.peak_reserved = self.counters.peak_reserved.max(self.counters.reserved);
-        self.log_heap(LogCategory::Allocate, "created", id, plan.pool, size);
+        self.log_heap(LogCategory::Allocate, id, plan.pool, size);
         let candidate = self.fit(plan.pool, block, plan, self.layout(plan.pool, plan.length));
         candidate.ok_or_else(|| {
             let error = DeviceError::new("the new heap is smaller than was asked");
@@ -121,20 +121,16 @@ impl State {
         })
     }
 
-    pub(super) fn log_heap(
-        &mut self,
-        category: LogCategory,
-        verb: &str,
-        id: u64,
-        pool: PoolId,
-        size: u64,
-    ) {
+    pub(super) fn log_heap(&mut self, category: LogCategory, id: u64, pool: PoolId, size: u64) {
         self.log.push(category, Some(pool), || {
+            let verb = match category {
+                LogCategory::Release => "released",
+                _ => "created",
+            };
+            let [size, reserved] = [size, self.counters.reserved].map(human_bytes);
             format!(
-                "{verb} {} heap {id} of {}; {} reserved",
-                pool.name(),
-                human_bytes(size),
-                human_bytes(self.counters.reserved),
+                "{verb} {} heap {id} of {size}; {reserved} reserved",
+                pool.name()
             )
         });
     }

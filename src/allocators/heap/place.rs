@@ -143,17 +143,13 @@ impl State {
         candidate: Candidate,
         plan: &Plan,
     ) -> Result<Box<Object>, DeviceError> {
-        let (mut object, category, verb) = match self.cache.remove(candidate.key) {
-            Some(object) => {
-                self.idle_objects -= 1;
-                (object, LogCategory::Recycle, "reused")
-            }
-            None => (
-                self.create_object(&candidate)?,
-                LogCategory::Allocate,
-                "created",
-            ),
+        let cached = self.cache.remove(candidate.key);
+        self.idle_objects -= usize::from(cached.is_some());
+        let (category, verb) = match cached {
+            Some(_) => (LogCategory::Recycle, "reused"),
+            None => (LogCategory::Allocate, "created"),
         };
+        let mut object = cached.map_or_else(|| self.create_object(&candidate), Ok)?;
         let ranges = &mut self.pools[candidate.pool as usize].ranges;
         object.block = ranges.take_at(candidate.block, candidate.key.offset, candidate.size);
         object.size_class = plan.size_class;

@@ -77,16 +77,13 @@ impl Policy {
     #[inline(always)]
     pub(super) fn plan_fast(&self, request: Request) -> Plan {
         let (pool, length, size_class) = if request.bytes > SMALL_REQUEST {
-            (
-                PoolId::large(request.storage),
-                round_to_bin(request.bytes),
-                None,
-            )
+            let pool = PoolId::LargePrivate.of(request.storage);
+            (pool, round_to_bin(request.bytes), None)
         } else {
             let (class, length) = small_class(request.bytes);
             let pool = match request.scalar {
                 true => PoolId::Scalar,
-                false => PoolId::small(request.storage),
+                false => PoolId::SmallPrivate.of(request.storage),
             };
             (pool, length, Some(class))
         };
@@ -107,7 +104,7 @@ impl Policy {
         };
         let mut plan = self.plan_fast(Request { bytes, ..request });
         if (self.limits.max_split_bytes).is_some_and(|split| request.bytes >= split) {
-            plan.pool = PoolId::dedicated(request.storage);
+            plan.pool = PoolId::DedicatedPrivate.of(request.storage);
             plan.length = plan.length.min(round_up(bytes, OWN_HEAP_UNIT));
         }
         plan.requested = request.bytes;

@@ -2,13 +2,11 @@
 
 use std::collections::VecDeque;
 
-use super::object::Object;
+use super::fences::HeapFences;
+use super::object::{Object, ObjectKey};
 use super::policy::SIZE_CLASSES;
 use crate::allocators::device::{DeviceHeap, MemoryOptions, Storage};
 use crate::allocators::range::{BlockId, Ranges};
-
-use super::fences::HeapFences;
-use super::object::ObjectKey;
 
 /// The kinds of pool. Keeping sizes apart stops a small, long-lived buffer from pinning a large heap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,28 +32,10 @@ impl PoolId {
         Self::Scalar,
     ];
 
+    /// This private pool, or its shared counterpart.
     #[inline]
-    pub(super) fn small(storage: Storage) -> Self {
-        match storage {
-            Storage::Private => Self::SmallPrivate,
-            Storage::Shared => Self::SmallShared,
-        }
-    }
-
-    #[inline]
-    pub(super) fn large(storage: Storage) -> Self {
-        match storage {
-            Storage::Private => Self::LargePrivate,
-            Storage::Shared => Self::LargeShared,
-        }
-    }
-
-    #[inline]
-    pub(super) fn dedicated(storage: Storage) -> Self {
-        match storage {
-            Storage::Private => Self::DedicatedPrivate,
-            Storage::Shared => Self::DedicatedShared,
-        }
+    pub(super) fn of(self, storage: Storage) -> Self {
+        Self::ALL[self as usize + usize::from(storage == Storage::Shared)]
     }
 
     pub(super) fn storage(self) -> Storage {

@@ -120,13 +120,7 @@ impl State {
         if self.device.allocated_bytes() > expected_total {
             self.release_lagging_since = Some(Instant::now());
         }
-        self.log_heap(
-            LogCategory::Release,
-            "released",
-            heap.id,
-            heap.pool,
-            heap.size,
-        );
+        self.log_heap(LogCategory::Release, heap.id, heap.pool, heap.size);
     }
 
     /// Releases every empty heap that it can, and says whether the GPU still uses any.

@@ -101,7 +101,7 @@ impl HeapAllocator {
 }
 
 fn is_covered(fence: &Fence, reported: &[Fence]) -> bool {
-    (reported.iter()).any(|q| q.queue().id() == fence.queue().id() && q.value() >= fence.value())
+    (reported.iter()).any(|f| f.queue().id() == fence.queue().id() && f.value() >= fence.value())
 }
 
 impl State {
