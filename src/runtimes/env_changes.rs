@@ -17,7 +17,7 @@ pub struct EnvChanges {
     pub(crate) set: Vec<(&'static str, String)>,
     pub(crate) unset: Vec<&'static str>,
     /// Those of `set` that the user did not give, and that the runtime needs in order to start.
-    supplied: Vec<&'static str>,
+    pub(super) supplied: Vec<&'static str>,
 }
 
 /// The variable that carries a setting.

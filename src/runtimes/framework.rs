@@ -1,12 +1,11 @@
 //! The libraries that runtimes belong to, and when they read their variables.
 
 use std::fmt;
-use std::hash::{Hash, Hasher};
 
 use crate::diagnostic::Severity;
 
 /// A library with one or more runtimes, such as PyTorch with its CUDA and MPS backends.
-#[derive(Debug)]
+#[derive(Debug, Eq, Hash, PartialEq)]
 pub(crate) struct Framework {
     pub(crate) name: &'static str,
     /// The Python module that a program imports.
@@ -17,20 +16,6 @@ pub(crate) struct Framework {
     pub(super) markers: &'static [&'static str],
     /// Real variables that resemble its allocator's. A final `*` matches any ending.
     pub(super) unrelated_variables: &'static [&'static str],
-}
-
-impl PartialEq for Framework {
-    fn eq(&self, other: &Self) -> bool {
-        self.name == other.name
-    }
-}
-
-impl Eq for Framework {}
-
-impl Hash for Framework {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.name.hash(state);
-    }
 }
 
 impl fmt::Display for Framework {

@@ -162,10 +162,7 @@ fn check_allocator(resolver: &mut Resolver<'_>) {
         }
         Allocator::Platform => {
             if let Some((true, preallocate)) = resolver.given(&PREALLOCATE) {
-                let message = format!("{} has no effect {}", preallocate.name(), POOL.words);
-                let warning = Diagnostic::warning(Code::NoEffect, message)
-                    .at(&preallocate.key, "not used")
-                    .with_related(&origin.value, "because of this");
+                let warning = preallocate.unused(POOL.words, Some(&origin.value));
                 resolver.report(preallocate.suggest_removal(warning, ""));
             }
         }
@@ -191,20 +188,18 @@ fn check_fraction(resolver: &mut Resolver<'_>) {
     let unified = resolver.setting(&UNIFIED_MEMORY).clone();
     let is_unified = unified.value == Value::Bool(true);
     let (name, shown) = (origin.name(), fraction.to_string());
-    let diagnostic = if fraction > LARGEST_MULTIPLE {
+    let too_large = |label| {
         let message = format!("{name} is read as {shown} times the GPU's memory");
-        let error = Diagnostic::error(Code::Misread, message)
-            .at(&origin.value, "a fraction is expected, not a percentage");
+        Diagnostic::error(Code::Misread, message).at(&origin.value, label)
+    };
+    let diagnostic = if fraction > LARGEST_MULTIPLE {
+        let error = too_large("a fraction is expected, not a percentage");
         match f64::parse(&format!("{shown}e-2")) {
             Ok(share) if share <= 1.0 => origin.suggest_text(error, "write", &share.print()),
             _ => origin.suggest_removal(error, "write a fraction such as 0.75, or "),
         }
     } else if fraction > 1.0 && origin.value.text().starts_with("0_") {
-        let error = Diagnostic::error(
-            Code::Misread,
-            format!("{name} is read as {shown} times the GPU's memory"),
-        )
-        .at(&origin.value, "Python drops the underscore");
+        let error = too_large("Python drops the underscore");
         origin.suggest_text(error, "write", &origin.value.text().replacen('_', ".", 1))
     } else if fraction > 1.0 && !is_unified && !unified.is_doubtful {
         let message =

@@ -16,11 +16,8 @@ const OTHER_VENDORS: &[&str] = &[
 ];
 
 static KNOWN: Lazy<KnownVariables> = Lazy::new(|| {
-    KnownVariables::new(
-        runtimes()
-            .flat_map(Runtime::variables)
-            .collect::<BTreeSet<_>>(),
-    )
+    let names: BTreeSet<_> = runtimes().flat_map(Runtime::variables).collect();
+    KnownVariables::new(names)
 });
 
 pub(crate) fn known() -> impl Iterator<Item = &'static str> + Clone {
@@ -70,13 +67,10 @@ fn mentions_memory(name: &str) -> bool {
 /// Whether `name` is no real variable, but is close to one or has a framework's prefix and mentions memory.
 pub(super) fn is_suspect(name: &str) -> bool {
     let upper = name.to_ascii_uppercase();
+    let is_claimed = framework_by_prefix(name).is_some() && mentions_memory(name);
     name_markers().any(|marker| upper.contains(marker))
         && !is_unrelated(&upper)
-        && (KNOWN.meant_by(
-            name,
-            framework_by_prefix(name).is_some() && mentions_memory(name),
-        ))
-        .is_some()
+        && KNOWN.meant_by(name, is_claimed).is_some()
 }
 
 /// A warning for each suspect name that was meant for `named`, or for any runtime if there is none.

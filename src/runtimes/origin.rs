@@ -54,6 +54,13 @@ impl Origin {
         self.suggest_exactly(diagnostic, lead, text)
     }
 
+    /// The warning that the setting has no effect under `condition`, which the setting at `cause` brings about.
+    pub(super) fn unused(&self, condition: &str, cause: Option<&Location>) -> Diagnostic {
+        let message = format!("{} has no effect {condition}", self.name());
+        let warning = Diagnostic::warning(Code::NoEffect, message).at(&self.key, "not used");
+        warning.with_related(cause, "because of this")
+    }
+
     /// Adds the help "`lead`remove it", and the edit that does so.
     pub(super) fn suggest_removal(&self, diagnostic: Diagnostic, lead: &str) -> Diagnostic {
         let pair = self.key.through(&self.value);

@@ -10,6 +10,7 @@ use crate::settings::flag::{
 use crate::settings::source::Environment;
 
 /// The values that a runtime will use, and the diagnostics about them.
+#[derive(Default)]
 pub(crate) struct Resolved {
     pub(crate) target: Target,
     pub(crate) delivery: Delivery,

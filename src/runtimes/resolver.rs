@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use super::misread::diagnose;
 use super::release::{Presence, Release};
-use super::resolved::{ExportPlan, Resolved};
+use super::resolved::Resolved;
 use super::row::{Place, Reading, Row};
 use super::target::{Delivery, Target};
 use super::{names, registry};
 use crate::allocators::device::DeviceInfo;
 use crate::diagnostic::suggestion::quoted_assignment;
 use crate::diagnostic::text::quoted;
-use crate::diagnostic::{Code, Diagnostic, Diagnostics, Fix, Location, SourceText};
+use crate::diagnostic::{Code, Diagnostic, Fix, Location, SourceText};
 use crate::settings::flag::{AnyFlag, Flag, FlagValue, Origin, Setting, Value, position_of};
 use crate::settings::resolve::{defaults, layer};
 use crate::settings::source::{Collector, Sources, lists_too_deep};
@@ -45,14 +45,9 @@ impl<'a> Resolver<'a> {
                     true => Delivery::AsIs,
                     false => delivery,
                 },
-                settings: Vec::new(),
-                other_settings: Vec::new(),
-                limits: None,
-                diagnostics: Diagnostics::default(),
                 starts: true,
-                config: None,
                 environment: sources.split_environment().0,
-                export: ExportPlan::default(),
+                ..Resolved::default()
             },
         }
     }
@@ -219,10 +214,7 @@ impl<'a> Resolver<'a> {
             if setting.is_doubtful || is_off_anyway || !is_need_unmet(row, &self.settings) {
                 continue;
             }
-            let message = format!("{} has no effect {}", origin.name(), need.words);
-            let warning = Diagnostic::warning(Code::NoEffect, message)
-                .at(&origin.key, "not used")
-                .with_related(self.setting(need.flag).location(), "because of this");
+            let warning = origin.unused(need.words, self.setting(need.flag).location());
             self.report(origin.suggest_removal(warning, ""));
         }
     }

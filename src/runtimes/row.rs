@@ -83,6 +83,17 @@ pub(super) enum Reading {
     Fails(&'static str),
 }
 
+/// Declares builder methods, each as its parameters and the fields that it sets.
+macro_rules! setters {
+    ($($(#[$doc:meta])* $name:ident($($parameter:ident: $type:ty),*) => $($($field:ident).+ = $value:expr),+;)+) => {$(
+        $(#[$doc])*
+        pub(super) const fn $name(mut self, $($parameter: $type),*) -> Self {
+            $(self.$($field).+ = $value;)+
+            self
+        }
+    )+};
+}
+
 impl Row {
     pub(super) const fn variable(
         name: &'static str,
@@ -121,109 +132,35 @@ impl Row {
         }
     }
 
-    pub(super) const fn config_key(mut self, flag: &'static dyn AnyFlag) -> Self {
-        self.config_key = Some(flag);
-        self
-    }
-
-    pub(super) const fn alias(mut self, name: &'static str) -> Self {
-        self.alias = Some(name);
-        self
-    }
-
-    /// An alias that every release reads, and the oldest release that is known to read the current name.
-    pub(super) const fn formerly(mut self, name: &'static str, renamed_by: Release) -> Self {
-        self.renamed_by = renamed_by;
-        self.alias(name)
+    setters! {
+        config_key(flag: &'static dyn AnyFlag) => config_key = Some(flag);
+        alias(name: &'static str) => alias = Some(name);
+        /// An alias that every release reads, and the oldest release that is known to read the current name.
+        formerly(name: &'static str, release: Release) => alias = Some(name), renamed_by = release;
+        /// The oldest release that was examined for it, and has it.
+        first_seen(major: u32, minor: u32) => lifetime.first_seen = Release(major, minor);
+        not_before(major: u32, minor: u32) => lifetime.not_before = Release(major, minor);
+        until(major: u32, minor: u32) => lifetime.last_seen = Some(Release(major, minor));
+        fails(how: &'static str) => failure = Some(how);
+        checked() => is_checked = true;
+        only(holds: fn(f64) -> bool, expected: &'static str) => constraint = Some((holds, expected));
+        /// Says what the setting takes, where its flag's bounds do not tell the whole of it.
+        expects(expected: &'static str) => constraint = Some((|_| true, expected));
+        wrong_names(names: &'static [(&'static str, &'static str)]) => wrong_names = names;
+        blanks(texts: &'static [&'static str]) => blanks = texts;
+        /// What a value that is misread as 0 does, such as "removes the memory limit".
+        effect_of_zero(effect: &'static str) => effect = Some(effect);
+        /// What a switch that is misread as on does.
+        effect_of_on(effect: &'static str) => effect = Some(effect);
+        needs(need: Need) => need = Some(need);
+        read_at_import(severity: Severity, outcome: &'static str) => read_at_import = Some(LateChange { severity, outcome });
+        named_by_flag() => is_named_by_flag = true;
+        harmless() => is_harmless = true;
     }
 
     /// The release that brought it.
     pub(super) const fn since(self, major: u32, minor: u32) -> Self {
         self.first_seen(major, minor).not_before(major, minor)
-    }
-
-    /// The oldest release that was examined for it, and has it.
-    pub(super) const fn first_seen(mut self, major: u32, minor: u32) -> Self {
-        self.lifetime.first_seen = Release(major, minor);
-        self
-    }
-
-    pub(super) const fn not_before(mut self, major: u32, minor: u32) -> Self {
-        self.lifetime.not_before = Release(major, minor);
-        self
-    }
-
-    pub(super) const fn until(mut self, major: u32, minor: u32) -> Self {
-        self.lifetime.last_seen = Some(Release(major, minor));
-        self
-    }
-
-    pub(super) const fn fails(mut self, how: &'static str) -> Self {
-        self.failure = Some(how);
-        self
-    }
-
-    pub(super) const fn checked(mut self) -> Self {
-        self.is_checked = true;
-        self
-    }
-
-    pub(super) const fn only(mut self, holds: fn(f64) -> bool, expected: &'static str) -> Self {
-        self.constraint = Some((holds, expected));
-        self
-    }
-
-    /// Says what the setting takes, where its flag's bounds do not tell the whole of it.
-    pub(super) const fn expects(self, expected: &'static str) -> Self {
-        self.only(|_| true, expected)
-    }
-
-    pub(super) const fn wrong_names(
-        mut self,
-        names: &'static [(&'static str, &'static str)],
-    ) -> Self {
-        self.wrong_names = names;
-        self
-    }
-
-    pub(super) const fn blanks(mut self, texts: &'static [&'static str]) -> Self {
-        self.blanks = texts;
-        self
-    }
-
-    /// What a value that is misread as 0 does, such as "removes the memory limit".
-    pub(super) const fn effect_of_zero(mut self, means: &'static str) -> Self {
-        self.effect = Some(means);
-        self
-    }
-
-    /// What a switch that is misread as on does.
-    pub(super) const fn effect_of_on(self, means: &'static str) -> Self {
-        self.effect_of_zero(means)
-    }
-
-    pub(super) const fn needs(mut self, need: Need) -> Self {
-        self.need = Some(need);
-        self
-    }
-
-    pub(super) const fn read_at_import(
-        mut self,
-        severity: Severity,
-        outcome: &'static str,
-    ) -> Self {
-        self.read_at_import = Some(LateChange { severity, outcome });
-        self
-    }
-
-    pub(super) const fn named_by_flag(mut self) -> Self {
-        self.is_named_by_flag = true;
-        self
-    }
-
-    pub(super) const fn harmless(mut self) -> Self {
-        self.is_harmless = true;
-        self
     }
 
     pub(super) fn flag(&self) -> &'static FlagInfo {

@@ -22,9 +22,10 @@ pub struct Target {
 }
 
 /// How the settings reach a runtime. It makes no difference to one that reads the config file.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub enum Delivery {
     /// The runtime gets the variables as they are now.
+    #[default]
     AsIs,
     /// `export` or `run` first writes all the sources as the runtime's variables.
     Exported,

@@ -310,23 +310,20 @@ impl ConfString {
             String::new()
         };
         let Ok(meant) = self.parsers.run(&corrected) else {
-            return Some(Loss {
-                subject: "a part of the text".to_owned(),
-                outcome: "is silently dropped".to_owned(),
-            });
+            return Some((
+                "a part of the text".to_owned(),
+                "is silently dropped".to_owned(),
+            ));
         };
         let row = self
             .parsers
             .runtime
             .keys()
             .find(|row| values.get(row) != meant.get(row))?;
-        Some(Loss {
-            subject: quoted(row.name()),
-            outcome: values.get(row).map_or_else(
-                || "is ignored".to_owned(),
-                |value| format!("is read as {}", shown(row, value)),
-            ),
-        })
+        let outcome = values
+            .get(row)
+            .map(|value| format!("is read as {}", shown(row, value)));
+        Some((quoted(row.name()), outcome.unwrap_or("is ignored".into())))
     }
 
     /// Hands the pairs to the resolver, with the values that PyTorch's parser really takes.
@@ -372,14 +369,11 @@ impl ConfString {
     }
 }
 
-/// What becomes of a setting in a string that PyTorch accepts.
-struct Loss {
-    subject: String,
-    outcome: String,
-}
+/// A setting in a string that PyTorch accepts, and what becomes of it.
+type Loss = (String, String);
 
 fn with_loss(mut error: Diagnostic, loss: Option<&Loss>) -> Diagnostic {
-    let Some(Loss { subject, outcome }) = loss else {
+    let Some((subject, outcome)) = loss else {
         error.severity = Severity::Warning;
         return error.with_note("PyTorch starts all the same, and no other setting suffers");
     };

@@ -249,12 +249,7 @@ fn check_caching(resolver: &mut Resolver<'_>) {
     for flag in of_the_cache {
         let is_changed = resolver.setting(flag).value != *flag.info().default();
         if let Some(origin) = resolver.origin(flag).filter(|_| is_changed) {
-            let warning = Diagnostic::warning(
-                Code::NoEffect,
-                format!("{} has no effect while caching is off", origin.name()),
-            )
-            .at(&origin.key, "not used")
-            .with_related(&switch.value, "because of this");
+            let warning = origin.unused("while caching is off", Some(&switch.value));
             resolver
                 .report(origin.suggest_removal(warning, &format!("unset {}, or ", switch.name())));
         }

@@ -5,6 +5,7 @@ use super::{CUDA_CONF, GENERIC_CONF, HIP_CONF, NEWEST, is_addressed};
 use crate::allocators::config::mps as own;
 use crate::diagnostic::text::{listed, quoted};
 use crate::diagnostic::{Code, Diagnostic, Fix, Severity, SourceText};
+use crate::runtimes::Delivery;
 use crate::runtimes::allocconf::MPS_CONF;
 use crate::runtimes::framework::Startup;
 use crate::runtimes::misread::intended;
@@ -14,8 +15,7 @@ use crate::runtimes::resolved::Limits;
 use crate::runtimes::resolver::Resolver;
 use crate::runtimes::row::{Parser, Row};
 use crate::runtimes::runtime::Runtime;
-use crate::settings::flag::{AnyFlag, FlagValue, Mask, Setting, Value};
-use crate::settings::source::conf_syntax::split;
+use crate::settings::flag::{FlagValue, Mask, Setting};
 
 pub(crate) const DEFAULT_HIGH_RATIO: f64 = 1.7;
 pub(crate) const HIGHEST_RATIO: f64 = 2.0;
@@ -201,42 +201,21 @@ fn report_own_conf_string(resolver: &mut Resolver<'_>) {
     let Some(variable) = variable.filter(|variable| !variable.body().text().is_empty()) else {
         return;
     };
-    let (pairs, _) = split(&variable.body(), &|key| Some(own::GROUP.flag(key)?.kind()));
-    let equivalent = |flag: &dyn AnyFlag| {
-        let pair = pairs
-            .iter()
-            .rfind(|pair| pair.key.text() == flag.info().name())?;
-        let value = flag
-            .info()
-            .parse(pair.value.text())
-            .ok()
-            .filter(|_| resolver.setting(flag).origin.is_none())?;
-        Some((resolver.row(flag).name(), value))
-    };
-    let (high, mut low) = (
-        equivalent(&HIGH_WATERMARK_RATIO),
-        equivalent(&LOW_WATERMARK_RATIO),
-    );
-    let low_setting = resolver.setting(&LOW_WATERMARK_RATIO);
-    if let Some((_, Value::Float(high))) = high
-        && low.is_none()
-        && low_setting.origin.is_none()
-        && high > 0.0
-        && Some(high) < low_setting.value.as_float()
-    {
-        low = Some((LOW_VARIABLE, Value::Float(low_ratio_under(high))));
-    }
+    let exported = (resolver.target).resolve(resolver.sources, Delivery::Exported, resolver.device);
+    let is_from_it =
+        |setting: &&Setting| setting.location().is_some_and(|at| at.source() == MPS_CONF);
+    let moved: Vec<_> = exported.settings.iter().filter(is_from_it).collect();
+    let is_high_moved = moved.iter().any(|it| exported.name_of(it) == HIGH_VARIABLE);
     let mut fix = Fix::remove(&variable.whole());
     let mut assignments = Vec::new();
-    for (name, value) in [high, low, equivalent(&DEBUG_VERBOSITY)]
-        .into_iter()
-        .flatten()
-    {
-        assignments.push(format!("{name}={value}"));
-        fix = fix.and(
-            &SourceText::variable(name, None).whole(),
-            format!("{name}={value}"),
-        );
+    let changes = exported.to_variables();
+    for (name, value) in &changes.set {
+        let is_supplied = is_high_moved && changes.supplied.contains(name);
+        if is_supplied || moved.iter().any(|it| exported.name_of(it) == *name) {
+            let assignment = format!("{name}={value}");
+            fix = fix.and(&SourceText::variable(name, None).whole(), &assignment);
+            assignments.push(assignment);
+        }
     }
     let help = if assignments.is_empty() {
         format!("unset it; {HINT}")
