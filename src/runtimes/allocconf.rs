@@ -88,7 +88,7 @@ fn limits(resolver: &mut Resolver<'_>) {
         Default::default(),
     );
     let on_device =
-        HeapLimits::device_findings(&snapshot, working_set, device.physical_memory_bytes);
+        HeapLimits::device_diagnostics(&snapshot, working_set, device.physical_memory_bytes);
     let starts = !resolver.diagnostics.has_errors() && !on_device.has_errors();
     // Beside an error, a note on limits that will not hold is noise.
     let on_device = on_device

@@ -5,7 +5,7 @@ use super::numbers::{
 };
 use crate::settings::flag::{FlagInfo, Value};
 
-pub(super) use crate::allocators::config::mps::MOST_MIB;
+pub(super) use crate::allocators::config::mps::MAX_MIB;
 
 /// How a runtime parses one setting.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -87,7 +87,7 @@ impl Reader {
                 _ => Parsed::Bad(None),
             },
             Self::Stoull => stoull(text, u64::MAX),
-            Self::ClampedMib => stoull(text, MOST_MIB),
+            Self::ClampedMib => stoull(text, MAX_MIB),
             Self::TslInteger => match decimal_prefix(text) {
                 Some(prefix) if prefix.is_whole() && i64::try_from(prefix.number).is_ok() => {
                     Parsed::Whole(Value::Integer(prefix.number))

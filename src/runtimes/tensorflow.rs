@@ -2,7 +2,7 @@
 
 use super::framework::{Framework, Startup};
 use super::reader::Reader::{Exact, TslBool, TslInteger, Unsigned, Words};
-use super::reader::{MOST_MIB, Reader};
+use super::reader::{MAX_MIB, Reader};
 use super::release::Release;
 use super::resolver::Resolver;
 use super::row::{Need, Row};
@@ -12,7 +12,7 @@ use crate::diagnostic::{Code, Diagnostic, Fix};
 use crate::settings::flag::Value;
 
 /// The most MiB that a signed 64-bit number can count in bytes.
-pub(super) const MOST_SIGNED_MIB: u64 = MOST_MIB >> 1;
+pub(super) const MOST_SIGNED_MIB: u64 = MAX_MIB >> 1;
 
 crate::define_choice! {
     /// The GPU allocators that can be named. Any other name means BFC.

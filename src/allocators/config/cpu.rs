@@ -1,6 +1,6 @@
 //! The settings of the CPU allocators.
 
-use super::mps::MOST_MIB;
+use super::mps::MAX_MIB;
 use crate::diagnostic::{Code, Diagnostic};
 use crate::settings::flag::{Rules, Setting};
 
@@ -32,7 +32,7 @@ crate::define_flags! {
     /// It bounds the regions held, not the bytes in use. A request that would pass it gets an error.
     pub static BFC_MEM_LIMIT_MB: u64 = flag("bfc_mem_limit_mb", 65_536)
         .min(1)
-        .max(MOST_MIB)
+        .max(MAX_MIB)
         .unit("MiB")
         .variable("TF_CPU_BFC_MEM_LIMIT_IN_MB");
 

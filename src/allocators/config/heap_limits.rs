@@ -70,7 +70,7 @@ impl HeapLimits {
     }
 
     /// The diagnostics of `snapshot` that depend on the device.
-    pub(crate) fn device_findings(
+    pub(crate) fn device_diagnostics(
         snapshot: &Snapshot,
         working_set: u64,
         ram: Option<u64>,
@@ -78,32 +78,32 @@ impl HeapLimits {
         let cap = Self::new(snapshot, working_set).high_watermark_limit_bytes;
         let mut diagnostics = Diagnostics::default();
         for (flag, floor) in TIERS {
-            let divisor = snapshot.get(flag);
-            // Every value counts here, since a bad one is an error even when it is overridden.
-            diagnostics.extend(too_large(
-                snapshot,
-                flag,
+            let (largest, bound) = (
                 working_set.saturating_sub(1),
                 "the device's working set in bytes",
-            ));
-            let setting = snapshot
-                .setting(flag)
-                .filter(|_| (1..working_set).contains(&divisor));
-            diagnostics.extend(setting.and_then(|setting| {
-                adjusted_heap_size(setting, working_set / divisor, floor, cap)
-            }));
+            );
+            diagnostics.extend(too_large(snapshot, flag, largest, bound));
+            if let Some(setting) = snapshot.setting(flag)
+                && let divisor @ 1.. = snapshot.get(flag)
+                && divisor <= largest
+            {
+                diagnostics.extend(adjusted_heap_size(
+                    setting,
+                    working_set / divisor,
+                    floor,
+                    cap,
+                ));
+            }
         }
-        let largest_roundup = (working_set / 2).saturating_sub(1) / MIB;
-        diagnostics.extend(too_large(
-            snapshot,
+        let (flag, bound) = (
             &mps::MAX_POW2_ROUNDUP_SIZE_MB,
-            largest_roundup,
             "half of the device's working set",
-        ));
-        diagnostics.extend(
-            cap.zip(ram)
-                .and_then(|(cap, ram)| cap_above_ram(snapshot, cap, ram, working_set)),
         );
+        let largest = (working_set / 2).saturating_sub(1) / MIB;
+        diagnostics.extend(too_large(snapshot, flag, largest, bound));
+        if let Some((cap, ram)) = cap.zip(ram) {
+            diagnostics.extend(cap_above_ram(snapshot, cap, ram, working_set));
+        }
         diagnostics.extend(cap.and_then(|cap| tiny_cap(snapshot, cap)));
         diagnostics.extend(unreachable_split_size(snapshot, working_set));
         diagnostics.tidy();
@@ -111,6 +111,7 @@ impl HeapLimits {
     }
 }
 
+/// An error for each value above `largest`, even one that is overridden.
 fn too_large(snapshot: &Snapshot, flag: &Flag<u64>, largest: u64, bound: &str) -> Vec<Diagnostic> {
     let settings = snapshot
         .setting(flag)

@@ -94,7 +94,7 @@ impl Config {
 
     /// The warnings and notes that arise only on a device, such as a heap size raised to its floor.
     pub fn findings_on(&self, working_set_bytes: u64) -> Diagnostics {
-        HeapLimits::device_findings(&self.snapshot, working_set_bytes, None)
+        HeapLimits::device_diagnostics(&self.snapshot, working_set_bytes, None)
     }
 }
 

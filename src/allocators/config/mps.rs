@@ -4,7 +4,7 @@ use crate::diagnostic::{Code, Diagnostic};
 use crate::settings::flag::{FlagValue, Mask, Rules, Setting};
 
 /// The most MiB that 64 bits can count in bytes.
-pub(crate) const MOST_MIB: u64 = u64::MAX >> 20;
+pub(crate) const MAX_MIB: u64 = u64::MAX >> 20;
 pub(crate) const LARGE_ONLY_BIT: u64 = 16;
 
 crate::define_flags! {
@@ -66,18 +66,18 @@ crate::define_flags! {
     /// Requests above 1 KiB and below this size are rounded up to a power of two.
     ///
     /// It spends memory to reuse more buffers when sizes vary. It must be below W / 2, and 0 turns it off.
-    pub static MAX_POW2_ROUNDUP_SIZE_MB: u64 = flag("max_pow2_roundup_size_mb", 0).max(MOST_MIB).unit("MiB").live();
+    pub static MAX_POW2_ROUNDUP_SIZE_MB: u64 = flag("max_pow2_roundup_size_mb", 0).max(MAX_MIB).unit("MiB").live();
 
     /// A request of this size or more gets a heap of its own.
     ///
     /// Smaller requests never split such a heap, and only a request that is less than 32 MiB smaller reuses it.
-    pub static MAX_SPLIT_SIZE_MB: Option<u64> = flag("max_split_size_mb", None).min(2).max(MOST_MIB).unit("MiB").live();
+    pub static MAX_SPLIT_SIZE_MB: Option<u64> = flag("max_split_size_mb", None).min(2).max(MAX_MIB).unit("MiB").live();
 
     /// The unit in which heaps for requests above 256 KiB grow, where no divisor fixes their size.
     ///
     /// A new heap is one to six units, or more for a larger request or pool. Smaller heaps leave less
     /// memory unused, and more of them are made. The watermarks override it.
-    pub static GROWTH_HEAP_SIZE_MB: u64 = flag("growth_heap_size_mb", 64).min(1).max(MOST_MIB).unit("MiB").live();
+    pub static GROWTH_HEAP_SIZE_MB: u64 = flag("growth_heap_size_mb", 64).min(1).max(MAX_MIB).unit("MiB").live();
 
     /// The most buffer objects that are kept for reuse while their ranges are free.
     ///

@@ -6,7 +6,7 @@ use crate::diagnostic::text::is_quote;
 use crate::diagnostic::{Code, Diagnostic, Severity};
 use crate::runtimes::allocconf::MPS_CONF;
 use crate::runtimes::framework::Startup;
-use crate::runtimes::reader::MOST_MIB;
+use crate::runtimes::reader::MAX_MIB;
 use crate::runtimes::reader::Reader::{self, ClampedMib, Exact, Stod, Stoull, Words};
 use crate::runtimes::resolver::Resolver;
 use crate::runtimes::row::Parser::{Cuda, Shared};
@@ -27,11 +27,11 @@ crate::define_flags! {
     static GROUP = group("pytorch_cuda");
 
     /// The size of the segments that hold requests of 1 to 10 MiB.
-    pub(super) static LARGE_SEGMENT: u64 = flag("large_segment_size_mb", 20).min(11).max(MOST_MIB).unit("MiB");
+    pub(super) static LARGE_SEGMENT: u64 = flag("large_segment_size_mb", 20).min(11).max(MAX_MIB).unit("MiB");
     /// Blocks of this size or more are never split. It cannot be below the large segment size.
-    pub(super) static MAX_SPLIT: Option<u64> = flag("max_split_size_mb", None).max(MOST_MIB).unit("MiB");
+    pub(super) static MAX_SPLIT: Option<u64> = flag("max_split_size_mb", None).max(MAX_MIB).unit("MiB");
     /// How much larger than a request a block that is not split may be. It cannot be below the large segment size.
-    pub(super) static MAX_ROUNDING: u64 = flag("max_non_split_rounding_mb", 20).max(MOST_MIB).unit("MiB");
+    pub(super) static MAX_ROUNDING: u64 = flag("max_non_split_rounding_mb", 20).max(MAX_MIB).unit("MiB");
     /// The share of the memory limit above which old blocks are freed. The default, 0, is never.
     static COLLECTION_THRESHOLD: f64 = flag("garbage_collection_threshold", 0.0).min(0).max(1);
     /// The steps between two powers of two that a request is rounded up to, for each size from 1 MiB to 32 GiB.
@@ -42,9 +42,9 @@ crate::define_flags! {
     /// Whether a background thread processes the events of pinned memory.
     static BACKGROUND_THREADS: bool = flag("pinned_use_background_threads", false);
     /// Pinned requests above this size are not rounded up to a power of two.
-    static PINNED_ROUNDING: Option<u64> = flag("pinned_max_round_threshold_mb", None).max(MOST_MIB).unit("MiB");
+    static PINNED_ROUNDING: Option<u64> = flag("pinned_max_round_threshold_mb", None).max(MAX_MIB).unit("MiB");
     /// Pinned blocks above this size are not cached.
-    static PINNED_CACHE: Option<u64> = flag("pinned_max_cached_size_mb", None).max(MOST_MIB).unit("MiB");
+    static PINNED_CACHE: Option<u64> = flag("pinned_max_cached_size_mb", None).max(MAX_MIB).unit("MiB");
     /// The allocator, which is chosen when the library loads.
     pub(super) static BACKEND: Backend = flag("backend", Backend::Native);
     /// Whether other threads may allocate while one waits for the driver.

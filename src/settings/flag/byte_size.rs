@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::{FlagValue, Kind, Value, ValueError};
+use super::ValueError;
 use crate::diagnostic::text::is_space;
 
 const UNITS: [&str; 7] = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
@@ -99,32 +99,5 @@ impl fmt::Display for ByteSize {
             0 => self.0.fmt(f),
             power => f.pad(&format!("{}{}", self.0 >> (10 * power), UNITS[power])),
         }
-    }
-}
-
-impl FlagValue for ByteSize {
-    fn parse(text: &str) -> Result<Self, ValueError> {
-        text.parse()
-    }
-
-    fn print(&self) -> String {
-        self.to_string()
-    }
-
-    fn kind() -> Kind {
-        Kind::Bytes
-    }
-
-    fn to_value(&self) -> Value {
-        self.0.to_value()
-    }
-
-    fn to_word(&self) -> Option<u64> {
-        Some(self.0)
-    }
-
-    #[inline]
-    fn from_word(word: u64) -> Option<Self> {
-        Some(Self(word))
     }
 }

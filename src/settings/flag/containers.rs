@@ -116,16 +116,9 @@ pub(crate) fn print_list(items: impl Iterator<Item = String>) -> String {
 
 impl<T: FlagValue> FlagValue for Vec<T> {
     fn parse(text: &str) -> Result<Self, ValueError> {
-        let parse_at = |(index, range): (usize, Range<usize>)| {
-            parse_item(&text[range]).map_err(|mut error| {
-                error.item = Some(index);
-                error
-            })
-        };
-        item_ranges(text, &T::kind())
-            .into_iter()
-            .enumerate()
-            .map(parse_at)
+        let items = item_ranges(text, &T::kind()).into_iter().enumerate();
+        items
+            .map(|(index, at)| parse_item(&text[at]).map_err(|error| error.in_item(index)))
             .collect()
     }
 

@@ -7,6 +7,12 @@ use super::{Bound, FlagValue, Kind, Value, ValueError};
 use crate::diagnostic::text::quoted;
 use crate::diagnostic::{Code, Diagnostic};
 
+/// The full key of `name` in `table`, which is empty at the top level.
+pub(crate) fn join_key(table: &str, name: &str) -> String {
+    let dot = if table.is_empty() { "" } else { "." };
+    [table, dot, name].concat()
+}
+
 /// How a legacy variable writes whole numbers.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(crate) enum NumberSyntax {
@@ -27,11 +33,7 @@ impl<T: FlagValue> FlagSpec<T> {
     #[doc(hidden)]
     pub fn new(table: &'static str, name: &'static str, doc: &'static str, default: T) -> Self {
         let info = FlagInfo {
-            key: if table.is_empty() {
-                name.to_owned()
-            } else {
-                format!("{table}.{name}")
-            },
+            key: join_key(table, name),
             table,
             name,
             doc,
@@ -236,27 +238,17 @@ impl FlagInfo {
 
     fn check_bounds(&self, value: &Value) -> Result<(), ValueError> {
         if let Value::List(items) = value {
-            return items.iter().enumerate().try_for_each(|(index, item)| {
-                self.check_bounds(item).map_err(|mut error| {
-                    error.item = Some(index);
-                    error
-                })
-            });
-        }
-        for (bound, outside, word) in [
-            (&self.min, Ordering::Less, "below"),
-            (&self.max, Ordering::Greater, "above"),
-        ] {
-            if let Some(bound) = bound
-                .as_ref()
-                .filter(|bound| value.compare(bound) == Some(outside))
-            {
-                return Err(ValueError::out_of_range(format!(
-                    "{word} {}",
-                    self.print_bound(bound)
-                )));
+            for (index, item) in items.iter().enumerate() {
+                self.check_bounds(item)
+                    .map_err(|error| error.in_item(index))?;
             }
         }
-        Ok(())
+        let (side, bound) = match (&self.min, &self.max) {
+            (Some(min), _) if value.compare(min) == Some(Ordering::Less) => ("below", min),
+            (_, Some(max)) if value.compare(max) == Some(Ordering::Greater) => ("above", max),
+            _ => return Ok(()),
+        };
+        let reason = format!("{side} {}", self.print_bound(bound));
+        Err(ValueError::out_of_range(reason))
     }
 }

@@ -25,7 +25,7 @@ pub(crate) use containers::{item_ranges, print_list, quote_if_needed, quoted_len
 pub use group::{Group, GroupSpec};
 pub(crate) use handle::AnyFlag;
 pub use handle::{Flag, ScopedOverride};
-pub(crate) use info::{Fault, NumberSyntax};
+pub(crate) use info::{Fault, NumberSyntax, join_key};
 pub use info::{FlagInfo, FlagSpec};
 pub use registry::Registry;
 pub use rules::Rules;

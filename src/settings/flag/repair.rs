@@ -20,10 +20,8 @@ struct Repair {
 }
 
 fn repaired(text: impl Into<String>, reason: impl Into<String>) -> Option<Repair> {
-    Some(Repair {
-        text: text.into(),
-        reason: reason.into(),
-    })
+    let (text, reason) = (text.into(), reason.into());
+    Some(Repair { text, reason })
 }
 
 type Rule = fn(&FlagInfo, &str) -> Option<Repair>;
@@ -152,14 +150,9 @@ fn brackets(_: &FlagInfo, text: &str) -> Option<Repair> {
 
 fn look_alikes(_: &FlagInfo, text: &str) -> Option<Repair> {
     let ascii = text.chars().filter_map(to_ascii);
-    let odd = text.chars().find(|c| !c.is_ascii())?;
-    repaired(
-        ascii.collect::<String>(),
-        format!(
-            "U+{:04X} is not the ASCII character that it looks like",
-            odd as u32
-        ),
-    )
+    let odd = text.chars().find(|c| !c.is_ascii())? as u32;
+    let reason = format!("U+{odd:04X} is not the ASCII character that it looks like");
+    repaired(ascii.collect::<String>(), reason)
 }
 
 fn words_for_booleans(_: &FlagInfo, text: &str) -> Option<Repair> {
@@ -215,13 +208,11 @@ fn commas(flag: &FlagInfo, text: &str) -> Option<Repair> {
         && (*flag.kind().element() != Kind::Float || flag.parse_one(&ungrouped).is_ok())
     {
         repaired(ungrouped, "digits are not grouped")
+    } else if digits_after > 0 {
+        let reason = "the decimal mark is a point, not a comma";
+        repaired(text.replacen(',', ".", 1), reason)
     } else {
-        (digits_after > 0).then(|| {
-            repaired(
-                text.replacen(',', ".", 1),
-                "the decimal mark is a point, not a comma",
-            )
-        })?
+        None
     }
 }
 

@@ -1,6 +1,6 @@
 //! Booleans, numbers, strings, masks and choices. All are read strictly, and whole.
 
-use super::{FlagValue, Kind, Value, ValueError};
+use super::{ByteSize, FlagValue, Kind, Value, ValueError};
 use crate::diagnostic::text::is_space;
 
 impl FlagValue for bool {
@@ -154,32 +154,45 @@ impl Mask {
     }
 }
 
-impl FlagValue for Mask {
-    fn parse(text: &str) -> Result<Self, ValueError> {
-        parse_integer(text).map(Self)
-    }
+/// Implements [`FlagValue`] for a wrapper of `u64`.
+macro_rules! wraps_u64 {
+    ($type:ty, $kind:expr, $parse:expr, $print:expr) => {
+        impl FlagValue for $type {
+            fn parse(text: &str) -> Result<Self, ValueError> {
+                $parse(text)
+            }
 
-    fn print(&self) -> String {
-        self.0.print()
-    }
+            fn print(&self) -> String {
+                $print(self)
+            }
 
-    fn kind() -> Kind {
-        Kind::Mask
-    }
+            fn kind() -> Kind {
+                $kind
+            }
 
-    fn to_value(&self) -> Value {
-        self.0.to_value()
-    }
+            fn to_value(&self) -> Value {
+                self.0.to_value()
+            }
 
-    fn to_word(&self) -> Option<u64> {
-        Some(self.0)
-    }
+            fn to_word(&self) -> Option<u64> {
+                Some(self.0)
+            }
 
-    #[inline]
-    fn from_word(word: u64) -> Option<Self> {
-        Some(Self(word))
-    }
+            #[inline]
+            fn from_word(word: u64) -> Option<Self> {
+                Some(Self(word))
+            }
+        }
+    };
 }
+
+wraps_u64!(ByteSize, Kind::Bytes, str::parse, ByteSize::to_string);
+wraps_u64!(
+    Mask,
+    Kind::Mask,
+    |text| parse_integer(text).map(Mask),
+    |mask: &Mask| mask.0.print()
+);
 
 /// The variant that `text` names.
 pub fn parse_choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, ValueError> {

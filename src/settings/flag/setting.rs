@@ -87,6 +87,16 @@ pub(crate) struct Origin {
 }
 
 impl Origin {
+    pub(crate) fn new(layer: Layer, spelling: Spelling, key: Location, value: Location) -> Self {
+        Self {
+            layer,
+            spelling,
+            key,
+            value,
+            item: None,
+        }
+    }
+
     /// Helps with "`lead` `key = value`", and the edit that writes it.
     pub(crate) fn suggest(
         &self,

@@ -193,6 +193,12 @@ impl ValueError {
         }
     }
 
+    /// This error, as that of a list's item.
+    pub(super) fn in_item(self, index: usize) -> Self {
+        let item = Some(index);
+        Self { item, ..self }
+    }
+
     pub(crate) fn out_of_range(reason: impl Into<Cow<'static, str>>) -> Self {
         Self {
             is_out_of_range: true,

@@ -4,8 +4,8 @@ use std::ffi::{OsStr, OsString};
 use std::iter::Peekable;
 use std::sync::Arc;
 
-use super::entry::{Collector, Entry};
-use super::keys::{KeyMatch, unknown_key};
+use super::entry::{Collector, Entry, invalid_utf8};
+use super::keys::{KeyMatch, unknown_key, with_rename};
 use crate::diagnostic::similar::misspelt;
 use crate::diagnostic::text::quoted;
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Fix, Location, SourceText};
@@ -52,8 +52,7 @@ impl RawArgument {
     }
 
     fn renamed(&self, diagnostic: Diagnostic, name: &str) -> Diagnostic {
-        let help = format!("did you mean {}?", quoted(name));
-        diagnostic.with_fix(help, Fix::replace(&self.name, name))
+        with_rename(diagnostic, &self.name, name, &self.name)
     }
 }
 
@@ -159,12 +158,8 @@ impl Arguments {
         let word = RawArgument::new(name, rest);
         let value = word.value();
         if raw.to_str().is_none() {
-            let message = format!("the value of {} is not valid UTF-8", quoted(name));
-            let bad = value.text().find(char::REPLACEMENT_CHARACTER).unwrap_or(0);
-            let error = Diagnostic::error(Code::InvalidEncoding, message)
-                .at(&value.part(bad..bad + 1), "this byte is no character")
-                .with_help("type the value again, or save the script that gives it as UTF-8");
-            self.diagnostics.push(error);
+            let help = "type the value again, or save the script that gives it as UTF-8";
+            self.diagnostics.push(invalid_utf8(name, &value, help));
         }
         let value = raw.to_str().map(|_| value);
         self.given.push(FlagArgument { flag, word, value });

@@ -1,7 +1,7 @@
 //! `KEY=VALUE`, as `--set` takes it.
 
 use super::entry::{Collector, Entry};
-use super::keys::KeyMatch;
+use super::keys::{KeyMatch, with_rename};
 use crate::diagnostic::text::{quoted, trimmed_range};
 use crate::diagnostic::{Code, Diagnostic, Fix, Location};
 use crate::settings::flag::Layer;
@@ -10,15 +10,9 @@ impl Collector<'_> {
     pub(super) fn read_assignment(&mut self, assignment: &Location, layer: Layer) {
         let text = assignment.text();
         let Some(at) = text.find('=').or_else(|| text.find(':')) else {
-            let error = Diagnostic::error(
-                Code::Syntax,
-                format!("expected `KEY=VALUE`, found {}", quoted(text)),
-            );
-            return self.report(
-                error
-                    .at(assignment, "has no `=`")
-                    .with_help("add `=` and a value"),
-            );
+            let message = format!("expected `KEY=VALUE`, found {}", quoted(text));
+            let error = Diagnostic::error(Code::Syntax, message).at(assignment, "has no `=`");
+            return self.report(error.with_help("add `=` and a value"));
         };
         let separator = assignment.part(at..at + 1);
         if separator.text() != "=" {
@@ -44,19 +38,13 @@ impl Collector<'_> {
             .rsplit_once('.')
             .and_then(|(table, name)| Some((self.registry.group(table)?, name)));
         let typed = in_group.map_or(key.text(), |(_, name)| name);
-        let whole = key.through(&value);
-        self.report(
-            match self.unknown_key(in_group.map(|(group, _)| group), &key, typed) {
-                (error, KeyMatch::Misspelt(flag) | KeyMatch::OtherGroup(flag)) => {
-                    let fix = Fix::replace(&key, flag.key());
-                    error.with_fix(
-                        format!("did you mean {}?", quoted(&fix.applied_to(&whole))),
-                        fix,
-                    )
-                }
-                (error, KeyMatch::Ambiguous) => error,
-                (error, KeyMatch::Unknown) => error.with_help("remove it"),
-            },
-        );
+        let error = match self.unknown_key(in_group.map(|(group, _)| group), &key, typed) {
+            (error, KeyMatch::Misspelt(flag) | KeyMatch::OtherGroup(flag)) => {
+                with_rename(error, &key, flag.key(), &key.through(&value))
+            }
+            (error, KeyMatch::Ambiguous) => error,
+            (error, KeyMatch::Unknown) => error.with_help("remove it"),
+        };
+        self.report(error);
     }
 }

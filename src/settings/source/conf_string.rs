@@ -2,10 +2,10 @@
 
 use super::conf_syntax::{Pair, split};
 use super::entry::{Collector, Entry, missing_value};
-use super::keys::KeyMatch;
+use super::keys::{KeyMatch, with_rename};
 use super::tables::past_nesting_limit;
 use crate::diagnostic::text::quoted;
-use crate::diagnostic::{Code, Diagnostic, Fix, Location};
+use crate::diagnostic::{Code, Diagnostic, Location};
 use crate::settings::MAX_NESTING;
 use crate::settings::flag::{FlagInfo, Group, Layer, Origin, Spelling, unquote};
 
@@ -47,13 +47,12 @@ impl Collector<'_> {
                     self.refused.push(flag);
                 }
                 Some(flag) => {
-                    let mut entry = Entry::new(Origin {
+                    let mut entry = Entry::new(Origin::new(
                         layer,
-                        spelling: Spelling::ConfString,
-                        key: pair.key,
-                        value: pair.value,
-                        item: None,
-                    });
+                        Spelling::ConfString,
+                        pair.key,
+                        pair.value,
+                    ));
                     if flag.kind().is_text() {
                         entry.text = unquote(&entry.text).into_owned();
                     }
@@ -71,13 +70,7 @@ impl Collector<'_> {
             return error.with_fix("give it a key, or remove it", pair.removal(string));
         }
         match self.unknown_key(Some(group), &pair.key, pair.key.text()) {
-            (error, KeyMatch::Misspelt(flag)) => {
-                let fix = Fix::replace(&pair.key, flag.name());
-                error.with_fix(
-                    format!("did you mean {}?", quoted(&fix.applied_to(&whole))),
-                    fix,
-                )
-            }
+            (error, KeyMatch::Misspelt(flag)) => with_rename(error, &pair.key, flag.name(), &whole),
             (error, KeyMatch::OtherGroup(flag)) => {
                 let help = format!(
                     "remove it here, and set {} in the config file",

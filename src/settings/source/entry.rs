@@ -39,13 +39,7 @@ impl Entry {
         if !flag.kind().is_text() {
             value = value.part(trimmed_range(value.text()));
         }
-        Self::new(Origin {
-            layer,
-            spelling: Spelling::Assignment,
-            key,
-            value,
-            item: None,
-        })
+        Self::new(Origin::new(layer, Spelling::Assignment, key, value))
     }
 
     pub(super) fn of_variable(flag: &FlagInfo, variable: &Arc<SourceText>, layer: Layer) -> Self {
@@ -91,15 +85,10 @@ impl Entry {
         match fault.meant {
             Some(meant) => self.origin.suggest(error, "write", flag, &meant),
             None => {
-                error
-                    .notes
-                    .extend(Some(flag.summary()).filter(|summary| !summary.is_empty()));
-                self.origin.suggest(
-                    error,
-                    "choose a valid value, such as the default:",
-                    flag,
-                    flag.default(),
-                )
+                let summary = Some(flag.summary()).filter(|summary| !summary.is_empty());
+                error.notes.extend(summary);
+                let lead = "choose a valid value, such as the default:";
+                self.origin.suggest(error, lead, flag, flag.default())
             }
         }
     }
@@ -108,19 +97,23 @@ impl Entry {
         let Kind::List(item) = flag.kind().required() else {
             return None;
         };
-        self.items.get(index).cloned().or_else(|| {
-            let start = self.origin.value.text().find(&self.text)?;
-            let range = item_ranges(&self.text, item)
-                .get(index)
-                .filter(|range| !range.is_empty())?
-                .clone();
-            Some(
-                self.origin
-                    .value
-                    .part(start + range.start..start + range.end),
-            )
-        })
+        if let Some(item) = self.items.get(index) {
+            return Some(item.clone());
+        }
+        let start = self.origin.value.text().find(&self.text)?;
+        let list = self.origin.value.part(start..start + self.text.len());
+        let range = item_ranges(&self.text, item).into_iter().nth(index)?;
+        (!range.is_empty()).then(|| list.part(range))
     }
+}
+
+/// The error for a `value` of `name` in which U+FFFD replaces bytes that were not UTF-8.
+pub(super) fn invalid_utf8(name: &str, value: &Location, help: &str) -> Diagnostic {
+    let message = format!("the value of {} is not valid UTF-8", quoted(name));
+    let bad = value.text().find(char::REPLACEMENT_CHARACTER).unwrap_or(0);
+    Diagnostic::error(Code::InvalidEncoding, message)
+        .at(&value.part(bad..bad + 1), "this byte is no character")
+        .with_help(help)
 }
 
 /// The error for a key with nothing after it but, perhaps, its `separator`.

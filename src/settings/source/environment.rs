@@ -6,6 +6,7 @@ use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::sync::Arc;
 
+use super::entry::invalid_utf8;
 use crate::diagnostic::text::quoted;
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, SourceText};
 
@@ -99,14 +100,8 @@ impl Environment {
         if value.to_str().is_some() {
             return Ok(Some(source));
         }
-        let bad = source.text.find(char::REPLACEMENT_CHARACTER).unwrap_or(0);
-        let error = Diagnostic::error(
-            Code::InvalidEncoding,
-            format!("the value of {} is not valid UTF-8", quoted(name)),
-        )
-        .at(&source.at(bad..bad + 1), "this byte is no character")
-        .with_help("type the value again, or save the script that sets it as UTF-8");
-        Err(error.into())
+        let help = "type the value again, or save the script that sets it as UTF-8";
+        Err(invalid_utf8(name, &source.body(), help).into())
     }
 }
 

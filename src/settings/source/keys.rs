@@ -3,7 +3,7 @@
 use super::entry::Collector;
 use crate::diagnostic::similar::{help_beyond_renaming, similar};
 use crate::diagnostic::text::{listed, quoted};
-use crate::diagnostic::{Code, Diagnostic, Location};
+use crate::diagnostic::{Code, Diagnostic, Fix, Location};
 use crate::settings::flag::{FlagInfo, Group, Registry};
 
 /// What an unknown key was meant to be. Each source turns this into a fix in its own syntax.
@@ -36,6 +36,18 @@ impl Collector<'_> {
         }
         unknown_key(self.registry, group, key, typed)
     }
+}
+
+/// Adds a fix that renames `key`, and a help that shows the corrected `pair`.
+pub(super) fn with_rename(
+    error: Diagnostic,
+    key: &Location,
+    name: &str,
+    pair: &Location,
+) -> Diagnostic {
+    let fix = Fix::replace(key, name);
+    let help = format!("did you mean {}?", quoted(&fix.applied_to(pair)));
+    error.with_fix(help, fix)
 }
 
 fn bare_error(typed: &str) -> Diagnostic {

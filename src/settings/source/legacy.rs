@@ -154,41 +154,22 @@ impl<'a> LegacyUse<'a> {
 /// Moves all the legacy variables into the existing conf string at once, so that one fix cannot undo another.
 fn move_to_conf_string(all: &[LegacyUse<'_>], conf_string: &Arc<SourceText>) -> (String, Fix) {
     let moved = || all.iter().filter(|used| used.moves_to_conf_string());
-    let present = conf_string
-        .body()
+    let body = conf_string.body();
+    let present = body
         .text()
-        .trim_matches(|c| is_space(c) || c == ',' || c == ';')
-        .to_owned();
-    let pairs = moved().map(|used| {
-        format!(
-            "{}:{}",
-            used.setting.flag.name(),
-            used.spelt(Spelling::ConfString)
-        )
-    });
-    let value = Some(present)
-        .filter(|present| !present.is_empty())
-        .into_iter()
-        .chain(pairs)
-        .collect::<Vec<_>>()
-        .join(",");
-
-    let fix = Fix::replace(
-        &conf_string.whole(),
-        format!("{}={value}", conf_string.name),
-    );
+        .trim_matches(|c| is_space(c) || c == ',' || c == ';');
+    let mut pairs = Vec::from_iter((!present.is_empty()).then(|| present.to_owned()));
+    for used in moved() {
+        let value = used.spelt(Spelling::ConfString);
+        pairs.push(format!("{}:{value}", used.setting.flag.name()));
+    }
+    let (name, value) = (&conf_string.name, pairs.join(","));
+    let fix = Fix::replace(&conf_string.whole(), format!("{name}={value}"));
     let fix = moved().fold(fix, |fix, used| fix.and(&used.variable.whole(), ""));
-    let replaced = if moved().count() == 1 {
-        "it".to_owned()
-    } else {
-        listed(moved().map(|used| &used.variable.name), "and")
+    let replaced = match moved().count() {
+        1 => "it".to_owned(),
+        _ => listed(moved().map(|used| &used.variable.name), "and"),
     };
-    (
-        format!(
-            "replace {replaced} with `{}={}`",
-            conf_string.name,
-            shell_word(&value)
-        ),
-        fix,
-    )
+    let help = format!("replace {replaced} with `{name}={}`", shell_word(&value));
+    (help, fix)
 }

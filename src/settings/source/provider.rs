@@ -7,7 +7,7 @@ use super::entry::{Collector, Entry};
 use super::tables::{SCHEMA_KEY, past_nesting_limit, skipped_table};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Location, SourceText};
 use crate::settings::MAX_NESTING;
-use crate::settings::flag::{FlagInfo, FlagValue, Kind, Layer, Spelling, print_list};
+use crate::settings::flag::{FlagInfo, FlagValue, Kind, Layer, Spelling, join_key, print_list};
 
 /// The name under which a snapshot gives its settings to figment.
 pub(crate) const OWN_PROVIDER: &str = "allocconf setting";
@@ -53,16 +53,7 @@ fn collect(figment: &Figment, key: &str, value: &Value, values: &mut Vec<Provide
     match value {
         Value::Dict(_, entries) if !entries.is_empty() => {
             for (name, inner) in entries {
-                collect(
-                    figment,
-                    &if key.is_empty() {
-                        name.clone()
-                    } else {
-                        format!("{key}.{name}")
-                    },
-                    inner,
-                    values,
-                );
+                collect(figment, &join_key(key, name), inner, values);
             }
         }
         // A serialized `None` says nothing about the setting, unless it is a snapshot's `none`.
@@ -146,20 +137,15 @@ impl Collector<'_> {
             if key.text() == SCHEMA_KEY || typed.as_dict().is_some() {
                 continue;
             }
-            let mut tables = key
-                .text()
-                .match_indices('.')
-                .map(|(at, _)| &key.text()[..at]);
-            match tables.find_map(|table| {
-                Some((
-                    table,
-                    skipped_table(self.registry, table, &key.part(0..table.len()))?,
-                ))
-            }) {
+            let skipped = key.text().match_indices('.').find_map(|(dot, _)| {
+                let table = &key.text()[..dot];
+                skipped_table(self.registry, table, &key.part(0..dot)).map(|note| (table, note))
+            });
+            match skipped {
                 Some((table, _)) if table == last_skipped => {}
-                Some((table, diagnostic)) => {
+                Some((table, note)) => {
                     last_skipped = table;
-                    self.report(diagnostic);
+                    self.report(note);
                 }
                 None => self.read_keyed_value(key.clone(), value.clone(), layer),
             }

@@ -7,8 +7,8 @@ use once_cell::unsync::OnceCell;
 use toml::Spanned;
 use toml::de::{DeString, DeTable, DeValue};
 
-use super::entry::{Collector, Entry};
-use super::keys::KeyMatch;
+use super::entry::{Collector, Entry, invalid_utf8};
+use super::keys::{KeyMatch, with_rename};
 use super::tables::{
     SCHEMA_KEY, is_registered, past_nesting_limit, repeated_table, skipped_table, unknown_table,
 };
@@ -16,7 +16,9 @@ use super::toml_syntax::{BrokenSpans, Header, headers};
 use crate::diagnostic::text::quoted;
 use crate::diagnostic::{Code, Diagnostic, Fix, Location, SourceText};
 use crate::settings::MAX_NESTING;
-use crate::settings::flag::{FlagInfo, Kind, Layer, Origin, Setting, Spelling, print_list};
+use crate::settings::flag::{
+    FlagInfo, Kind, Layer, Origin, Setting, Spelling, join_key, print_list,
+};
 
 type Item<'a> = Spanned<DeValue<'a>>;
 
@@ -27,11 +29,8 @@ impl Collector<'_> {
             return self.read_tables(file, root.get_ref(), BrokenSpans::default());
         }
         let (blanked, broken_spans) = self.blank_broken_lines(file);
-        self.read_tables(
-            file,
-            DeTable::parse_recoverable(&blanked).0.get_ref(),
-            broken_spans,
-        );
+        let (root, _) = DeTable::parse_recoverable(&blanked);
+        self.read_tables(file, root.get_ref(), broken_spans);
     }
 
     fn read_tables(
@@ -99,11 +98,7 @@ impl Walk<'_, '_> {
         item: &Item<'_>,
     ) {
         let registry = self.collector.registry;
-        let full_key = if path.is_empty() {
-            name.get_ref().to_string()
-        } else {
-            format!("{path}.{}", name.get_ref())
-        };
+        let full_key = join_key(path, name.get_ref());
         if self.collector.skipped_tables.contains(&full_key.as_str()) {
             return;
         }
@@ -118,17 +113,10 @@ impl Walk<'_, '_> {
                         .with_help(help),
                 );
             }
-            (Some(flag), _) => self.setting(
-                flag,
-                Origin {
-                    layer: Layer::File,
-                    spelling: Spelling::Toml,
-                    key,
-                    value,
-                    item: None,
-                },
-                item,
-            ),
+            (Some(flag), _) => {
+                let origin = Origin::new(Layer::File, Spelling::Toml, key, value);
+                self.setting(flag, origin, item);
+            }
             (None, DeValue::Table(inner)) if is_registered(registry, &full_key) => {
                 self.table(&full_key, inner)
             }
@@ -188,44 +176,28 @@ impl Walk<'_, '_> {
             let error = Diagnostic::error(Code::Conflict, message)
                 .at(&origin.value, "here")
                 .with_related(other.location(), "and here");
+            let pair = origin.key.through(&origin.value);
             self.collector
-                .report(match own_line(&origin.key.through(&origin.value)) {
-                    Some(line) => error.with_fix("remove one of the two", Fix::remove(&line)),
-                    None => error.with_help("remove one of the two"),
-                });
+                .report(with_removal(error, "remove one of the two", &pair));
         }
-        if let Some(bad) = origin
-            .value
-            .text()
-            .find(char::REPLACEMENT_CHARACTER)
-            .filter(|_| text_of(item).contains(char::REPLACEMENT_CHARACTER))
-        {
-            let message = format!("the value of {} is not valid UTF-8", quoted(flag.name()));
-            let error = Diagnostic::error(Code::InvalidEncoding, message).at(
-                &origin.value.part(bad..bad + 1),
-                "this byte is no character",
-            );
-            return self
-                .collector
-                .report(error.with_help("save the file as UTF-8"));
+        let is_garbled = |text: &str| text.contains(char::REPLACEMENT_CHARACTER);
+        if is_garbled(origin.value.text()) && is_garbled(&text_of(item)) {
+            let error = invalid_utf8(flag.name(), &origin.value, "save the file as UTF-8");
+            return self.collector.report(error);
         }
-        let items = item
-            .get_ref()
-            .as_array()
-            .map(|items| items.iter().map(|item| self.file.at(item.span())).collect());
+        let items = item.get_ref().as_array().into_iter().flatten();
+        let items = items.map(|item| self.file.at(item.span())).collect();
         let source_error = match (flag.syntax, item.get_ref()) {
             (Some(_), DeValue::Integer(_) | DeValue::Float(_)) => None,
             (_, value) => type_mismatch(flag.kind(), value),
         };
-        self.collector.add(
-            flag,
-            Entry {
-                origin,
-                text: text_of(item),
-                items: items.unwrap_or_default(),
-                source_error,
-            },
-        );
+        let entry = Entry {
+            origin,
+            text: text_of(item),
+            items,
+            source_error,
+        };
+        self.collector.add(flag, entry);
     }
 
     fn unknown_key(
@@ -238,31 +210,24 @@ impl Walk<'_, '_> {
     ) -> Diagnostic {
         let registry = self.collector.registry;
         let pair = key.through(value);
-        let removal = |error: Diagnostic, help: String| match own_line(&pair) {
-            Some(line) => error.with_fix(help, Fix::remove(&line)),
-            None => error.with_help(help),
+        let is_set = |error, name| {
+            with_removal(
+                error,
+                &format!("remove it: {} is set as well", quoted(name)),
+                &pair,
+            )
         };
         match self.collector.unknown_key(registry.group(path), key, name) {
-            (error, KeyMatch::Misspelt(flag)) if siblings.contains_key(flag.name()) => removal(
-                error,
-                format!("remove it: {} is set as well", quoted(flag.name())),
-            ),
-            (error, KeyMatch::Misspelt(flag)) => {
-                let fix = Fix::replace(key, flag.name());
-                error.with_fix(
-                    format!("did you mean {}?", quoted(&fix.applied_to(&pair))),
-                    fix,
-                )
+            (error, KeyMatch::Misspelt(flag)) if siblings.contains_key(flag.name()) => {
+                is_set(error, flag.name())
             }
+            (error, KeyMatch::Misspelt(flag)) => with_rename(error, key, flag.name(), &pair),
             (error, KeyMatch::OtherGroup(flag)) => match self.lookup(flag.key()) {
-                Some(_) => removal(
-                    error,
-                    format!("remove it: {} is set as well", quoted(flag.key())),
-                ),
+                Some(_) => is_set(error, flag.key()),
                 None => self.move_to_table(error, flag, path, key, value),
             },
             (error, KeyMatch::Ambiguous) => error,
-            (error, KeyMatch::Unknown) => removal(error, "remove it".to_owned()),
+            (error, KeyMatch::Unknown) => with_removal(error, "remove it", &pair),
         }
     }
 
@@ -314,6 +279,14 @@ impl Walk<'_, '_> {
         let mut names = full_key.split('.');
         let first = self.root.get(names.next()?)?;
         names.try_fold(first, |item, name| item.get_ref().as_table()?.get(name))
+    }
+}
+
+/// Adds `help`, and a fix that removes `pair` if it has a line of its own.
+pub(super) fn with_removal(error: Diagnostic, help: &str, pair: &Location) -> Diagnostic {
+    match own_line(pair) {
+        Some(line) => error.with_fix(help, Fix::remove(&line)),
+        None => error.with_help(help),
     }
 }
 
@@ -372,12 +345,6 @@ fn type_mismatch(kind: &Kind, value: &DeValue<'_>) -> Option<String> {
 
 fn type_name(value: &DeValue<'_>) -> String {
     let name = value.type_str();
-    format!(
-        "{} {name}",
-        if name.starts_with(['a', 'i']) {
-            "an"
-        } else {
-            "a"
-        }
-    )
+    let is_vowel = name.starts_with(['a', 'i']);
+    format!("{} {name}", if is_vowel { "an" } else { "a" })
 }

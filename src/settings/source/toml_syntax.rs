@@ -9,7 +9,7 @@ use super::entry::{Collector, Entry, missing_value};
 use super::tables::past_nesting_limit;
 use crate::diagnostic::text::{is_quote, quoted, trimmed_range};
 use crate::diagnostic::{Code, Diagnostic, Fix, Location, SourceText};
-use crate::settings::flag::{FlagInfo, Layer, Origin, Spelling};
+use crate::settings::flag::{FlagInfo, Layer, Origin, Spelling, join_key};
 use crate::settings::look_alike::is_blank;
 
 /// Each broken line costs one more pass over the file. This bounds the bytes parsed in all.
@@ -126,12 +126,9 @@ impl Collector<'_> {
             Some(header) if header.line == whole.span => {
                 self.report(broken_header(&line, at, error));
                 // The table of the lines below it is unknown, so they are skipped too.
-                Some(
-                    whole.span.start
-                        ..headers
-                            .get(passed)
-                            .map_or(at.source.text.len(), |next| next.line.start - 1),
-                )
+                let next = headers.get(passed);
+                let end = next.map_or(at.source.text.len(), |next| next.line.start - 1);
+                Some(whole.span.start..end)
             }
             header => {
                 self.broken_line(header.map_or("", |header| &header.table), &line, at, error);
@@ -151,16 +148,10 @@ impl Collector<'_> {
             );
         }
         if let Some(mark) = ["//", ";"].into_iter().find(|mark| text.starts_with(mark)) {
+            let message = format!("a comment starts with `#`, not `{mark}`");
             let mark = line.part(0..mark.len());
-            let error = Diagnostic::error(
-                Code::Syntax,
-                format!("a comment starts with `#`, not {}", quoted(mark.text())),
-            );
-            return self.report(
-                error
-                    .at(&mark, "not a comment")
-                    .with_fix("write `#`", Fix::replace(&mark, "#")),
-            );
+            let error = Diagnostic::error(Code::Syntax, message).at(&mark, "not a comment");
+            return self.report(error.with_fix("write `#`", Fix::replace(&mark, "#")));
         }
         if let Some((offset, odd)) = text.char_indices().find(|&(_, c)| is_blank(c)) {
             let message = format!("U+{:04X} is not white space in TOML", odd as u32);
@@ -172,12 +163,7 @@ impl Collector<'_> {
             ));
         }
         let key = line.part(0..text.find([' ', '\t', '=', ':']).unwrap_or(text.len()));
-        let full_key = if table.is_empty() {
-            key.text().to_owned()
-        } else {
-            format!("{table}.{}", key.text())
-        };
-        match self.registry.flag(&full_key) {
+        match self.registry.flag(&join_key(table, key.text())) {
             Some(flag) => self.broken_setting(flag, key, line, at, error),
             None => self.report(parser_error(at, error)),
         }
@@ -221,13 +207,7 @@ impl Collector<'_> {
         if continues_below || at.span.start > value.span.end {
             return self.report(parser_error(at, error));
         }
-        let mut entry = Entry::new(Origin {
-            layer: Layer::File,
-            spelling: Spelling::Toml,
-            key,
-            value,
-            item: None,
-        });
+        let mut entry = Entry::new(Origin::new(Layer::File, Spelling::Toml, key, value));
         if !flag.kind().is_numeric() {
             entry.text = entry.text.trim_matches(is_quote).to_owned();
         }
