@@ -128,12 +128,12 @@ pub(crate) fn a_fence_is_signalled_only_after_its_work(rig: &Rig) {
     });
 }
 
-fn write(buffer: &dyn DeviceBuffer, offset: u64, byte: u8) {
+pub(crate) fn write(buffer: &dyn DeviceBuffer, offset: u64, byte: u8) {
     // SAFETY: each caller stays inside its buffer, which no other thread or GPU uses.
     unsafe { buffer.contents().unwrap().add(offset as usize).write(byte) }
 }
 
-fn read(buffer: &dyn DeviceBuffer, offset: u64) -> u8 {
+pub(crate) fn read(buffer: &dyn DeviceBuffer, offset: u64) -> u8 {
     // SAFETY: as in `write`.
     unsafe { buffer.contents().unwrap().add(offset as usize).read() }
 }

@@ -7,6 +7,7 @@ mod contract;
 #[cfg(any(target_os = "macos", metal_stand_in))]
 mod metal;
 mod rig;
+mod sparse;
 #[cfg(metal_stand_in)]
 mod stand_in;
 
@@ -23,6 +24,10 @@ macro_rules! suite {
                 contract::bad_placements_are_refused,
                 contract::buffers_share_bytes_only_where_they_overlap,
                 contract::a_fence_is_signalled_only_after_its_work,
+                sparse::sparse_buffers_exist_exactly_where_a_page_is_reported,
+                sparse::a_heap_counts_until_its_last_page_is_unmapped,
+                sparse::bad_mappings_are_refused_whole,
+                sparse::mapped_pages_alias_their_heaps,
                 allocator::shared_memory_works_or_is_refused,
                 allocator::a_freed_buffer_comes_back_with_its_object,
                 allocator::the_cap_counts_the_whole_device,

@@ -13,19 +13,47 @@ pub trait Timeline: Send + Sync + 'static {
 
     /// Blocks until `value` is signalled or `timeout` has passed.
     fn wait(&self, value: u64, timeout: Duration);
+
+    /// Whether the work that ends at exactly `value` failed.
+    ///
+    /// Failed work still counts as signalled, so that its memory comes free. The answer must be
+    /// final once `value` is signalled.
+    fn has_failed(&self, value: u64) -> bool {
+        let _ = value;
+        false
+    }
+}
+
+/// What keeps a queue's later work from overtaking its earlier work on the same bytes.
+///
+/// It decides whether a request may reuse bytes that its own queue is still working on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum QueueOrdering {
+    /// Metal's hazard tracking does: the queue is an `MTLCommandQueue`, its encoders are serial,
+    /// and it binds each buffer directly. Busy bytes are reused on tracked heaps, unless stitched.
+    #[default]
+    Tracked,
+    /// The runtime does, with a barrier between all its dispatches, within a command buffer and
+    /// from one to the next. Busy bytes are reused everywhere.
+    Serial,
+    /// Nothing does, as on a Metal 4 queue, in a concurrent encoder, or where only a residency set
+    /// names the buffers. Busy bytes are never reused.
+    Unordered,
 }
 
 /// The identity of a [`Queue`] and its clones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct QueueId(NonZeroU64);
 
-/// One command queue, whose work runs in order, with the timeline that it signals.
+/// One command queue, with the timeline that it signals in order.
 ///
 /// Make one for each real queue and clone it: the allocator treats two separately created values
 /// as different queues.
 #[derive(Clone)]
 pub struct Queue {
     id: QueueId,
+    ordering: QueueOrdering,
     progress: Arc<Progress<dyn Timeline>>,
 }
 
@@ -36,17 +64,31 @@ struct Progress<T: ?Sized> {
 }
 
 impl Queue {
-    /// A queue that reports its progress through `timeline`.
+    /// A queue that reports its progress through `timeline`. Its ordering is
+    /// [`Tracked`](QueueOrdering::Tracked).
     pub fn new(timeline: impl Timeline) -> Self {
         static CREATED: AtomicU64 = AtomicU64::new(0);
         let earlier = CREATED.fetch_add(1, Ordering::Relaxed);
         Self {
             id: QueueId(NonZeroU64::MIN.saturating_add(earlier)),
+            ordering: QueueOrdering::default(),
             progress: Arc::new(Progress {
                 seen: AtomicU64::new(0),
                 timeline,
             }),
         }
+    }
+
+    /// States what orders the queue's work. Call it before the queue is cloned or named in a request.
+    #[must_use]
+    pub fn with_ordering(self, ordering: QueueOrdering) -> Self {
+        Self { ordering, ..self }
+    }
+
+    /// What orders the queue's work.
+    #[inline]
+    pub fn ordering(&self) -> QueueOrdering {
+        self.ordering
     }
 
     /// The identity of this queue and its clones.
@@ -114,6 +156,11 @@ impl Fence {
     #[inline]
     pub fn is_signaled(&self) -> bool {
         self.queue.has_reached(self.value)
+    }
+
+    /// Whether the work that ends at this fence failed. Such a fence is signalled all the same.
+    pub fn has_failed(&self) -> bool {
+        self.is_signaled() && self.queue.progress.timeline.has_failed(self.value)
     }
 
     /// Blocks until the fence is signalled or `timeout` has passed, and says whether it is signalled.

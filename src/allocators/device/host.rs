@@ -7,10 +7,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use memmap2::{MmapOptions, MmapRaw};
 
+#[cfg(unix)]
+use super::host_sparse::{MappableHeap, SparseBuffer};
 use super::simulated::aligned_layout;
 use super::{
     BufferLayout, Device, DeviceBuffer, DeviceError, DeviceHeap, DeviceInfo, HeapDescriptor,
-    MemoryOptions,
+    MemoryOptions, Storage, sparse,
 };
 
 /// The working set where the machine's RAM cannot be read.
@@ -58,7 +60,7 @@ pub(super) fn physical_memory() -> Option<u64> {
     None
 }
 
-// SAFETY: each heap is a fresh anonymous mapping, which the system fills with zeros. A buffer is
+// SAFETY: each heap is a fresh anonymous mapping or file, which the system fills with zeros. A buffer is
 // checked to lie inside its mapping and keeps it alive, and nothing here touches the bytes.
 unsafe impl Device for HostDevice {
     fn info(&self) -> &DeviceInfo {
@@ -75,6 +77,14 @@ unsafe impl Device for HostDevice {
 
     fn create_heap(&self, descriptor: &HeapDescriptor) -> Result<Box<dyn DeviceHeap>, DeviceError> {
         let size = descriptor.size;
+        sparse::check_heap(
+            descriptor,
+            self.sparse_page_bytes(descriptor.options.storage),
+        )?;
+        #[cfg(unix)]
+        if descriptor.mappable {
+            return Ok(Box::new(MappableHeap::new(size, &self.mapped_bytes)?));
+        }
         let map_error = |cause: &dyn std::fmt::Display| {
             DeviceError::new(format!("cannot map {size} bytes: {cause}"))
         };
@@ -85,6 +95,22 @@ unsafe impl Device for HostDevice {
             map: map.into(),
             mapped_bytes: Arc::clone(&self.mapped_bytes),
         }))))
+    }
+
+    fn sparse_page_bytes(&self, _: Storage) -> Option<u64> {
+        cfg!(unix).then_some(sparse::PAGE_BYTES)
+    }
+
+    #[cfg(unix)]
+    fn create_sparse_buffer(
+        &self,
+        length: u64,
+        _: MemoryOptions,
+    ) -> Result<Box<dyn DeviceBuffer>, DeviceError> {
+        Ok(Box::new(SparseBuffer::new(
+            length,
+            self.info.max_buffer_bytes,
+        )?))
     }
 }
 

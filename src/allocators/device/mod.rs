@@ -7,10 +7,13 @@
 
 mod fence;
 mod host;
+#[cfg(unix)]
+mod host_sparse;
 #[cfg(any(target_os = "macos", metal_stand_in))]
 mod metal;
 mod simulated;
 mod simulated_queue;
+mod sparse;
 mod spec;
 #[cfg(feature = "replay")]
 mod watched;
@@ -21,7 +24,7 @@ use std::ptr::NonNull;
 
 use serde::Serialize;
 
-pub use fence::{Fence, Queue, QueueId, Timeline};
+pub use fence::{Fence, Queue, QueueId, QueueOrdering, Timeline};
 pub use host::HostDevice;
 #[cfg(any(target_os = "macos", metal_stand_in))]
 pub(crate) use metal::MetalBuffer;
@@ -29,6 +32,7 @@ pub(crate) use metal::MetalBuffer;
 pub use metal::{MetalDevice, MetalTimeline};
 pub use simulated::{DeviceCounters, SimulatedDevice};
 pub use simulated_queue::SimulatedQueue;
+pub use sparse::Mapping;
 #[cfg(feature = "cli")]
 pub(crate) use spec::MACS;
 pub use spec::{DeviceSpec, ParseDeviceError};
@@ -47,6 +51,8 @@ pub(crate) use watched::{DeviceEvent, WatchedDevice};
 /// - no two live heaps share memory, and a buffer covers exactly the range that it was made for;
 /// - a pointer from `contents` is valid for reads and writes of the buffer's whole length for as
 ///   long as the buffer lives, and every byte behind it is initialised, to whatever value;
+/// - for a sparse buffer, that holds of the pages that are mapped, and each is the page of the heap
+///   that [`DeviceHeap::map`] named;
 /// - the device itself never reads or writes that memory.
 pub unsafe trait Device: Send + Sync + 'static {
     /// The facts that do not change while the device lives.
@@ -64,6 +70,25 @@ pub unsafe trait Device: Send + Sync + 'static {
     /// Where [`DeviceInfo::placement_heaps`] is false, a "heap" is one plain buffer: the allocator
     /// never splits it, and asks only for a buffer at offset 0 that is `descriptor.size` long.
     fn create_heap(&self, descriptor: &HeapDescriptor) -> Result<Box<dyn DeviceHeap>, DeviceError>;
+
+    /// The unit in which heaps of this storage are mapped into sparse buffers: a power of two, at
+    /// most 2 MiB. `None`, the default, means that the device cannot stitch.
+    fn sparse_page_bytes(&self, storage: Storage) -> Option<u64> {
+        let _ = storage;
+        None
+    }
+
+    /// Makes a sparse buffer, which is only address space until [`DeviceHeap::map`] gives it pages.
+    ///
+    /// `length` is a whole number of pages, and at most [`DeviceInfo::max_buffer_bytes`].
+    fn create_sparse_buffer(
+        &self,
+        length: u64,
+        options: MemoryOptions,
+    ) -> Result<Box<dyn DeviceBuffer>, DeviceError> {
+        let _ = (length, options);
+        Err(sparse::unsupported())
+    }
 }
 
 /// One heap. The allocator drops it after all its buffers, and only when no fence is pending on it.
@@ -81,6 +106,28 @@ pub trait DeviceHeap: Send + 'static {
         offset: u64,
         length: u64,
     ) -> Result<Box<dyn DeviceBuffer>, DeviceError>;
+
+    /// Maps pages of this [mappable](HeapDescriptor::mappable) heap into a sparse buffer, in one
+    /// call to the driver. The pages are usable when it returns, and on an error none is mapped.
+    ///
+    /// One page may be mapped in several buffers, each of which keeps the heap's memory alive. Work
+    /// on the buffer's other pages is not disturbed. This method is safe to call, so it must refuse
+    /// a foreign buffer, and pages that are misaligned, out of bounds or already mapped.
+    fn map(&mut self, buffer: &dyn DeviceBuffer, mappings: &[Mapping]) -> Result<(), DeviceError> {
+        let _ = (buffer, mappings);
+        Err(sparse::unsupported())
+    }
+
+    /// Unmaps a range of a sparse buffer that no work uses, in one call to the driver.
+    fn unmap(
+        &mut self,
+        buffer: &dyn DeviceBuffer,
+        buffer_offset: u64,
+        length: u64,
+    ) -> Result<(), DeviceError> {
+        let _ = (buffer, buffer_offset, length);
+        Err(sparse::unsupported())
+    }
 }
 
 /// One buffer object. A runtime gets its own type back from a handle by downcasting.
@@ -168,12 +215,20 @@ pub struct HeapDescriptor {
     pub size: u64,
     /// The modes of the heap and its buffers.
     pub options: MemoryOptions,
+    /// Whether the heap supplies pages to sparse buffers, instead of holding buffers of its own.
+    /// Its size is then a whole number of [sparse pages](Device::sparse_page_bytes).
+    pub mappable: bool,
 }
 
 impl HeapDescriptor {
-    /// Describes a heap.
+    /// Describes a heap that is not mappable.
     pub const fn new(id: u64, size: u64, options: MemoryOptions) -> Self {
-        Self { id, size, options }
+        Self {
+            id,
+            size,
+            options,
+            mappable: false,
+        }
     }
 }
 

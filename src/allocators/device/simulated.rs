@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::sparse::{self, PageTable};
 use super::{
     BufferLayout, Device, DeviceBuffer, DeviceError, DeviceHeap, DeviceInfo, HeapDescriptor,
-    MemoryOptions, Storage,
+    Mapping, MemoryOptions, Storage,
 };
 
 /// The smallest buffer that a Metal heap holds.
@@ -15,11 +16,13 @@ const ALIGNMENT: u64 = 256;
 
 /// A device of any size that only counts, and fails when a test asks it to.
 ///
-/// Its buffers have no contents. As on Metal, a buffer keeps its heap's memory alive.
+/// Its buffers have no contents. As on Metal, a buffer keeps its heap's memory alive, and only
+/// private memory can be mapped into sparse buffers.
 #[derive(Debug)]
 pub struct SimulatedDevice {
     info: DeviceInfo,
     layout: fn(u64) -> BufferLayout,
+    has_sparse_buffers: bool,
     counts: Arc<Counts>,
 }
 
@@ -31,10 +34,12 @@ pub struct DeviceCounters {
     pub heaps_created: u64,
     /// Heaps that still hold memory.
     pub live_heaps: u64,
-    /// Buffer objects made so far.
+    /// Buffer objects made so far, sparse ones included.
     pub buffers_created: u64,
     /// Buffer objects not yet dropped.
     pub live_buffers: u64,
+    /// Calls that mapped or unmapped pages of sparse buffers.
+    pub mapping_calls: u64,
 }
 
 #[derive(Debug, Default)]
@@ -45,8 +50,28 @@ struct Counts {
     live_heaps: AtomicU64,
     buffers_created: AtomicU64,
     buffers_dropped: AtomicU64,
+    mapping_calls: AtomicU64,
+    mappings_to_refuse: AtomicU64,
     heaps_to_refuse: AtomicU64,
     buffers_to_refuse: AtomicU64,
+}
+
+impl Counts {
+    fn count_buffer(&self) -> Result<(), DeviceError> {
+        if try_decrement(&self.buffers_to_refuse) {
+            return Err(DeviceError::new("the device was told to refuse a buffer"));
+        }
+        self.buffers_created.fetch_add(1, Relaxed);
+        Ok(())
+    }
+
+    fn count_mapping_call(&self) -> Result<(), DeviceError> {
+        if try_decrement(&self.mappings_to_refuse) {
+            return Err(DeviceError::new("the device was told to refuse a mapping"));
+        }
+        self.mapping_calls.fetch_add(1, Relaxed);
+        Ok(())
+    }
 }
 
 impl SimulatedDevice {
@@ -59,6 +84,7 @@ impl SimulatedDevice {
     pub fn from_info(mut info: DeviceInfo) -> Self {
         info.simulated = true;
         Self {
+            has_sparse_buffers: info.placement_heaps,
             info,
             layout: aligned_layout,
             counts: Arc::default(),
@@ -69,6 +95,13 @@ impl SimulatedDevice {
     #[must_use]
     pub fn with_layout(mut self, layout: fn(u64) -> BufferLayout) -> Self {
         self.layout = layout;
+        self
+    }
+
+    /// Takes away sparse buffers, as on a Mac before Metal 4.
+    #[must_use]
+    pub fn without_sparse_buffers(mut self) -> Self {
+        self.has_sparse_buffers = false;
         self
     }
 
@@ -87,6 +120,11 @@ impl SimulatedDevice {
         self.counts.buffers_to_refuse.store(count, Relaxed);
     }
 
+    /// Refuses the next `count` calls to map or unmap.
+    pub fn refuse_mappings(&self, count: u64) {
+        self.counts.mappings_to_refuse.store(count, Relaxed);
+    }
+
     /// The counts so far.
     pub fn counters(&self) -> DeviceCounters {
         let dropped = self.counts.buffers_dropped.load(Relaxed);
@@ -96,6 +134,7 @@ impl SimulatedDevice {
             live_heaps: self.counts.live_heaps.load(Relaxed),
             buffers_created,
             live_buffers: buffers_created.saturating_sub(dropped),
+            mapping_calls: self.counts.mapping_calls.load(Relaxed),
         }
     }
 }
@@ -134,6 +173,10 @@ unsafe impl Device for SimulatedDevice {
         if descriptor.options.storage == Storage::Shared && !self.info.unified_memory {
             return Err(DeviceError::new("the device has no shared memory"));
         }
+        sparse::check_heap(
+            descriptor,
+            self.sparse_page_bytes(descriptor.options.storage),
+        )?;
         if try_decrement(&self.counts.heaps_to_refuse) {
             return Err(DeviceError::new("the device was told to refuse a heap"));
         }
@@ -155,7 +198,24 @@ unsafe impl Device for SimulatedDevice {
             memory: Arc::new(Memory { size, counts }),
             layout: self.layout,
             placement,
+            mappable: descriptor.mappable,
         }))
+    }
+
+    fn sparse_page_bytes(&self, storage: Storage) -> Option<u64> {
+        (self.has_sparse_buffers && storage == Storage::Private).then_some(sparse::PAGE_BYTES)
+    }
+
+    fn create_sparse_buffer(
+        &self,
+        length: u64,
+        options: MemoryOptions,
+    ) -> Result<Box<dyn DeviceBuffer>, DeviceError> {
+        (self.sparse_page_bytes(options.storage)).ok_or_else(sparse::unsupported)?;
+        let pages = PageTable::new(length, self.info.max_buffer_bytes)?;
+        self.counts.count_buffer()?;
+        let counts = Arc::clone(&self.counts);
+        Ok(Box::new(SparseBuffer { pages, counts }))
     }
 }
 
@@ -175,6 +235,19 @@ struct Heap {
     memory: Arc<Memory>,
     layout: fn(u64) -> BufferLayout,
     placement: bool,
+    mappable: bool,
+}
+
+impl Heap {
+    fn pages_of<'a>(
+        &self,
+        buffer: &'a dyn DeviceBuffer,
+    ) -> Result<&'a PageTable<Arc<Memory>>, DeviceError> {
+        if !self.mappable {
+            return Err(sparse::unsupported());
+        }
+        Ok(&sparse::downcast::<SparseBuffer>(buffer)?.pages)
+    }
 }
 
 impl DeviceHeap for Heap {
@@ -193,11 +266,23 @@ impl DeviceHeap for Heap {
         } else if (offset, length) != (0, *size) {
             return Err(DeviceError::new("a plain buffer cannot be split"));
         }
-        if try_decrement(&counts.buffers_to_refuse) {
-            return Err(DeviceError::new("the device was told to refuse a buffer"));
-        }
-        counts.buffers_created.fetch_add(1, Relaxed);
+        counts.count_buffer()?;
         Ok(Box::new(Buffer(Arc::clone(&self.memory))))
+    }
+
+    fn map(&mut self, buffer: &dyn DeviceBuffer, mappings: &[Mapping]) -> Result<(), DeviceError> {
+        let count = || self.memory.counts.count_mapping_call();
+        (self.pages_of(buffer)?).map(&self.memory, self.size(), mappings, count)
+    }
+
+    fn unmap(
+        &mut self,
+        buffer: &dyn DeviceBuffer,
+        offset: u64,
+        length: u64,
+    ) -> Result<(), DeviceError> {
+        let count = || self.memory.counts.count_mapping_call();
+        self.pages_of(buffer)?.unmap(offset, length, count)
     }
 }
 
@@ -212,5 +297,22 @@ impl DeviceBuffer for Buffer {
 impl Drop for Buffer {
     fn drop(&mut self) {
         self.0.counts.buffers_dropped.fetch_add(1, Relaxed);
+    }
+}
+
+struct SparseBuffer {
+    pages: PageTable<Arc<Memory>>,
+    counts: Arc<Counts>,
+}
+
+impl DeviceBuffer for SparseBuffer {
+    fn contents(&self) -> Option<NonNull<u8>> {
+        None
+    }
+}
+
+impl Drop for SparseBuffer {
+    fn drop(&mut self) {
+        self.counts.buffers_dropped.fetch_add(1, Relaxed);
     }
 }

@@ -1,9 +1,10 @@
 //! A GPU queue that does no work and can lag.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use super::{Fence, Queue, Timeline};
+use super::{Fence, Queue, QueueOrdering, Timeline};
 
 /// A queue for tests and replays, usable with any device.
 ///
@@ -26,6 +27,7 @@ struct Gpu {
 struct Work {
     submitted: u64,
     completed: u64,
+    failed: BTreeSet<u64>,
     stalled: bool,
     waits: u64,
     waiters: usize,
@@ -47,6 +49,13 @@ impl SimulatedQueue {
         }
     }
 
+    /// States what orders the queue's work. Call it before the queue is cloned or named in a request.
+    #[must_use]
+    pub fn with_ordering(mut self, ordering: QueueOrdering) -> Self {
+        self.queue = self.queue.with_ordering(ordering);
+        self
+    }
+
     /// The queue to name in requests.
     pub fn queue(&self) -> &Queue {
         &self.queue
@@ -66,6 +75,13 @@ impl SimulatedQueue {
     /// Finishes the submitted work up to the fence with this value.
     pub fn complete(&self, value: u64) {
         self.gpu.complete(&mut self.gpu.work(), value);
+    }
+
+    /// As [`complete`](Self::complete), but the submission with this value fails.
+    pub fn fail(&self, value: u64) {
+        let mut work = self.gpu.work();
+        work.failed.insert(value);
+        self.gpu.complete(&mut work, value);
     }
 
     /// Finishes all submitted work.
@@ -109,6 +125,10 @@ impl Timeline for Arc<Gpu> {
         self.work().completed
     }
 
+    fn has_failed(&self, value: u64) -> bool {
+        self.work().failed.contains(&value)
+    }
+
     fn wait(&self, value: u64, timeout: Duration) {
         let mut work = self.work();
         work.waits += 1;
@@ -138,6 +158,22 @@ mod tests {
         assert!(!first.is_signaled());
         gpu.submit();
         assert!(first.is_signaled() && !second.is_signaled());
+    }
+
+    #[test]
+    fn only_the_failed_submission_has_failed() {
+        let gpu = SimulatedQueue::new();
+        let fences = [(); 3].map(|()| gpu.submit());
+        gpu.fail(2);
+        assert_eq!(
+            fences.each_ref().map(Fence::is_signaled),
+            [true, true, false]
+        );
+        gpu.complete_all();
+        assert_eq!(
+            fences.each_ref().map(Fence::has_failed),
+            [false, true, false]
+        );
     }
 
     #[test]

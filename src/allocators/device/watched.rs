@@ -5,13 +5,32 @@ use std::sync::mpsc::Sender;
 
 use super::{
     BufferLayout, Device, DeviceBuffer, DeviceError, DeviceHeap, DeviceInfo, HeapDescriptor,
-    MemoryOptions,
+    Mapping, MemoryOptions, Storage,
 };
 
 pub(crate) enum DeviceEvent {
-    HeapCreate { heap: u64, size: u64 },
-    BufferCreate { heap: u64, offset: u64, length: u64 },
-    HeapRelease { heap: u64 },
+    HeapCreate {
+        heap: u64,
+        size: u64,
+    },
+    BufferCreate {
+        heap: u64,
+        offset: u64,
+        length: u64,
+    },
+    SparseCreate {
+        length: u64,
+    },
+    /// One call to map, with its first offset in the heap and its total length, or one to unmap,
+    /// with the offset 0.
+    Map {
+        heap: u64,
+        offset: u64,
+        length: u64,
+    },
+    HeapRelease {
+        heap: u64,
+    },
 }
 
 pub(crate) struct WatchedDevice {
@@ -44,6 +63,20 @@ unsafe impl Device for WatchedDevice {
         let events = self.events.clone();
         Ok(Box::new(WatchedHeap { inner, id, events }))
     }
+
+    fn sparse_page_bytes(&self, storage: Storage) -> Option<u64> {
+        self.inner.sparse_page_bytes(storage)
+    }
+
+    fn create_sparse_buffer(
+        &self,
+        length: u64,
+        options: MemoryOptions,
+    ) -> Result<Box<dyn DeviceBuffer>, DeviceError> {
+        let buffer = self.inner.create_sparse_buffer(length, options)?;
+        let _ = self.events.send(DeviceEvent::SparseCreate { length });
+        Ok(buffer)
+    }
 }
 
 struct WatchedHeap {
@@ -69,6 +102,33 @@ impl DeviceHeap for WatchedHeap {
             length,
         });
         Ok(buffer)
+    }
+
+    fn map(&mut self, buffer: &dyn DeviceBuffer, mappings: &[Mapping]) -> Result<(), DeviceError> {
+        self.inner.map(buffer, mappings)?;
+        if let Some(first) = mappings.first() {
+            let _ = self.events.send(DeviceEvent::Map {
+                heap: self.id,
+                offset: first.heap_offset,
+                length: mappings.iter().map(|mapping| mapping.length).sum(),
+            });
+        }
+        Ok(())
+    }
+
+    fn unmap(
+        &mut self,
+        buffer: &dyn DeviceBuffer,
+        offset: u64,
+        length: u64,
+    ) -> Result<(), DeviceError> {
+        self.inner.unmap(buffer, offset, length)?;
+        let _ = self.events.send(DeviceEvent::Map {
+            heap: self.id,
+            offset: 0,
+            length,
+        });
+        Ok(())
     }
 }
 

@@ -41,6 +41,14 @@ impl<'a> EventLog<'a> {
                     offset,
                     length,
                 } => writeln!(self.output, "buffer_create,,{heap},{offset},{length}"),
+                DeviceEvent::SparseCreate { length } => {
+                    writeln!(self.output, "buffer_create,,,,{length}")
+                }
+                DeviceEvent::Map {
+                    heap,
+                    offset,
+                    length,
+                } => writeln!(self.output, "map,,{heap},{offset},{length}"),
                 DeviceEvent::HeapRelease { heap } => {
                     writeln!(self.output, "heap_release,,{heap},,")
                 }

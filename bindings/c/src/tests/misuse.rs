@@ -194,7 +194,7 @@ fn bad_text_and_numbers_are_refused() {
 #[test]
 fn a_panic_becomes_a_status_and_the_allocator_goes_on() {
     let device = SimulatedDevice::new(1 << 30).with_layout(|size| {
-        assert!(size < 100 * MIB, "the source fell over");
+        assert!(size < 100 * MIB, "the driver panicked");
         BufferLayout {
             size: size.next_multiple_of(256),
             alignment: 256,
@@ -206,7 +206,7 @@ fn a_panic_becomes_a_status_and_the_allocator_goes_on() {
     fails(
         status,
         Status::InternalError,
-        "a bug in allocconf: the source fell over",
+        "a bug in allocconf: the driver panicked",
     );
     ok(allocconf_buffer_free(for_cpu(allocator, MIB).buffer));
     ok(allocconf_allocator_destroy(allocator));

@@ -151,6 +151,10 @@ unsafe impl Device for MetalDevice {
             let name = &self.info.name;
             return Err(DeviceError::new(format!("{name} has no shared memory")));
         }
+        super::sparse::check_heap(
+            descriptor,
+            self.sparse_page_bytes(descriptor.options.storage),
+        )?;
         let size = self.checked_length(descriptor.size)?;
         with_pool(|| -> Result<Box<dyn DeviceHeap>, _> {
             Ok(match self.info.placement_heaps {
