@@ -23,6 +23,8 @@ mod runtimes;
 #[cfg(feature = "scan")]
 mod scan;
 mod settings;
+#[doc(hidden)]
+pub mod sync;
 #[cfg(feature = "replay")]
 mod tuning;
 

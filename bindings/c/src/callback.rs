@@ -1,14 +1,15 @@
 //! The runtime's functions that the library calls.
 
 use std::ffi::{c_char, c_void};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+
+use allocconf::sync::{Mutex, lock};
 
 use crate::allocator::AllocatorHandle;
 use crate::diagnostics::Severity;
 use crate::queue::Fence;
 use crate::status::{Status, boundary};
 use crate::strings::c_string;
-use crate::table::lock;
 
 /// A request that cannot be served from the available memory. It lasts for the callback. Later releases may
 /// add fields at the end.
@@ -149,13 +150,13 @@ pub unsafe extern "C" fn allocconf_set_log_callback(
     user_data: *mut c_void,
     release: ReleaseCallback,
 ) -> Status {
-    static IS_INSTALLED: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
+    static IS_INSTALLED: Mutex<Option<bool>> = Mutex::new(None);
     boundary(|| {
         let user_data = UserData {
             pointer: user_data,
             release,
         };
-        if !IS_INSTALLED.get_or_init(|| log::set_logger(&LOGGER).is_ok()) {
+        if !*lock(&IS_INSTALLED).get_or_insert_with(|| log::set_logger(&LOGGER).is_ok()) {
             return Err(Status::Unsupported.error("the process has a Rust logger already"));
         }
         log::set_max_level(log::LevelFilter::Info);

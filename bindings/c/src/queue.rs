@@ -4,16 +4,17 @@ use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::{Arc, Condvar};
 use std::time::Duration;
 
 use allocconf::device::{self, QueueId, SimulatedQueue, Timeline};
+use allocconf::sync::{Mutex, lock};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::argument::output;
 use crate::metal;
 use crate::status::{Result, Status, boundary};
-use crate::table::{Kind, Table, lock};
+use crate::table::{Kind, Table};
 
 /// One command queue, whose work runs in order, with a counter that rises as that work finishes.
 /// Make one for each real queue. It works with every allocator.
@@ -94,7 +95,7 @@ impl Timeline for CounterTimeline {
 
     fn wait(&self, value: u64, timeout: Duration) {
         let is_behind = |_: &mut ()| self.signaled_value() < value;
-        drop((self.0.raised).wait_timeout_while(lock(&self.0.waiting), timeout, is_behind));
+        drop(lock(&self.0.waiting).wait_while(&self.0.raised, timeout, is_behind));
     }
 }
 

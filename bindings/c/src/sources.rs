@@ -2,13 +2,13 @@
 
 use std::mem::MaybeUninit;
 use std::path::PathBuf;
-use std::sync::Mutex;
 
+use allocconf::sync::{Mutex, lock};
 use allocconf::{Environment, Sources};
 
 use crate::argument::{null, output};
 use crate::status::{Result, Status, boundary};
-use crate::table::{Kind, Table, lock};
+use crate::table::{Kind, Table};
 use crate::text::{InStr, os_string};
 
 /// The texts that a config is loaded from.

@@ -8,10 +8,11 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use allocconf::sync::{Mutex, MutexGuard, lock};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::status::{Failure, Result, Status};
@@ -78,7 +79,7 @@ pub(crate) struct Table<T> {
     next_shard: AtomicUsize,
 }
 
-/// Keeps two shards' locks off one cache line.
+/// Keeps two shards off one cache line.
 #[repr(align(128))]
 struct Aligned<T>(Mutex<Shard<T>>);
 
@@ -276,12 +277,6 @@ fn first_generation() -> u32 {
 fn shard_of(address: NonZeroUsize) -> usize {
     ((address.get() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - SHARD_BITS))
         as usize
-}
-
-/// Locks a mutex and ignores poisoning, since nothing here leaves its data half changed.
-#[inline]
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]

@@ -3,7 +3,6 @@
 use std::alloc::Layout;
 use std::fmt;
 use std::ptr::NonNull;
-use std::sync::Mutex;
 
 use allocator_api2::alloc::{AllocError, Allocator};
 use rustc_hash::FxHashMap;
@@ -11,12 +10,11 @@ use slab::Slab;
 
 use super::chunks::{Chunks, GRANULARITY};
 use super::usage::Usage;
-use super::{
-    CpuAllocError, CpuAllocErrorKind, CpuAllocator, RawBlock, SystemMemory, empty_block, lock,
-};
+use super::{CpuAllocError, CpuAllocErrorKind, CpuAllocator, RawBlock, SystemMemory, empty_block};
 use crate::allocators::config::{Config, cpu};
 use crate::allocators::range::BlockId;
 use crate::allocators::stats::MemoryStats;
+use crate::sync::{Mutex, lock};
 
 const FIRST_REGION: u64 = 2 << 20;
 

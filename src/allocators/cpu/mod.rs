@@ -43,7 +43,6 @@ mod usage;
 
 use std::alloc::Layout;
 use std::ptr::{self, NonNull};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use allocator_api2;
 use allocator_api2::alloc::Allocator;
@@ -90,12 +89,6 @@ pub unsafe trait CpuAllocator: Allocator {
 fn empty_block(layout: Layout) -> NonNull<[u8]> {
     let aligned = NonNull::new(ptr::without_provenance_mut(layout.align()));
     NonNull::slice_from_raw_parts(aligned.unwrap_or(NonNull::dangling()), 0)
-}
-
-/// Ignores poisoning: only a visitor or a backing allocator can panic under a lock, and the state is
-/// consistent whenever one is called.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Memory from a backing allocator, which its owner deallocates exactly once.

@@ -2,19 +2,17 @@
 
 use std::alloc::Layout;
 use std::ptr::NonNull;
-use std::sync::Mutex;
 use std::{fmt, iter};
 
 use allocator_api2::alloc::{AllocError, Allocator};
 
 use super::cache::Cache;
 use super::usage::Usage;
-use super::{
-    CpuAllocError, CpuAllocErrorKind, CpuAllocator, RawBlock, SystemMemory, empty_block, lock,
-};
+use super::{CpuAllocError, CpuAllocErrorKind, CpuAllocator, RawBlock, SystemMemory, empty_block};
 use crate::allocators::config::Config;
 use crate::allocators::config::cpu::{self, PoolRounding};
 use crate::allocators::stats::MemoryStats;
+use crate::sync::{Mutex, lock};
 
 /// What `malloc` gives anyway. Requests that need less share their blocks.
 const MIN_ALIGNMENT: usize = 16;

@@ -4,18 +4,18 @@ use std::alloc::Layout;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ptr::NonNull;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use allocator_api2::alloc::{AllocError, Allocator};
 
 use super::{
     Bfc, CpuAllocError, CpuAllocator, Pool, Region, RegionVisitor, SystemMemory, Tracker, Tracking,
-    lock,
 };
 use crate::allocators::config::{Config, cpu};
 use crate::allocators::stats::MemoryStats;
 use crate::diagnostic::Diagnostics;
 use crate::settings::source::Environment;
+use crate::sync::{Mutex, lock};
 
 static GLOBAL: Mutex<Option<ProcessState>> = Mutex::new(None);
 

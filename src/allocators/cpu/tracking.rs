@@ -2,14 +2,14 @@
 
 use std::alloc::Layout;
 use std::ptr::NonNull;
-use std::sync::Mutex;
 
 use allocator_api2::alloc::{AllocError, Allocator};
 use rustc_hash::FxHashMap;
 
 use super::usage::Gauge;
-use super::{CpuAllocError, CpuAllocator, lock};
+use super::{CpuAllocError, CpuAllocator};
 use crate::allocators::stats::MemoryStats;
+use crate::sync::{Mutex, lock};
 
 /// Wraps an allocator, and records each allocation that passes through it in a [`Tracker`].
 #[derive(Debug)]

@@ -1,10 +1,11 @@
 //! A GPU queue that does no work and can lag.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar};
 use std::time::Duration;
 
 use super::{Fence, Queue, QueueOrdering, Timeline};
+use crate::sync::{Mutex, MutexGuard, lock};
 
 /// A queue for tests and replays, usable with any device.
 ///
@@ -109,7 +110,7 @@ impl Default for SimulatedQueue {
 
 impl Gpu {
     fn work(&self) -> MutexGuard<'_, Work> {
-        self.work.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.work)
     }
 
     fn complete(&self, work: &mut Work, value: u64) {
@@ -135,10 +136,7 @@ impl Timeline for Arc<Gpu> {
         work.waiters += 1;
         let blocked =
             |work: &mut Work| work.completed < value && (work.stalled || work.submitted < value);
-        let (mut work, _) = self
-            .progressed
-            .wait_timeout_while(work, timeout, blocked)
-            .unwrap_or_else(PoisonError::into_inner);
+        let mut work = work.wait_while(&self.progressed, timeout, blocked);
         work.waiters -= 1;
         if !work.stalled {
             self.complete(&mut work, value);

@@ -7,9 +7,9 @@ use std::ptr::NonNull;
 
 use super::error::AccessError;
 use super::fences::merge_fence;
-use super::lock;
 use super::object::Object;
 use crate::allocators::device::{DeviceBuffer, Fence, Storage};
+use crate::sync::lock;
 
 /// An owned buffer. Dropping it returns its range, once the GPU's recorded uses allow.
 ///

@@ -17,7 +17,7 @@ mod state_slot;
 mod wait;
 
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use once_cell::sync::OnceCell;
 
@@ -31,6 +31,7 @@ use crate::allocators::device::{Device, DeviceSpec, Storage};
 use crate::allocators::stats::MemoryStats;
 use crate::diagnostic::Diagnostics;
 use crate::settings::source::Environment;
+use crate::sync::{Mutex, lock};
 use debug_log::write_to_log;
 use state::State;
 use state_slot::StateSlot;
@@ -255,11 +256,4 @@ impl fmt::Debug for HeapAllocator {
             .field("stats", &self.stats())
             .finish_non_exhaustive()
     }
-}
-
-/// Locks a mutex, ignoring poison. Only a device can panic under these locks, and the bookkeeping is
-/// consistent at each call to one.
-#[inline]
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,12 +1,12 @@
 //! Buffer objects, and the cache that keeps them while their ranges are free.
 
 use std::ops::Range;
-use std::sync::{Mutex, PoisonError};
 
 use super::pool::PoolId;
 use super::state_slot::StateSlot;
 use crate::allocators::device::{DeviceBuffer, Fence};
 use crate::allocators::range::BlockId;
+use crate::sync::Mutex;
 
 /// Where an object lies: two objects with one key are interchangeable.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -50,7 +50,7 @@ impl Object {
 
     #[inline]
     pub(super) fn uses_mut(&mut self) -> &mut Vec<Fence> {
-        self.uses.get_mut().unwrap_or_else(PoisonError::into_inner)
+        self.uses.get_mut()
     }
 }
 

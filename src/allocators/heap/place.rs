@@ -1,7 +1,5 @@
 //! Finding a free range for a request that the cache could not serve.
 
-use std::sync::Mutex;
-
 use super::debug_log::LogCategory;
 use super::error::OutOfMemoryCause;
 use super::object::{Object, ObjectKey};
@@ -11,6 +9,7 @@ use super::request::Request;
 use super::state::State;
 use crate::allocators::device::{BufferLayout, DeviceError};
 use crate::allocators::range::BlockId;
+use crate::sync::Mutex;
 
 /// A free range that a request may use.
 pub(super) struct Candidate {

@@ -1,10 +1,10 @@
 //! The runtime's pressure callback, and whether calling it again can help.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use super::lock;
 use super::state::State;
 use crate::allocators::device::Fence;
+use crate::sync::{Mutex, lock};
 
 /// How many calls in a row may free a buffer without lowering the memory held. Another thread may
 /// have taken what was freed, or the callback may only be freeing what it allocates itself.

@@ -5,18 +5,15 @@
 //! another thread may still be unlocking, so slots are leaked and reused.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Mutex, MutexGuard, TryLockError};
 use std::time::Duration;
 
 use super::debug_log::{LogCategory, write_to_log};
-use super::lock;
 use super::object::Object;
 use super::request::Request;
 use super::state::State;
+use crate::sync::{Mutex, MutexGuard, lock};
 
 /// A locked place for one allocator's state. It is aligned so that
-/// two allocators' locks never share a cache line.
-#[repr(align(128))]
 pub(super) struct StateSlot(Mutex<Option<Box<State>>>);
 
 type Guard<'a> = MutexGuard<'a, Option<Box<State>>>;
@@ -39,16 +36,7 @@ impl StateSlot {
 
     #[inline(always)]
     fn lock(&self) -> Guard<'_> {
-        self.try_lock().unwrap_or_else(|| self.lock_contended())
-    }
-
-    #[inline(always)]
-    fn try_lock(&self) -> Option<Guard<'_>> {
-        match self.0.try_lock() {
-            Ok(guard) => Some(guard),
-            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
-            Err(TryLockError::WouldBlock) => None,
-        }
+        self.0.try_lock().unwrap_or_else(|| self.lock_contended())
     }
 
     /// Backs off for some microseconds before sleeping. The holder then runs several operations in
@@ -57,7 +45,7 @@ impl StateSlot {
     fn lock_contended(&self) -> Guard<'_> {
         let retry = |round: u32| {
             (0..32 << round).for_each(|_| std::hint::spin_loop());
-            self.try_lock()
+            self.0.try_lock()
         };
         (0..5).find_map(retry).unwrap_or_else(|| lock(&self.0))
     }
