@@ -12,13 +12,19 @@ use super::host_sparse::{MappableHeap, SparseBuffer};
 use super::simulated::aligned_layout;
 use super::{
     BufferLayout, Device, DeviceBuffer, DeviceError, DeviceHeap, DeviceInfo, HeapDescriptor,
-    MemoryOptions, Storage, sparse,
+    MemoryOptions, Storage, cgroup, sparse,
 };
 
 /// The working set where the machine's RAM cannot be read.
 const FALLBACK_WORKING_SET: u64 = 8 << 30;
 
+/// Heaps of this size or more ask for huge pages. A smaller one could waste most of a page.
+#[cfg(target_os = "linux")]
+const MIN_HUGE_PAGE_HEAP: u64 = 4 << 20;
+
 /// Real memory from the operating system, mapped a heap at a time and committed as it is touched.
+///
+/// It has no largest buffer of its own. On Linux, large heaps use transparent huge pages.
 #[derive(Debug)]
 pub struct HostDevice {
     info: DeviceInfo,
@@ -26,15 +32,21 @@ pub struct HostDevice {
 }
 
 impl HostDevice {
-    /// A device whose recommended working set is three quarters of the machine's RAM.
+    /// A device whose recommended working set is three quarters of the machine's RAM, or of the
+    /// container's memory limit if that is lower.
     pub fn new() -> Self {
-        Self::with_working_set(physical_memory().map_or(FALLBACK_WORKING_SET, |ram| ram / 4 * 3))
+        let memory = physical_memory()
+            .into_iter()
+            .chain(cgroup::memory_limit())
+            .min();
+        Self::with_working_set(memory.map_or(FALLBACK_WORKING_SET, |bytes| bytes / 4 * 3))
     }
 
     /// A device with this recommended working set.
     pub fn with_working_set(bytes: u64) -> Self {
         let mut info = DeviceInfo::new("host memory", bytes);
         info.physical_memory_bytes = physical_memory();
+        info.max_buffer_bytes = isize::MAX as u64;
         Self {
             info,
             mapped_bytes: Arc::default(),
@@ -49,10 +61,14 @@ impl Default for HostDevice {
 }
 
 #[cfg(unix)]
-pub(super) fn physical_memory() -> Option<u64> {
+fn system_value(name: libc::c_int) -> Option<u64> {
     // SAFETY: sysconf takes any name, and touches no memory of ours.
-    let read = |name| u64::try_from(unsafe { libc::sysconf(name) }).ok();
-    read(libc::_SC_PHYS_PAGES)?.checked_mul(read(libc::_SC_PAGESIZE)?)
+    u64::try_from(unsafe { libc::sysconf(name) }).ok()
+}
+
+#[cfg(unix)]
+pub(super) fn physical_memory() -> Option<u64> {
+    system_value(libc::_SC_PHYS_PAGES)?.checked_mul(system_value(libc::_SC_PAGESIZE)?)
 }
 
 #[cfg(not(unix))]
@@ -90,6 +106,11 @@ unsafe impl Device for HostDevice {
         };
         let length = usize::try_from(size).map_err(|error| map_error(&error))?;
         let map = (MmapOptions::new().len(length).map_anon()).map_err(|error| map_error(&error))?;
+        #[cfg(target_os = "linux")]
+        if size >= MIN_HUGE_PAGE_HEAP {
+            // A kernel without huge pages refuses the advice, and the heap works all the same.
+            let _ = map.advise(memmap2::Advice::HugePage);
+        }
         self.mapped_bytes.fetch_add(size, Relaxed);
         Ok(Box::new(Heap(Arc::new(Mapping {
             map: map.into(),
@@ -138,19 +159,40 @@ impl DeviceHeap for Heap {
         length: u64,
     ) -> Result<Box<dyn DeviceBuffer>, DeviceError> {
         aligned_layout(length).check_placement(offset, self.size())?;
-        Ok(Box::new(Buffer {
+        Ok(Box::new(HostBuffer {
             mapping: Arc::clone(&self.0),
             offset: offset as usize,
         }))
     }
+
+    #[cfg(unix)]
+    fn discard(&mut self, range: std::ops::Range<u64>) {
+        // On macOS, only `MADV_FREE` lets pages go without writing them to swap.
+        #[cfg(not(target_os = "macos"))]
+        use memmap2::UncheckedAdvice::DontNeed as Release;
+        #[cfg(target_os = "macos")]
+        use memmap2::UncheckedAdvice::Free as Release;
+
+        let page = system_value(libc::_SC_PAGESIZE).unwrap_or(u64::MAX);
+        let (first, end) = (
+            range.start.div_ceil(page),
+            range.end.min(self.size()) / page,
+        );
+        if first < end {
+            let (offset, length) = ((first * page) as usize, ((end - first) * page) as usize);
+            // SAFETY: these are whole pages of the mapping, which is reached only by raw pointers.
+            // They stay mapped, and read as zeros or as they were.
+            let _ = unsafe { self.0.map.unchecked_advise_range(Release, offset, length) };
+        }
+    }
 }
 
-struct Buffer {
+pub(crate) struct HostBuffer {
     mapping: Arc<Mapping>,
     offset: usize,
 }
 
-impl DeviceBuffer for Buffer {
+impl DeviceBuffer for HostBuffer {
     fn contents(&self) -> Option<NonNull<u8>> {
         NonNull::new(self.mapping.map.as_mut_ptr().wrapping_add(self.offset))
     }

@@ -5,6 +5,7 @@
 //! [`HostDevice`] maps real memory, and [`DeviceSpec`] picks a device by name.
 #![allow(unsafe_code)]
 
+mod cgroup;
 mod fence;
 mod host;
 #[cfg(unix)]
@@ -20,6 +21,7 @@ mod watched;
 
 use std::any::Any;
 use std::fmt;
+use std::ops::Range;
 use std::ptr::NonNull;
 
 use serde::Serialize;
@@ -128,6 +130,10 @@ pub trait DeviceHeap: Send + 'static {
         let _ = (buffer, buffer_offset, length);
         Err(sparse::unsupported())
     }
+
+    /// Says that nobody needs the bytes of `range`, so that the device may release their pages. The
+    /// range must stay usable. By default this does nothing.
+    fn discard(&mut self, _range: Range<u64>) {}
 }
 
 /// One buffer object. A runtime gets its own type back from a handle by downcasting.

@@ -90,6 +90,10 @@ impl DeviceHeap for WatchedHeap {
         self.inner.size()
     }
 
+    fn discard(&mut self, range: std::ops::Range<u64>) {
+        self.inner.discard(range);
+    }
+
     fn create_buffer(
         &mut self,
         offset: u64,

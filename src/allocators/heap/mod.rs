@@ -2,6 +2,7 @@
 
 mod buffer;
 mod debug_log;
+mod discard;
 mod error;
 mod fences;
 mod grow;
@@ -153,9 +154,13 @@ impl HeapAllocator {
         Ok(buffer)
     }
 
-    /// Gives back every heap that holds no buffer and that the GPU is done with. It never waits.
+    /// Gives back every heap that holds no buffer and that the GPU is done with. On the host
+    /// device it also gives back the free pages inside the other heaps. It never waits.
     pub fn empty_cache(&self) {
-        self.state_slot.with(State::empty_cache);
+        self.state_slot.with(|state| {
+            state.empty_cache();
+            state.discard_free_ranges();
+        });
     }
 
     /// The statistics, all read at one moment. Empty buffers are not counted.
