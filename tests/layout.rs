@@ -37,3 +37,34 @@ fn a_folder_imports_only_from_those_before_it() {
         }
     }
 }
+
+/// A forked child could inherit any other kind of lock from a thread that it does not have.
+#[test]
+fn the_embedded_library_uses_only_locks_that_survive_fork() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let folders = [
+        "src/diagnostic",
+        "src/settings",
+        "src/allocators",
+        "bindings/c/src",
+    ];
+    let files = folders.iter().flat_map(|it| rust_files(&root.join(it)));
+    for file in files.filter(|file| !file.parent().unwrap().ends_with("tests")) {
+        let code = fs::read_to_string(&file).unwrap();
+        let code = code.split("#[cfg(test)]\nmod tests {").next().unwrap();
+        for lock in [
+            ".lock().unwrap",
+            "PoisonError",
+            "RwLock",
+            "OnceLock",
+            "LazyLock",
+            "once_cell::sync",
+        ] {
+            assert!(
+                !code.contains(lock),
+                "{} has {lock}; use src/sync.rs",
+                file.display()
+            );
+        }
+    }
+}

@@ -3,10 +3,11 @@
 use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::ops::Deref;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use super::text::quoted;
 use super::{Code, Diagnostic, Severity};
+use crate::sync::{Mutex, lock};
 
 /// Each diagnostic quotes its source, so without a cap the output would grow with the square of the input.
 const MAX_PER_SOURCE: usize = 100;
@@ -58,10 +59,7 @@ impl Diagnostics {
             .filter(|diagnostic| diagnostic.severity == Severity::Warning)
         {
             let text = warning.render(false);
-            let is_new = LOGGED
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .insert(text.clone());
+            let is_new = lock(&LOGGED).insert(text.clone());
             if is_new {
                 log::warn!(target: "allocconf", "{text}");
             }

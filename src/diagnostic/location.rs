@@ -2,19 +2,35 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+
+use once_cell::race::OnceBox;
 
 use super::text::printable;
 
 /// A whole input: a file, an argument, or a variable as `NAME=value`.
-#[derive(Debug, Eq, PartialEq)]
+#[derive(Debug)]
 pub(crate) struct SourceText {
     pub(crate) name: String,
     pub(crate) text: String,
     pub(crate) is_variable: bool,
     /// If set, excerpts show only these sorted ranges, since the rest may be secret.
-    shown: OnceLock<Vec<Range<usize>>>,
+    shown: OnceBox<Vec<Range<usize>>>,
 }
+
+impl PartialEq for SourceText {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.name, &self.text, self.is_variable, self.shown.get())
+            == (
+                &other.name,
+                &other.text,
+                other.is_variable,
+                other.shown.get(),
+            )
+    }
+}
+
+impl Eq for SourceText {}
 
 impl SourceText {
     pub(crate) fn new(name: impl Into<String>, text: impl Into<String>) -> Arc<Self> {
@@ -22,7 +38,7 @@ impl SourceText {
             name: name.into(),
             text: text.into(),
             is_variable: false,
-            shown: OnceLock::new(),
+            shown: OnceBox::new(),
         })
     }
 
@@ -33,7 +49,7 @@ impl SourceText {
             name: name.to_owned(),
             text,
             is_variable: true,
-            shown: OnceLock::new(),
+            shown: OnceBox::new(),
         })
     }
 
@@ -71,7 +87,7 @@ impl SourceText {
 
     #[cfg(feature = "scan")]
     pub(crate) fn show_only(&self, ranges: Vec<Range<usize>>) {
-        self.shown.get_or_init(|| ranges);
+        self.shown.get_or_init(|| Box::new(ranges));
     }
 
     /// How much around `offset` an excerpt may show.

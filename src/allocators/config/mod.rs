@@ -5,7 +5,7 @@ mod heap_limits;
 pub mod lazy;
 pub mod mps;
 
-use once_cell::sync::Lazy;
+use once_cell::race::OnceBox;
 
 pub use heap_limits::HeapLimits;
 
@@ -18,10 +18,10 @@ pub(crate) static SHIPPED_GROUPS: &[&Group] = &[&mps::GROUP, &cpu::GROUP, &lazy:
 
 /// The registry of the shipped flags.
 pub(crate) fn registry() -> &'static Registry {
-    static REGISTRY: Lazy<Registry> = Lazy::new(|| {
-        Registry::new(SHIPPED_GROUPS).expect("every test registers the shipped flags")
-    });
-    &REGISTRY
+    static REGISTRY: OnceBox<Registry> = OnceBox::new();
+    REGISTRY.get_or_init(|| {
+        Box::new(Registry::new(SHIPPED_GROUPS).expect("every test registers the shipped flags"))
+    })
 }
 
 /// Valid values for all the shipped flags. Only a config can build an allocator.

@@ -3,9 +3,9 @@
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::{Mutex, PoisonError};
 
 use super::{DeviceBuffer, DeviceError, HeapDescriptor};
+use crate::sync::{Mutex, lock};
 
 /// The page of every shipped device, so that all of them place buffers alike. It is Metal's largest.
 pub(super) const PAGE_BYTES: u64 = 256 << 10;
@@ -100,7 +100,7 @@ impl<H: Clone> PageTable<H> {
         if mappings.is_empty() {
             return Ok(());
         }
-        let mut ranges = self.ranges.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut ranges = lock(&self.ranges);
         let mut recorded = 0;
         let outcome = mappings.iter().try_for_each(|mapping| {
             pages(mapping.heap_offset, mapping.length, heap_size)?;
@@ -130,7 +130,7 @@ impl<H: Clone> PageTable<H> {
         apply: impl FnOnce() -> Result<(), DeviceError>,
     ) -> Result<(), DeviceError> {
         let Range { start, end } = pages(offset, length, self.length)?;
-        let mut ranges = self.ranges.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut ranges = lock(&self.ranges);
         apply()?;
         for edge in [start, end] {
             if let Some((_, range)) = ranges.range_mut(..edge).next_back()

@@ -20,7 +20,7 @@ mod wait;
 use std::fmt;
 use std::sync::Arc;
 
-use once_cell::sync::OnceCell;
+use once_cell::race::OnceBox;
 
 pub use buffer::{Buffer, Placement};
 pub use error::{AccessError, AllocError, InitError, OutOfMemory, OutOfMemoryCause};
@@ -97,7 +97,7 @@ impl HeapAllocator {
     /// The process's own allocator, built on first use from its environment, on
     /// [`DeviceSpec::Auto`]. After a failure, the next call tries again.
     pub fn global() -> Result<&'static Self, InitError> {
-        static GLOBAL: OnceCell<HeapAllocator> = OnceCell::new();
+        static GLOBAL: OnceBox<HeapAllocator> = OnceBox::new();
         if let Some(allocator) = GLOBAL.get() {
             return Ok(allocator);
         }
@@ -105,8 +105,7 @@ impl HeapAllocator {
         let device = DeviceSpec::Auto.open().map_err(InitError::Device)?;
         let built = Self::from_environment(Environment::from_process(), device);
         let (allocator, _) = built.map_err(InitError::Settings)?;
-        let (Ok(global) | Err((global, _))) = GLOBAL.try_insert(allocator);
-        Ok(global)
+        Ok(GLOBAL.get_or_init(|| Box::new(allocator)))
     }
 
     /// Allocates a buffer. Zero bytes give an empty one.

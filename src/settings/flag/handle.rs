@@ -4,11 +4,11 @@ use std::cell::RefCell;
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{PoisonError, RwLock};
 
-use once_cell::sync::OnceCell;
+use once_cell::race::OnceBox;
 
 use super::{FlagInfo, FlagSpec, FlagValue, Value, ValueError};
+use crate::sync::{Mutex, lock};
 
 /// This value of the atomic word makes readers take the lock. A value that happens to have the
 /// same bits is still read correctly, only more slowly.
@@ -28,9 +28,9 @@ struct ActiveOverride {
 /// A typed setting, declared by [`define_flags!`](crate::define_flags).
 pub struct Flag<T: 'static> {
     word: AtomicU64,
-    state: RwLock<State<T>>,
+    state: Mutex<State<T>>,
     declare: fn() -> FlagSpec<T>,
-    spec: OnceCell<FlagSpec<T>>,
+    spec: OnceBox<FlagSpec<T>>,
 }
 
 struct State<T> {
@@ -44,12 +44,12 @@ impl<T: FlagValue> Flag<T> {
     pub const fn new(declare: fn() -> FlagSpec<T>) -> Self {
         Self {
             word: AtomicU64::new(USE_SLOW_PATH),
-            state: RwLock::new(State {
+            state: Mutex::new(State {
                 installed: None,
                 overrides: 0,
             }),
             declare,
-            spec: OnceCell::new(),
+            spec: OnceBox::new(),
         }
     }
 
@@ -101,12 +101,12 @@ impl<T: FlagValue> Flag<T> {
     }
 
     fn spec(&self) -> &FlagSpec<T> {
-        self.spec.get_or_init(self.declare)
+        self.spec.get_or_init(|| Box::new((self.declare)()))
     }
 
     #[cold]
     fn get_slow(&self) -> T {
-        let state = self.state.read().unwrap_or_else(PoisonError::into_inner);
+        let state = lock(&self.state);
         self.publish(&state);
         let overridden = (state.overrides > 0)
             .then(|| self.override_on_this_thread())
@@ -134,7 +134,7 @@ impl<T: FlagValue> Flag<T> {
     }
 
     fn change(&self, change: impl FnOnce(&mut State<T>)) {
-        let mut state = self.state.write().unwrap_or_else(PoisonError::into_inner);
+        let mut state = lock(&self.state);
         change(&mut state);
         self.publish(&state);
     }
@@ -174,12 +174,7 @@ impl<T: FlagValue> AnyFlag for Flag<T> {
     }
 
     fn installed(&self) -> Option<Value> {
-        self.state
-            .read()
-            .unwrap_or_else(PoisonError::into_inner)
-            .installed
-            .as_ref()
-            .map(T::to_value)
+        lock(&self.state).installed.as_ref().map(T::to_value)
     }
 
     fn install(&self, value: &Value) {

@@ -1,11 +1,12 @@
 //! The result of a resolution.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use crate::diagnostic::text::quoted;
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Severity, SourceText};
 use crate::settings::flag::{Flag, FlagValue, Group, Layer, Registry, Setting, position_of};
 use crate::settings::source::Collector;
+use crate::sync::{Mutex, lock};
 
 /// A valid value for every flag of a registry, each with its origin. It never changes, and is cheap to clone.
 #[derive(Clone, Debug)]
@@ -104,7 +105,7 @@ impl Snapshot {
     /// that is not [live](crate::FlagSpec::live) would get another value.
     pub fn install(&self) -> Result<(), Diagnostics> {
         static INSTALLING: Mutex<()> = Mutex::new(());
-        let _one_at_a_time = INSTALLING.lock().unwrap_or_else(PoisonError::into_inner);
+        let _one_at_a_time = lock(&INSTALLING);
         let flags = || self.registry.members().zip(self.settings.iter());
         let refusals = flags()
             .filter(|(_, setting)| !setting.flag.is_live())
