@@ -66,6 +66,8 @@ mod manual {
     struct Cpu;
     #[doc = include_str!("../docs/flags.md")]
     struct Flags;
+    #[doc = include_str!("../docs/host.md")]
+    struct Host;
     #[doc = include_str!("../docs/statistics.md")]
     struct Statistics;
 }

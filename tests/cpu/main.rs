@@ -8,6 +8,7 @@ mod backing;
 mod bfc;
 #[cfg(feature = "cli")]
 mod commands;
+mod host;
 mod model;
 mod pool;
 mod process;

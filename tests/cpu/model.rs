@@ -197,6 +197,7 @@ fn for_each_allocator(test: impl Fn(&(dyn CpuAllocator + Sync), &Backing)) {
         "",
         "pool_rounding = 'power-of-two'",
         "pool_cached_blocks = 0",
+        "pool_cached_mb = 1",
     ] {
         let backing = Backing::default();
         test(&Pool::with_backing(&config(table), &backing), &backing);

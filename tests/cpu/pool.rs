@@ -133,3 +133,37 @@ fn tracking_counts_the_sizes_asked_for() {
         (1010, 1010, 10)
     );
 }
+
+fn cached_bytes(pool: &Pool) -> usize {
+    let stats = pool.stats();
+    (stats.reserved_bytes.unwrap() - stats.allocated_bytes.unwrap()) as usize
+}
+
+#[test]
+fn varying_sizes_leave_at_most_64_mib_in_the_cache() {
+    let pool = Pool::new(&config("pool_cached_blocks = 100000"));
+    for size in (1..=1000).map(|step| MIB / 4 - step) {
+        drop(block(&pool, size));
+    }
+    assert!((63 * MIB..=64 * MIB).contains(&cached_bytes(&pool)));
+}
+
+#[test]
+fn the_cache_may_hold_the_peak_in_use_even_after_the_peaks_are_reset() {
+    let pool = Pool::new(&config(""));
+    drop([(); 3].map(|()| block(&pool, 40 * MIB)));
+    assert_eq!(cached_bytes(&pool), 120 * MIB);
+    pool.reset_peak_stats();
+    drop(block(&pool, MIB));
+    assert_eq!(cached_bytes(&pool), 81 * MIB);
+}
+
+#[test]
+fn a_limit_in_bytes_evicts_the_oldest_blocks_but_not_for_one_that_cannot_fit() {
+    let backing = Backing::default();
+    let pool = Pool::with_backing(&config("pool_cached_mb = 4"), &backing);
+    for size in [MIB, 2 * MIB, 1, 5 * MIB, 3 * MIB] {
+        drop(block(&pool, size));
+    }
+    assert_eq!(backing.state().returned, [5 * MIB, MIB, 2 * MIB]);
+}

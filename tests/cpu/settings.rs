@@ -36,6 +36,7 @@ fn a_setting_of_the_allocator_that_is_off_gets_a_warning() {
             "use_bfc = true\npool_cached_blocks = 0\npool_rounding = 'exact'",
             2,
         ),
+        ("use_bfc = true\npool_cached_mb = 8", 1),
         ("pool_cached_blocks = 8", 0),
     ] {
         let codes: Vec<_> = config(table)

@@ -1,4 +1,5 @@
-// An allocator in the shape of c10::Allocator, whose deleter has only the pointer. .ci/c builds and runs it.
+// An allocator of GPU buffers in the shape of c10::Allocator, whose deleter has only the pointer. .ci/c builds
+// and runs it. The pointer is not the data's address, so for host memory see host.c.
 
 // A runtime's own headers can name the types without including ours.
 struct allocconf_allocator;

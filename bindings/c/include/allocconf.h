@@ -13,6 +13,7 @@
 // Ownership A const pointer that you are given is the library's. Do not free it, and do not use it
 //           after the handle that owns it is destroyed.
 // Threads   Any thread may call any function on any handle, at the same time as others.
+// Fork      A child may use every handle and host allocation, whatever other threads were doing.
 // Callbacks They must return: no exception and no longjmp may leave one.
 //
 // Generated from the Rust source by `SNAPSHOTS=overwrite cargo test -p allocconf-c`.
@@ -28,7 +29,7 @@
 #define ALLOCCONF_NONE UINT64_MAX
 
 // Rises with each release that adds to this header. Nothing is ever removed or changed.
-#define ALLOCCONF_INTERFACE_VERSION 1
+#define ALLOCCONF_INTERFACE_VERSION 2
 
 // The number of figures that this header knows.
 #define ALLOCCONF_STAT_COUNT 17
@@ -356,6 +357,11 @@ typedef void (*allocconf_release_callback)(void *user_data);
 
 // See allocconf_set_log_callback. `message` lasts for the callback.
 typedef void (*allocconf_log_callback)(allocconf_severity severity, const char *message, void *user_data);
+
+// An allocator of host memory that hands out data addresses, and frees by the address alone.
+typedef struct allocconf_host {
+  uint64_t id;
+} allocconf_host;
 
 #ifdef __cplusplus
 extern "C" {
@@ -711,6 +717,46 @@ allocconf_status allocconf_allocator_set_pressure_callback(allocconf_allocator a
 allocconf_status allocconf_set_log_callback(allocconf_log_callback callback,
                                             void *user_data,
                                             allocconf_release_callback release);
+
+// Builds a host allocator of this kind:
+//
+// - "heap": the heap allocator on mapped memory, with the mps settings.
+// - "cpu": BFC or the pool, as the cpu settings say.
+//
+// `diagnostics` may be NULL, and is as in allocconf_allocator_create.
+allocconf_status allocconf_host_create(allocconf_config config,
+                                       const char *kind,
+                                       allocconf_host *host,
+                                       allocconf_diagnostics *diagnostics);
+
+// Destroys a host allocator. Its live allocations stay valid, and are freed as before.
+allocconf_status allocconf_host_destroy(allocconf_host host);
+
+// Allocates `bytes` uninitialised bytes at a multiple of `alignment`, which is a power of two.
+// Zero bytes give NULL and ALLOCCONF_STATUS_OK.
+allocconf_status allocconf_host_allocate(allocconf_host host, size_t bytes, size_t alignment, void **data);
+
+// Frees an allocation of any host allocator, or does nothing for NULL. Any other address is
+// ALLOCCONF_STATUS_STALE_HANDLE and is left alone, so it can be passed on to another allocator.
+allocconf_status allocconf_host_free(void *data);
+
+// As allocconf_host_free, with the signature of `free`. A failure only sets the error text.
+void allocconf_host_deleter(void *data);
+
+// As allocconf_allocator_set_settings. The kind "cpu" reads its settings once, so there this is
+// ALLOCCONF_STATUS_UNSUPPORTED.
+allocconf_status allocconf_host_set_settings(allocconf_host host,
+                                             const char *settings,
+                                             allocconf_diagnostics *diagnostics);
+
+// Gives the memory that is not in use back to the system.
+allocconf_status allocconf_host_empty_cache(allocconf_host host);
+
+// As allocconf_allocator_stats.
+allocconf_status allocconf_host_stats(allocconf_host host, uint64_t *values, size_t count);
+
+// Sets each peak to its current figure.
+allocconf_status allocconf_host_reset_peak_stats(allocconf_host host);
 
 #ifdef __cplusplus
 }  // extern "C"

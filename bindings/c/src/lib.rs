@@ -34,6 +34,8 @@ mod access;
 
 mod callback;
 
+mod host;
+
 mod argument;
 mod metal;
 mod setting;

@@ -8,7 +8,7 @@ use allocconf::MemoryStats;
 
 use crate::allocator::AllocatorHandle;
 use crate::argument::{fill, output, output_array};
-use crate::status::{Status, boundary};
+use crate::status::{Result, Status, boundary};
 
 /// The index of each figure in allocconf_allocator_stats. Later releases add theirs at the end.
 ///
@@ -87,14 +87,19 @@ pub unsafe extern "C" fn allocconf_allocator_stats(
     values: *mut u64,
     count: usize,
 ) -> Status {
-    boundary(|| {
-        // SAFETY: the caller gives an array of this length.
-        let places = unsafe { output_array(values, count, "values") }?;
-        let stats = allocator.get()?.heap.stats();
-        let known = FIELDS.iter().map(|(_, read)| read(&stats).unwrap_or(NONE));
-        fill(places, known.chain(iter::repeat(NONE)));
-        Ok(())
-    })
+    // SAFETY: the caller gives an array of this length.
+    boundary(|| unsafe { write_stats(&allocator.get()?.heap.stats(), values, count) })
+}
+
+/// # Safety
+///
+/// `values` is null, or has room for `count` figures.
+pub(crate) unsafe fn write_stats(stats: &MemoryStats, values: *mut u64, count: usize) -> Result {
+    // SAFETY: the caller promises the room.
+    let places = unsafe { output_array(values, count, "values") }?;
+    let known = FIELDS.iter().map(|(_, read)| read(stats).unwrap_or(NONE));
+    fill(places, known.chain(iter::repeat(NONE)));
+    Ok(())
 }
 
 /// A figure's name, such as "reserved_bytes", or NULL past the last. The string is static.

@@ -132,7 +132,7 @@ fn record(failure: Failure) -> Status {
 }
 
 /// Rises with each release that adds to this header. Nothing is ever removed or changed.
-pub const ALLOCCONF_INTERFACE_VERSION: u32 = 1;
+pub const ALLOCCONF_INTERFACE_VERSION: u32 = 2;
 
 /// The library's release, such as "0.1.0". The string is static.
 #[unsafe(no_mangle)]

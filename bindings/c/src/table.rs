@@ -30,6 +30,7 @@ pub(crate) enum Kind {
     Allocator,
     Queue,
     Buffer,
+    Host,
 }
 
 impl Kind {
@@ -41,6 +42,7 @@ impl Kind {
             "allocator",
             "queue",
             "buffer",
+            "host allocator",
         ];
         names.get(number.checked_sub(1)? as usize).copied()
     }

@@ -24,7 +24,7 @@ crate::define_flags! {
     /// Whether CPU memory comes from the BFC allocator, instead of the pool.
     ///
     /// BFC cuts requests out of large regions, which it keeps, and has a limit. The pool asks the
-    /// system for each block, reuses freed blocks of the same size, and has no limit.
+    /// system for each block, reuses freed blocks of the same size, and has no limit on the memory in use.
     pub static USE_BFC: bool = flag("use_bfc", false).variable("TF_CPU_ALLOCATOR_USE_BFC");
 
     /// The most memory that each BFC allocator may take from the system.
@@ -36,10 +36,15 @@ crate::define_flags! {
         .unit("MiB")
         .variable("TF_CPU_BFC_MEM_LIMIT_IN_MB");
 
-    /// How many freed blocks the pool keeps for reuse, whatever their size.
+    /// How many freed blocks the pool keeps for reuse.
     ///
     /// When it is full, the block freed longest ago goes back to the system. At 0 the pool keeps none.
     pub static POOL_CACHED_BLOCKS: u32 = flag("pool_cached_blocks", 100);
+
+    /// The most memory that the pool keeps in freed blocks.
+    ///
+    /// If it is not set, the limit is the most that has been in use at once, and at least 64 MiB.
+    pub static POOL_CACHED_MB: Option<u64> = flag("pool_cached_mb", None).max(MAX_MIB).unit("MiB");
 
     /// Whether the pool keeps a tenth more blocks each time that it has evicted too many.
     ///
@@ -95,6 +100,7 @@ fn check_pool_is_used(rules: &mut Rules<'_>) {
     };
     let settings = [
         rules.get(&POOL_CACHED_BLOCKS).map(|(_, setting)| setting),
+        rules.get(&POOL_CACHED_MB).map(|(_, setting)| setting),
         rules.get(&POOL_AUTO_RESIZE).map(|(_, setting)| setting),
         rules.get(&POOL_ROUNDING).map(|(_, setting)| setting),
     ];

@@ -20,6 +20,7 @@ struct Node {
 #[derive(Default)]
 pub(super) struct Cache {
     slots: Slab<Node>,
+    bytes: u64,
     oldest: Option<usize>,
     newest: Option<usize>,
     newest_by_layout: FxHashMap<Layout, usize>,
@@ -30,7 +31,12 @@ impl Cache {
         self.slots.len()
     }
 
+    pub(super) fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
     pub(super) fn put(&mut self, block: RawBlock) {
+        self.bytes += block.bytes();
         let slot = self.slots.vacant_key();
         let same_layout = self.newest_by_layout.insert(block.layout, slot);
         let previous = self.newest.replace(slot);
@@ -86,6 +92,7 @@ impl Cache {
             Some(newer) => self.slots[newer].older = older,
             None => self.newest = older,
         }
+        self.bytes -= removed.block.bytes();
         removed.block
     }
 }

@@ -1,7 +1,8 @@
 //! Allocators of ordinary memory, chosen by the `cpu` settings as TensorFlow chooses its own.
 //!
 //! A [`ProcessState`] builds a [`Bfc`] or a [`Pool`] for each NUMA node. Each is an
-//! [`Allocator`], so collections can live in it.
+//! [`Allocator`], so collections can live in it. A [`HostAllocator`] puts either, or the heap
+//! allocator, behind the interface of `malloc`.
 //!
 //! ```
 //! use allocconf::cpu::{CpuAllocator, ProcessState, allocator_api2::vec::Vec};
@@ -20,6 +21,7 @@ mod bfc;
 mod cache;
 mod chunks;
 mod error;
+mod host;
 #[cfg(target_os = "linux")]
 mod numa;
 #[cfg(not(target_os = "linux"))]
@@ -49,6 +51,7 @@ use allocator_api2::alloc::Allocator;
 
 pub use bfc::Bfc;
 pub use error::{CpuAllocError, CpuAllocErrorKind};
+pub use host::{HostAllocError, HostAllocator};
 pub use pool::{Pool, PoolCounters};
 pub use process::{NodeAllocator, Owner, ProcessState, Strategy};
 #[cfg(feature = "replay")]

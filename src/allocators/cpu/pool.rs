@@ -20,14 +20,16 @@ const EVICTIONS_PER_CHECK: u64 = 1000;
 /// The cache grows if more than one free in this many evicts, and more than one request in this many misses.
 const THRASHING_ONE_IN: u64 = 500;
 const MIN_RESIZED_LIMIT: usize = 100;
+const MIN_DEFAULT_CACHED_BYTES: u64 = 64 << 20;
 
 /// Takes a block from the system for each request, unless a freed one has just that size and alignment.
 ///
-/// The cache is bounded in blocks, not bytes, and nothing bounds the memory in use.
+/// The cache is bounded in blocks and in bytes. Nothing bounds the memory in use.
 pub struct Pool<B: Allocator = SystemMemory> {
     backing: B,
     rounding: PoolRounding,
     auto_resize: bool,
+    max_cached_bytes: Option<u64>,
     state: Mutex<State>,
 }
 
@@ -54,6 +56,8 @@ struct State {
     /// Its `cached_blocks` is filled in when it is read.
     counters: PoolCounters,
     usage: Usage,
+    /// Unlike the peak in the statistics, this is never reset.
+    peak_in_use: u64,
 }
 
 impl Pool {
@@ -70,6 +74,7 @@ impl<B: Allocator> Pool<B> {
             backing,
             rounding: config.get(&cpu::POOL_ROUNDING),
             auto_resize: config.get(&cpu::POOL_AUTO_RESIZE),
+            max_cached_bytes: config.get(&cpu::POOL_CACHED_MB).map(|mib| mib << 20),
             state: Mutex::new(State {
                 cache: Cache::default(),
                 counters: PoolCounters {
@@ -77,6 +82,7 @@ impl<B: Allocator> Pool<B> {
                     ..PoolCounters::default()
                 },
                 usage: Usage::default(),
+                peak_in_use: 0,
             }),
         }
     }
@@ -117,22 +123,49 @@ impl<B: Allocator> Pool<B> {
         Some(block)
     }
 
-    /// Caches `block`, and returns the one that must go back to the system.
-    fn cache(&self, block: RawBlock, requested: u64) -> Option<RawBlock> {
+    /// Caches `block`, and returns those that must go back to the system.
+    fn cache(&self, block: RawBlock, requested: u64) -> Evicted {
         let state = &mut *lock(&self.state);
+        state.peak_in_use = state.peak_in_use.max(state.usage.allocated_bytes());
+        let max_bytes =
+            (self.max_cached_bytes).unwrap_or(state.peak_in_use.max(MIN_DEFAULT_CACHED_BYTES));
         state.usage.free(requested, block.bytes());
         state.counters.frees += 1;
+        let mut evicted = Evicted::default();
+        if block.bytes() > max_bytes {
+            evicted.first = Some(state.evict(block));
+            return evicted;
+        }
         state.cache.put(block);
-        if state.cache.len() <= state.counters.cache_limit {
-            return None;
+        if state.cache.len() > state.counters.cache_limit {
+            evicted.first = state.evict_oldest();
+            if self.auto_resize {
+                state.counters.grow_if_thrashing();
+            }
         }
-        let evicted = state.cache.take_oldest()?;
-        state.usage.remove_region(evicted.bytes());
-        state.counters.evictions += 1;
-        if self.auto_resize {
-            state.counters.grow_if_thrashing();
+        while state.cache.bytes() > max_bytes {
+            evicted.rest.extend(state.evict_oldest());
         }
-        Some(evicted)
+        evicted
+    }
+}
+
+/// Blocks to deallocate once the lock is released. The usual single block needs no allocation.
+#[derive(Default)]
+struct Evicted {
+    first: Option<RawBlock>,
+    rest: Vec<RawBlock>,
+}
+
+impl State {
+    fn evict(&mut self, block: RawBlock) -> RawBlock {
+        self.usage.remove_region(block.bytes());
+        self.counters.evictions += 1;
+        block
+    }
+
+    fn evict_oldest(&mut self) -> Option<RawBlock> {
+        self.cache.take_oldest().map(|block| self.evict(block))
     }
 }
 
@@ -208,7 +241,8 @@ unsafe impl<B: Allocator> Allocator for Pool<B> {
             start,
             layout: rounded,
         };
-        if let Some(evicted) = self.cache(block, layout.size() as u64) {
+        let Evicted { first, rest } = self.cache(block, layout.size() as u64);
+        for evicted in first.into_iter().chain(rest) {
             // SAFETY: it was freed, and has left the cache.
             unsafe { evicted.deallocate(&self.backing) };
         }

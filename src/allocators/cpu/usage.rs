@@ -56,6 +56,10 @@ impl Usage {
         self.regions_removed += 1;
     }
 
+    pub(super) fn allocated_bytes(&self) -> u64 {
+        self.allocated.now
+    }
+
     pub(super) fn reserved_bytes(&self) -> u64 {
         self.reserved.now
     }

@@ -9,7 +9,7 @@ use memmap2::{MmapOptions, MmapRaw};
 
 #[cfg(unix)]
 use super::host_sparse::{MappableHeap, SparseBuffer};
-use super::simulated::aligned_layout;
+use super::simulated::{ALIGNMENT, aligned_layout};
 use super::{
     BufferLayout, Device, DeviceBuffer, DeviceError, DeviceHeap, DeviceInfo, HeapDescriptor,
     MemoryOptions, Storage, cgroup, sparse,
@@ -190,6 +190,11 @@ impl DeviceHeap for Heap {
 pub(crate) struct HostBuffer {
     mapping: Arc<Mapping>,
     offset: usize,
+}
+
+impl HostBuffer {
+    /// Every buffer starts at a multiple of this.
+    pub(crate) const ALIGNMENT: usize = ALIGNMENT as usize;
 }
 
 impl DeviceBuffer for HostBuffer {

@@ -27,6 +27,7 @@ use std::ptr::NonNull;
 use serde::Serialize;
 
 pub use fence::{Fence, Queue, QueueId, QueueOrdering, Timeline};
+pub(crate) use host::HostBuffer;
 pub use host::HostDevice;
 #[cfg(any(target_os = "macos", metal_stand_in))]
 pub(crate) use metal::MetalBuffer;

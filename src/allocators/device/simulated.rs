@@ -12,7 +12,7 @@ use super::{
 };
 
 /// The smallest buffer that a Metal heap holds.
-const ALIGNMENT: u64 = 256;
+pub(super) const ALIGNMENT: u64 = 256;
 
 /// A device of any size that only counts, and fails when a test asks it to.
 ///

@@ -16,13 +16,14 @@ fn out<'a, T>() -> Option<&'a mut MaybeUninit<T>> {
 
 /// For each kind: a new handle, its destructor, and every other function that takes one.
 #[rustfmt::skip]
-fn kinds() -> [(u64, Call, Vec<Call>); 6] {
+fn kinds() -> [(u64, Call, Vec<Call>); 7] {
     fn s(id: u64) -> SourcesHandle { SourcesHandle { id } }
     fn c(id: u64) -> ConfigHandle { ConfigHandle { id } }
     fn d(id: u64) -> DiagnosticsHandle { DiagnosticsHandle { id } }
     fn a(id: u64) -> AllocatorHandle { AllocatorHandle { id } }
     fn q(id: u64) -> QueueHandle { QueueHandle { id } }
     fn b(id: u64) -> BufferHandle { BufferHandle { id } }
+    fn h(id: u64) -> HostHandle { HostHandle { id } }
     fn fence(id: u64) -> Fence { Fence { queue: q(id), value: 0 } }
     fn key() -> InStr<'static> { c"cpu.numa".into() }
     let host = allocator(c"host");
@@ -65,6 +66,13 @@ fn kinds() -> [(u64, Call, Vec<Call>); 6] {
             |id| allocconf_allocate_for_queue(a(id), 1, queue(), 0, 0, out()),
             |id| allocconf_allocate_for_cpu(a(id), 1, 0, out()),
             |id| allocconf_allocate_for_scalar(a(id), 1, 0, out()),
+        ]),
+        (host_allocator(c"heap").id, |id| allocconf_host_destroy(h(id)), vec![
+            |id| allocconf_host_allocate(h(id), 1, 1, out()),
+            |id| allocconf_host_set_settings(h(id), key(), None),
+            |id| allocconf_host_empty_cache(h(id)),
+            |id| unsafe { allocconf_host_stats(h(id), null_mut(), 0) },
+            |id| allocconf_host_reset_peak_stats(h(id)),
         ]),
         (queue().id, |id| allocconf_queue_destroy(q(id)), vec![
             |id| allocconf_queue_signal(q(id), 1),

@@ -6,6 +6,7 @@
 
 mod buffers;
 mod callbacks;
+mod host;
 #[cfg(metal_stand_in)]
 mod metal;
 mod misuse;
@@ -21,6 +22,7 @@ use crate::callback::*;
 use crate::config::*;
 use crate::diagnostics::*;
 use crate::getters::*;
+use crate::host::*;
 use crate::queue::*;
 use crate::setting::*;
 use crate::sources::*;
@@ -79,6 +81,10 @@ fn allocator_with(device: &CStr, overrides: &[&CStr]) -> AllocatorHandle {
 
 fn allocator(device: &CStr) -> AllocatorHandle {
     allocator_with(device, &[])
+}
+
+fn host_allocator(kind: &CStr) -> HostHandle {
+    get(|out| allocconf_host_create(config_with(&[]), kind.into(), out, None))
 }
 
 fn queue() -> QueueHandle {
