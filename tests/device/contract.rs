@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use allocconf::Request;
-use allocconf::device::{DeviceBuffer, DeviceHeap, HeapDescriptor, MemoryOptions, Storage};
+use allocconf::device::{DeviceBuffer, DeviceHeap, Fence, HeapDescriptor, MemoryOptions, Storage};
 
 use crate::rig::{MIB, Rig, TIMEOUT};
 
@@ -126,6 +126,31 @@ pub(crate) fn a_fence_is_signalled_only_after_its_work(rig: &Rig) {
         gpu.finish();
         assert!(waiters.into_iter().all(|waiter| waiter.join().unwrap()));
     });
+}
+
+pub(crate) fn failed_work_is_signalled_and_says_so(rig: &Rig) {
+    let (allocator, mut gpu) = (rig.allocator(""), rig.gpu());
+    let buffer = allocator.allocate(Request::for_queue(256, gpu.queue()));
+    let buffer = buffer.unwrap();
+    let failures = [false, true, false, true, true];
+    let mut fences = Vec::new();
+    for fails in failures {
+        if fails && !gpu.fail_next() {
+            return;
+        }
+        fences.push(gpu.fill(&buffer, 1));
+    }
+    assert!(
+        !fences
+            .iter()
+            .any(|fence| fence.is_signaled() || fence.has_failed())
+    );
+    gpu.finish();
+    assert!(fences.iter().all(Fence::is_signaled));
+    assert_eq!(
+        Vec::from_iter(fences.iter().map(Fence::has_failed)),
+        failures
+    );
 }
 
 pub(crate) fn write(buffer: &dyn DeviceBuffer, offset: u64, byte: u8) {

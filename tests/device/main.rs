@@ -6,6 +6,8 @@ mod allocator;
 mod contract;
 #[cfg(any(target_os = "macos", metal_stand_in))]
 mod metal;
+#[cfg(any(target_os = "macos", metal_stand_in))]
+mod questions;
 mod rig;
 mod sparse;
 #[cfg(metal_stand_in)]
@@ -24,6 +26,7 @@ macro_rules! suite {
                 contract::bad_placements_are_refused,
                 contract::buffers_share_bytes_only_where_they_overlap,
                 contract::a_fence_is_signalled_only_after_its_work,
+                contract::failed_work_is_signalled_and_says_so,
                 sparse::sparse_buffers_exist_exactly_where_a_page_is_reported,
                 sparse::a_heap_counts_until_its_last_page_is_unmapped,
                 sparse::bad_mappings_are_refused_whole,
@@ -78,6 +81,9 @@ macro_rules! metal_suite {
                 metal::work_that_is_never_committed_guards_its_range_until_the_event_is_set,
                 metal::memory_goes_back_inside_a_pool_that_has_not_drained,
                 metal::running_out_waits_for_a_command_buffer_to_release_its_buffers,
+                metal::a_runtime_reports_a_failure_on_its_own_event,
+                metal::an_abandoned_command_buffer_keeps_no_memory_and_signals_nothing,
+                metal::heaps_are_wired_up_to_the_limit_or_a_warning_says_why_not,
                 metal::sizes_that_metal_would_abort_on_are_errors,
                 metal::a_dropped_input_keeps_its_bytes_until_the_gpu_has_read_them,
             }
@@ -93,6 +99,7 @@ metal_suite! {
 
 #[cfg(metal_stand_in)]
 metal_suite! {
+    apple_gpu_on_macos_14: Rig::stand_in(crate::stand_in::Model::Sonoma),
     paravirtual_gpu: Rig::stand_in(crate::stand_in::Model::Paravirtual),
     discrete_gpu: Rig::stand_in(crate::stand_in::Model::Discrete),
     integrated_gpu: Rig::stand_in(crate::stand_in::Model::Integrated),

@@ -4,17 +4,17 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use allocconf::device::{
-    Device, DeviceSpec, Fence, HeapDescriptor, MetalDevice, MetalTimeline, Queue,
+    Device, DeviceSpec, Fence, HeapDescriptor, MetalDevice, MetalTimeline, Queue, QueueOrdering,
 };
 use allocconf::{Buffer, Config, HeapAllocator, Request};
 use objc2::Message;
 use objc2::rc::{Retained, autoreleasepool};
 use objc2::runtime::ProtocolObject;
-use objc2_foundation::NSRange;
+use objc2_foundation::{NSArray, NSRange};
 use objc2_metal::{
     MTLBlitCommandEncoder, MTLBuffer, MTLCommandBuffer, MTLCommandEncoder, MTLCommandQueue,
-    MTLCopyAllDevices, MTLCreateSystemDefaultDevice, MTLDevice, MTLHazardTrackingMode, MTLHeap,
-    MTLResource, MTLResourceOptions, MTLSharedEvent, MTLStorageMode,
+    MTLCreateSystemDefaultDevice, MTLDevice, MTLHazardTrackingMode, MTLHeap, MTLResource,
+    MTLResourceOptions, MTLSharedEvent, MTLStorageMode,
 };
 
 use crate::rig::{Gpu, MIB, Rig, TIMEOUT, assert_filled, read};
@@ -24,30 +24,40 @@ type Blit = ProtocolObject<dyn MTLBlitCommandEncoder>;
 /// A real device has one count of memory for the whole process, so tests take turns on it.
 type DeviceLock = MutexGuard<'static, ()>;
 
+/// Each stand-in device is a new one, and needs no lock.
+pub(crate) fn lock_device() -> Option<DeviceLock> {
+    static DEVICE: Mutex<()> = Mutex::new(());
+    cfg!(not(metal_stand_in)).then(|| DEVICE.lock().unwrap_or_else(PoisonError::into_inner))
+}
+
+/// Asks Metal directly, so that a fault in `MetalDevice::system` cannot skip the tests.
+pub(crate) fn has_gpu() -> bool {
+    unsafe extern "C" {
+        // objc2-metal's own wrapper does not call this on the stand-ins.
+        safe fn MTLCopyAllDevices() -> *mut NSArray<ProtocolObject<dyn MTLDevice>>;
+    }
+    // SAFETY: a function with `Copy` in its name gives its caller one reference.
+    let is_listed =
+        || unsafe { Retained::from_raw(MTLCopyAllDevices()) }.is_some_and(|all| all.count() > 0);
+    autoreleasepool(|_| MTLCreateSystemDefaultDevice().is_some() || is_listed())
+}
+
 pub(crate) struct MetalRig {
     device: MetalDevice,
     _lock: Option<DeviceLock>,
 }
 
 impl Rig {
-    /// The system's GPU. Some virtual Macs have none.
+    /// The system's GPU. Some virtual Macs have none, which `questions` announces.
     pub(crate) fn system(change: fn(MetalDevice) -> MetalDevice) -> Option<Self> {
-        static DEVICE: Mutex<()> = Mutex::new(());
-        let is_real = cfg!(not(metal_stand_in));
-        let lock = is_real.then(|| DEVICE.lock().unwrap_or_else(PoisonError::into_inner));
-        let has_no_gpu =
-            || MTLCreateSystemDefaultDevice().is_none() && MTLCopyAllDevices().count() == 0;
-        if is_real && autoreleasepool(|_| has_no_gpu()) {
-            eprintln!("skipped: this Mac has no GPU");
-            return None;
-        }
-        Some(Self::on_metal(change(MetalDevice::system().unwrap()), lock))
+        let lock = lock_device();
+        has_gpu().then(|| Self::on_metal(change(MetalDevice::system().unwrap()), lock))
     }
 
     pub(crate) fn on_metal(device: MetalDevice, lock: Option<DeviceLock>) -> Self {
         let mut rig = Self::new(Arc::new(device.clone()));
         rig.slack = if lock.is_some() { 32 * MIB } else { 0 };
-        rig.new_gpu = |rig| Box::new(MetalGpu::new(rig.metal()));
+        rig.new_gpu = |rig, ordering| Box::new(MetalGpu::new(rig.metal(), ordering));
         rig.on_metal = Some(MetalRig {
             device,
             _lock: lock,
@@ -61,19 +71,24 @@ impl Rig {
 }
 
 /// A real command queue, whose command buffers wait at a gate.
-struct MetalGpu {
+pub(crate) struct MetalGpu {
     device: MetalDevice,
-    queue: Retained<ProtocolObject<dyn MTLCommandQueue>>,
-    timeline: MetalTimeline,
+    pub(crate) queue: Retained<ProtocolObject<dyn MTLCommandQueue>>,
+    pub(crate) timeline: MetalTimeline,
     gate: MetalTimeline,
 }
 
 impl MetalGpu {
-    fn new(device: &MetalDevice) -> Self {
+    pub(crate) fn new(device: &MetalDevice, ordering: QueueOrdering) -> Self {
+        let queue = autoreleasepool(|_| device.raw().newCommandQueue()).unwrap();
+        #[cfg(metal_stand_in)]
+        if ordering != QueueOrdering::Tracked {
+            crate::stand_in::stand_in_ignore_tracking(&queue);
+        }
         Self {
             device: device.clone(),
-            queue: autoreleasepool(|_| device.raw().newCommandQueue()).unwrap(),
-            timeline: MetalTimeline::new(device).unwrap(),
+            queue,
+            timeline: MetalTimeline::new(device).unwrap().with_ordering(ordering),
             gate: MetalTimeline::new(device).unwrap(),
         }
     }
@@ -89,6 +104,10 @@ impl MetalGpu {
             };
             let gate = ProtocolObject::from_ref(self.gate.event());
             commands.encodeWaitForEvent_value(gate, fence.value());
+            if self.queue().ordering() == QueueOrdering::Serial {
+                let own = ProtocolObject::from_ref(self.timeline.event());
+                commands.encodeWaitForEvent_value(own, fence.value() - 1);
+            }
             let blit = commands.blitCommandEncoder().unwrap();
             encode(&blit);
             blit.endEncoding();
@@ -124,6 +143,12 @@ impl Gpu for MetalGpu {
         self.submit(&[buffer], |blit| {
             blit.fillBuffer_range_value(raw(buffer), range, byte);
         })
+    }
+
+    fn fail_next(&mut self) -> bool {
+        #[cfg(metal_stand_in)]
+        crate::stand_in::stand_in_fail_next(&self.queue, 0);
+        cfg!(metal_stand_in)
     }
 
     fn finish(&mut self) {
@@ -251,7 +276,7 @@ pub(crate) fn memory_goes_back_inside_a_pool_that_has_not_drained(rig: &Rig) {
 
 /// An ordinary command buffer retains its buffers until it completes, which is after its signal.
 pub(crate) fn running_out_waits_for_a_command_buffer_to_release_its_buffers(rig: &Rig) {
-    let mut gpu = MetalGpu::new(rig.metal());
+    let mut gpu = MetalGpu::new(rig.metal(), QueueOrdering::Tracked);
     let completion = MetalTimeline::new(rig.metal()).unwrap();
     let allocator = rig.capped_allocator(240 * MIB, "");
     let fence = autoreleasepool(|_| {
@@ -282,6 +307,78 @@ pub(crate) fn running_out_waits_for_a_command_buffer_to_release_its_buffers(rig:
     });
 }
 
+pub(crate) fn a_runtime_reports_a_failure_on_its_own_event(rig: &Rig) {
+    let event = autoreleasepool(|_| rig.metal().raw().newSharedEvent()).unwrap();
+    let timeline = MetalTimeline::from_event(event);
+    let has_failed = |value| timeline.queue().fence(value).has_failed();
+    timeline.fail(3);
+    assert_eq!(timeline.event().signaledValue(), 3);
+    // A report that comes after a later signal must not lower the event.
+    timeline.event().setSignaledValue(6);
+    timeline.fail(5);
+    assert_eq!(timeline.event().signaledValue(), 6);
+    assert_eq!(
+        [2, 3, 4, 5, 6].map(has_failed),
+        [false, true, false, true, false]
+    );
+}
+
+pub(crate) fn an_abandoned_command_buffer_keeps_no_memory_and_signals_nothing(rig: &Rig) {
+    let (allocator, mut gpu) = (
+        rig.allocator(""),
+        MetalGpu::new(rig.metal(), QueueOrdering::Tracked),
+    );
+    let fence = autoreleasepool(|_| {
+        let buffer = allocator.allocate(Request::for_queue(128 * MIB, gpu.queue()));
+        let buffer = buffer.unwrap();
+        buffer.used_until(&gpu.timeline.next_fence());
+        let commands = gpu.queue.commandBuffer().unwrap();
+        let blit = commands.blitCommandEncoder().unwrap();
+        blit.fillBuffer_range_value(raw(&buffer), NSRange::new(0, 4), 1);
+        blit.endEncoding();
+        gpu.timeline.signal(&commands)
+    });
+    assert!(!fence.is_signaled());
+    gpu.timeline.event().setSignaledValue(fence.value());
+    allocator.empty_cache();
+    rig.assert_all_returned();
+}
+
+pub(crate) fn heaps_are_wired_up_to_the_limit_or_a_warning_says_why_not(rig: &Rig) {
+    let (allocator, mut gpu) = (rig.allocator("max_split_size_mb:2"), rig.gpu());
+    let queue = gpu.queue().clone();
+    let allocate = || {
+        allocator
+            .allocate(Request::for_queue(32 * MIB, &queue))
+            .unwrap()
+    };
+    let mut held = Vec::from([allocate(), allocate()]);
+    assert!(rig.metal().residency_sets().is_empty());
+    // Metal may round each heap up a little.
+    let wired_heaps = || rig.metal().wired_bytes() / (32 * MIB);
+    let set = |settings| allocator.set_allocator_settings(settings).unwrap();
+
+    if let Some(warning) = set("wired_limit_mb:100").iter().next() {
+        assert!(warning.render(false).contains("macOS 15"), "{warning:?}");
+        return assert_eq!(wired_heaps(), 0);
+    }
+    assert_eq!(wired_heaps(), 2);
+    held.extend([allocate(), allocate()]);
+    assert_eq!(wired_heaps(), 3);
+    gpu.fill(&held[3], 7);
+    assert_filled(&gpu.read_back(&held[3]).unwrap(), 7);
+    // Another allocator that leaves the setting off does not undo it.
+    drop(rig.allocator(""));
+    // The fourth heap takes the place of the first.
+    held.remove(0);
+    allocator.empty_cache();
+    assert_eq!(wired_heaps(), 3);
+    set("wired_limit_mb:40");
+    assert_eq!(wired_heaps(), 1);
+    set("wired_limit_mb:0");
+    assert_eq!(wired_heaps(), 0);
+}
+
 pub(crate) fn sizes_that_metal_would_abort_on_are_errors(rig: &Rig) {
     let most = rig.info().max_buffer_bytes;
     for options in rig.modes() {
@@ -299,7 +396,10 @@ pub(crate) fn a_dropped_input_keeps_its_bytes_until_the_gpu_has_read_them(rig: &
     if !rig.has_cpu_access() {
         return;
     }
-    let (allocator, mut gpu) = (rig.allocator(""), MetalGpu::new(rig.metal()));
+    let (allocator, mut gpu) = (
+        rig.allocator(""),
+        MetalGpu::new(rig.metal(), QueueOrdering::Tracked),
+    );
     for upload in [HeapAllocator::pin, HeapAllocator::scalar] {
         let outputs = [1, 2, 3].map(|byte| {
             let input = upload(&allocator, &[byte; 8]).unwrap();

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use allocconf::device::{
-    Device, DeviceInfo, Fence, HostDevice, MemoryOptions, Queue, SimulatedDevice, SimulatedQueue,
-    Storage,
+    Device, DeviceInfo, Fence, HostDevice, MemoryOptions, Queue, QueueOrdering, SimulatedDevice,
+    SimulatedQueue, Storage,
 };
 use allocconf::{AllocError, Buffer, Config, Environment, HeapAllocator, OutOfMemoryCause};
 
@@ -19,7 +19,7 @@ pub(crate) struct Rig {
     baseline: u64,
     /// What a driver may hold for itself on top of that.
     pub(crate) slack: u64,
-    pub(crate) new_gpu: fn(&Self) -> Box<dyn Gpu>,
+    pub(crate) new_gpu: fn(&Self, QueueOrdering) -> Box<dyn Gpu>,
     #[cfg(any(target_os = "macos", metal_stand_in))]
     pub(crate) on_metal: Option<crate::metal::MetalRig>,
 }
@@ -30,7 +30,7 @@ impl Rig {
             baseline: device.allocated_bytes(),
             device,
             slack: 0,
-            new_gpu: |_| Box::new(SimulatedGpu::new()),
+            new_gpu: |_, ordering| Box::new(SimulatedGpu::new(ordering)),
             #[cfg(any(target_os = "macos", metal_stand_in))]
             on_metal: None,
         }
@@ -51,7 +51,12 @@ impl Rig {
     }
 
     pub(crate) fn gpu(&self) -> Box<dyn Gpu> {
-        (self.new_gpu)(self)
+        self.gpu_with(QueueOrdering::Tracked)
+    }
+
+    /// A queue that orders its work as it says, and no better where the GPU can be told so.
+    pub(crate) fn gpu_with(&self, ordering: QueueOrdering) -> Box<dyn Gpu> {
+        (self.new_gpu)(self, ordering)
     }
 
     /// Whether the CPU can copy to and from shared buffers.
@@ -106,6 +111,9 @@ pub(crate) trait Gpu: Send {
     /// Submits work that fills `buffer` with `byte`, and records the use. The work does not start yet.
     fn fill(&mut self, buffer: &Buffer, byte: u8) -> Fence;
 
+    /// Makes the next submission fail. A real GPU cannot be told to, and returns false.
+    fn fail_next(&mut self) -> bool;
+
     /// Runs all submitted work to its end.
     fn finish(&mut self);
 
@@ -114,29 +122,46 @@ pub(crate) trait Gpu: Send {
 }
 
 /// A GPU that only signals fences.
-struct SimulatedGpu(SimulatedQueue);
+struct SimulatedGpu {
+    queue: SimulatedQueue,
+    submitted: u64,
+    failing: Vec<u64>,
+}
 
 impl SimulatedGpu {
-    fn new() -> Self {
-        let queue = SimulatedQueue::new();
+    fn new(ordering: QueueOrdering) -> Self {
+        let queue = SimulatedQueue::new().with_ordering(ordering);
         queue.set_stalled(true);
-        Self(queue)
+        Self {
+            queue,
+            submitted: 0,
+            failing: Vec::new(),
+        }
     }
 }
 
 impl Gpu for SimulatedGpu {
     fn queue(&self) -> &Queue {
-        self.0.queue()
+        self.queue.queue()
     }
 
     fn fill(&mut self, buffer: &Buffer, _: u8) -> Fence {
-        let fence = self.0.submit();
+        let fence = self.queue.submit();
+        self.submitted = fence.value();
         buffer.used_until(&fence);
         fence
     }
 
+    fn fail_next(&mut self) -> bool {
+        self.failing.push(self.submitted + 1);
+        true
+    }
+
     fn finish(&mut self) {
-        self.0.complete_all();
+        self.failing
+            .drain(..)
+            .for_each(|value| self.queue.fail(value));
+        self.queue.complete_all();
     }
 
     fn read_back(&mut self, _: &Buffer) -> Option<Vec<u8>> {

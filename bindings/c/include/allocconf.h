@@ -74,6 +74,8 @@ enum allocconf_status
   ALLOCCONF_STATUS_OUT_OF_BOUNDS = 15,
   // A bug in allocconf stopped the call. Its message also goes to standard error.
   ALLOCCONF_STATUS_INTERNAL_ERROR = 16,
+  // The GPU's work failed, so the bytes that it was to write were never computed.
+  ALLOCCONF_STATUS_WORK_FAILED = 17,
 };
 #ifndef __cplusplus
 #if __STDC_VERSION__ >= 202311L
@@ -174,6 +176,31 @@ enum allocconf_storage
 typedef enum allocconf_storage allocconf_storage;
 #else
 typedef uint32_t allocconf_storage;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+// What keeps a queue's later work from overtaking its earlier work on the same bytes. It decides
+// whether a request may reuse bytes that its own queue is still working on.
+enum allocconf_ordering
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+  // Metal's hazard tracking does: the queue is an MTLCommandQueue, its encoders are serial, and it
+  // binds each buffer directly. Busy bytes are reused on tracked heaps, unless stitched.
+  ALLOCCONF_ORDERING_TRACKED = 0,
+  // The runtime does, with a barrier between all its dispatches, within a command buffer and from
+  // one to the next. Busy bytes are reused everywhere.
+  ALLOCCONF_ORDERING_SERIAL = 1,
+  // Nothing does, as on a Metal 4 queue, in a concurrent encoder, or where only a residency set
+  // names the buffers. Busy bytes are never reused.
+  ALLOCCONF_ORDERING_UNORDERED = 2,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum allocconf_ordering allocconf_ordering;
+#else
+typedef uint32_t allocconf_ordering;
 #endif // __STDC_VERSION__ >= 202311L
 #endif // __cplusplus
 
@@ -297,7 +324,7 @@ typedef struct allocconf_device_info {
   bool simulated;
 } allocconf_device_info;
 
-// One command queue, whose work runs in order, with a counter that rises as that work finishes.
+// One command queue, with a counter that rises in order as its work finishes.
 // Make one for each real queue. It works with every allocator.
 typedef struct allocconf_queue {
   uint64_t id;
@@ -549,6 +576,17 @@ allocconf_status allocconf_allocator_reset_peak_stats(allocconf_allocator alloca
 // work early, so that its buffers come free.
 allocconf_status allocconf_allocator_headroom(allocconf_allocator allocator, uint64_t *bytes);
 
+// The id<MTLResidencySet> of the heaps that mps.wired_limit_mb wires, and of those that mps.stitching
+// maps. There are at most 32, and none without those settings or without Metal. `*count` gets their
+// whole number, and `mtl_residency_sets` as many as fit in `capacity`.
+//
+// Add them to the command queue before each commit: an allocation may make a new set, and no set ever
+// goes. They are not retained for the caller, and last until the allocator is destroyed. Do not change them.
+allocconf_status allocconf_allocator_residency_sets(allocconf_allocator allocator,
+                                                    void **mtl_residency_sets,
+                                                    size_t capacity,
+                                                    size_t *count);
+
 // Makes a queue whose counter starts at 0, and which the runtime raises with allocconf_queue_signal,
 // as from a command buffer's completion handler.
 allocconf_status allocconf_queue_create(allocconf_queue *queue);
@@ -560,6 +598,13 @@ allocconf_status allocconf_queue_create_on_metal(void *mtl_shared_event, allocco
 // Makes a queue for tests, on any device. Work from allocconf_queue_submit stays pending until it
 // is signalled, until somebody waits for it, or until `lag` later pieces have been submitted.
 allocconf_status allocconf_queue_create_simulated(uint64_t lag, allocconf_queue *queue);
+
+// States what orders the queue's work. Call it before any of the queue's fences is recorded on a
+// buffer; later it is ALLOCCONF_STATUS_INVALID_ARGUMENT.
+//
+// A new queue is ALLOCCONF_ORDERING_TRACKED. That is wrong for a Metal 4 queue, a concurrent encoder,
+// and buffers that only a residency set names, where it can corrupt data without a sign.
+allocconf_status allocconf_queue_set_ordering(allocconf_queue queue, allocconf_ordering ordering);
 
 // Destroys a queue.
 //
@@ -574,16 +619,26 @@ allocconf_status allocconf_queue_destroy(allocconf_queue queue);
 // on an MTLSharedEvent is signalled through its event, so here it is ALLOCCONF_STATUS_UNSUPPORTED.
 allocconf_status allocconf_queue_signal(allocconf_queue queue, uint64_t value);
 
+// Says that the work which was to signal `value` has failed, and raises the counter in its place. Call
+// it from the completion handler of a command buffer with an error, which signals nothing by itself.
+// It works on every kind of queue, and the queue's earlier work must have finished.
+//
+// The memory then comes free as usual. Reading a buffer that was used until exactly `value` is
+// ALLOCCONF_STATUS_WORK_FAILED.
+allocconf_status allocconf_queue_fail(allocconf_queue queue, uint64_t value);
+
 // Submits one piece of work to a simulated queue, and gives the fence that follows it.
 allocconf_status allocconf_queue_submit(allocconf_queue queue, allocconf_fence *fence);
 
 // The value that the queue's counter has reached.
 allocconf_status allocconf_queue_signaled_value(allocconf_queue queue, uint64_t *value);
 
-// Blocks until the fence is signalled. After `timeout_ms` it is ALLOCCONF_STATUS_FENCE_PENDING.
+// Blocks until the fence is signalled. After `timeout_ms` it is ALLOCCONF_STATUS_FENCE_PENDING. If the
+// fence's work has failed, it is ALLOCCONF_STATUS_WORK_FAILED.
 allocconf_status allocconf_fence_wait(allocconf_fence fence, uint64_t timeout_ms);
 
-// Allocates memory for work on `queue`. Earlier work on that queue may still be using it.
+// Allocates memory for work on `queue`. Earlier work on that queue may still be using it, if the
+// queue's allocconf_ordering allows.
 //
 // `flags` is 0. Later releases may give its bits a meaning, and a bit that the library does not know
 // is ALLOCCONF_STATUS_INVALID_ARGUMENT.

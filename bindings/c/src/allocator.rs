@@ -66,9 +66,10 @@ pub(crate) fn create(
         let allocator = output(allocator, "allocator")?;
         let (config, device) = (&config.get()?.config, open()?);
         let info = device.info();
-        let heap = report.fill(HeapAllocator::new(config, Arc::clone(&device)), |_| {
-            config.findings_on(info.recommended_working_set_bytes)
-        })?;
+        let heap = report.fill(
+            HeapAllocator::new(config, Arc::clone(&device)),
+            HeapAllocator::device_diagnostics,
+        )?;
         let mut strings = StringPool::default();
         allocator.id = ALLOCATORS.insert(Allocator {
             heap,

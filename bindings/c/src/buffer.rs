@@ -95,7 +95,8 @@ fn allocate(
     })
 }
 
-/// Allocates memory for work on `queue`. Earlier work on that queue may still be using it.
+/// Allocates memory for work on `queue`. Earlier work on that queue may still be using it, if the
+/// queue's allocconf_ordering allows.
 ///
 /// `flags` is 0. Later releases may give its bits a meaning, and a bit that the library does not know
 /// is ALLOCCONF_STATUS_INVALID_ARGUMENT.
@@ -114,7 +115,7 @@ pub extern "C" fn allocconf_allocate_for_queue(
     const PRIVATE: u32 = Storage::Private as u32;
     const SHARED: u32 = Storage::Shared as u32;
     allocate(allocator, bytes, flags, allocation, |bytes| {
-        let request = queue.with(|queue| Request::for_queue(bytes, &queue.queue))?;
+        let request = queue.with(|queue| Request::for_queue(bytes, queue.get()))?;
         match storage {
             PRIVATE => Ok(request),
             SHARED => Ok(request.shared()),

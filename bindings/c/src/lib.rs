@@ -26,6 +26,8 @@ mod allocator;
 
 mod stats;
 
+mod residency;
+
 mod queue;
 
 mod buffer;

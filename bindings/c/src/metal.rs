@@ -1,6 +1,6 @@
 //! The runtime's Metal objects, and stubs that return an error on other platforms.
 
-pub(crate) use platform::{buffer, device, queue};
+pub(crate) use platform::{Timeline, buffer, device, residency_sets, timeline};
 
 #[cfg(any(target_os = "macos", metal_stand_in))]
 mod platform {
@@ -9,7 +9,8 @@ mod platform {
     use std::sync::Arc;
 
     use allocconf::Buffer;
-    use allocconf::device::{Device, MetalDevice, MetalTimeline, Queue};
+    pub(crate) use allocconf::device::MetalTimeline as Timeline;
+    use allocconf::device::{Device, MetalDevice};
     use objc2::rc::Retained;
     use objc2::runtime::{AnyObject, Sel};
     use objc2::{Message, msg_send, sel};
@@ -54,10 +55,18 @@ mod platform {
     /// # Safety
     ///
     /// As for [`device`].
-    pub(crate) unsafe fn queue(object: *mut c_void) -> Result<Queue> {
+    pub(crate) unsafe fn timeline(object: *mut c_void) -> Result<Timeline> {
         // SAFETY: only an `MTLSharedEvent` has this method.
         let event = unsafe { retain(object, "mtl_shared_event", sel!(signaledValue)) }?;
-        Ok(MetalTimeline::from_event(event).queue().clone())
+        Ok(Timeline::from_event(event))
+    }
+
+    /// The device keeps each set for as long as it lives.
+    pub(crate) fn residency_sets(device: &dyn Device) -> Vec<*mut c_void> {
+        let sets = device.as_metal().map(MetalDevice::residency_sets);
+        let sets = sets.iter().flatten();
+        sets.map(|set| Retained::as_ptr(set).cast_mut().cast())
+            .collect()
     }
 
     #[inline]
@@ -79,6 +88,22 @@ mod platform {
     use crate::argument::null;
     use crate::status::{Failure, Result, Status};
 
+    pub(crate) enum Timeline {}
+
+    impl Timeline {
+        pub(crate) fn queue(&self) -> &Queue {
+            match *self {}
+        }
+
+        pub(crate) fn fail(&self, _: u64) {
+            match *self {}
+        }
+    }
+
+    pub(crate) fn residency_sets(_: &dyn Device) -> Vec<*mut c_void> {
+        Vec::new()
+    }
+
     fn unsupported(object: *mut c_void, name: &str) -> Failure {
         match object.is_null() {
             true => null(name),
@@ -90,7 +115,7 @@ mod platform {
         Err(unsupported(object, "mtl_device"))
     }
 
-    pub(crate) unsafe fn queue(object: *mut c_void) -> Result<Queue> {
+    pub(crate) unsafe fn timeline(object: *mut c_void) -> Result<Timeline> {
         Err(unsupported(object, "mtl_shared_event"))
     }
 

@@ -1,13 +1,14 @@
 //! Queues and fences.
 
+use std::collections::BTreeSet;
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, Condvar};
 use std::time::Duration;
 
-use allocconf::device::{self, QueueId, SimulatedQueue, Timeline};
+use allocconf::device::{self, QueueId, QueueOrdering, SimulatedQueue, Timeline};
 use allocconf::sync::{Mutex, lock};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
@@ -16,7 +17,7 @@ use crate::metal;
 use crate::status::{Result, Status, boundary};
 use crate::table::{Kind, Table};
 
-/// One command queue, whose work runs in order, with a counter that rises as that work finishes.
+/// One command queue, with a counter that rises in order as its work finishes.
 /// Make one for each real queue. It works with every allocator.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(C)]
@@ -33,8 +34,36 @@ pub struct Fence {
     pub value: u64,
 }
 
+/// What keeps a queue's later work from overtaking its earlier work on the same bytes. It decides
+/// whether a request may reuse bytes that its own queue is still working on.
+#[repr(u32)]
+#[allow(dead_code, reason = "only C names the values")]
+pub enum Ordering {
+    /// Metal's hazard tracking does: the queue is an MTLCommandQueue, its encoders are serial, and it
+    /// binds each buffer directly. Busy bytes are reused on tracked heaps, unless stitched.
+    Tracked = 0,
+    /// The runtime does, with a barrier between all its dispatches, within a command buffer and from
+    /// one to the next. Busy bytes are reused everywhere.
+    Serial = 1,
+    /// Nothing does, as on a Metal 4 queue, in a concurrent encoder, or where only a residency set
+    /// names the buffers. Busy bytes are never reused.
+    Unordered = 2,
+}
+
+/// An ordering as C passes it, which may be any number.
+pub type OrderingNumber = u32;
+
+/// In the order of [`Ordering`].
+const ORDERINGS: [QueueOrdering; 3] = [
+    QueueOrdering::Tracked,
+    QueueOrdering::Serial,
+    QueueOrdering::Unordered,
+];
+
 pub(crate) struct Queue {
-    pub(crate) queue: device::Queue,
+    /// The same queue under each ordering, so that a request borrows one instead of cloning it.
+    by_ordering: [device::Queue; 3],
+    ordering: AtomicUsize,
     source: SignalSource,
     /// The highest value that was recorded on a buffer. It is used only under the table's lock, so
     /// a use is either seen by a destroy or finds the queue gone.
@@ -42,12 +71,17 @@ pub(crate) struct Queue {
 }
 
 impl Queue {
+    #[inline]
+    pub(crate) fn get(&self) -> &device::Queue {
+        &self.by_ordering[self.ordering.load(Relaxed)]
+    }
+
     /// Refuses while a recorded fence would be left with nobody to signal it.
     fn check_finished(&self) -> Result {
         let last_use = self.last_use.load(Relaxed);
         let advice = match &self.source {
-            SignalSource::Event => return Ok(()),
-            _ if self.queue.fence(last_use).is_signaled() => return Ok(()),
+            SignalSource::Event(_) => return Ok(()),
+            _ if self.get().fence(last_use).is_signaled() => return Ok(()),
             SignalSource::Simulated { submitted, .. } if submitted.load(Acquire) < last_use => {
                 "submit work up to that and signal it"
             }
@@ -66,21 +100,23 @@ enum SignalSource {
         gpu: SimulatedQueue,
         submitted: AtomicU64,
     },
-    Event,
+    Event(metal::Timeline),
 }
 
 #[derive(Default)]
 struct Counter {
     /// The allocator reads this under its own lock, so reading takes no other.
     value: AtomicU64,
-    /// Held while the value rises, so that no waiter misses the notification.
-    waiting: Mutex<()>,
+    /// The values whose work failed. It is locked while the value rises, so that no waiter misses the
+    /// notification.
+    failed: Mutex<BTreeSet<u64>>,
     raised: Condvar,
 }
 
 impl Counter {
-    fn raise(&self, value: u64) {
-        let _guard = lock(&self.waiting);
+    fn raise(&self, value: u64, has_failed: bool) {
+        let mut failed = lock(&self.failed);
+        failed.extend(has_failed.then_some(value));
         self.value.fetch_max(value, Release);
         self.raised.notify_all();
     }
@@ -93,9 +129,13 @@ impl Timeline for CounterTimeline {
         self.0.value.load(Acquire)
     }
 
+    fn has_failed(&self, value: u64) -> bool {
+        lock(&self.0.failed).contains(&value)
+    }
+
     fn wait(&self, value: u64, timeout: Duration) {
-        let is_behind = |_: &mut ()| self.signaled_value() < value;
-        drop(lock(&self.0.waiting).wait_while(&self.0.raised, timeout, is_behind));
+        let is_behind = |_: &mut _| self.signaled_value() < value;
+        drop(lock(&self.0.failed).wait_while(&self.0.raised, timeout, is_behind));
     }
 }
 
@@ -121,7 +161,7 @@ impl Fence {
             if queue.last_use.load(Relaxed) < self.value {
                 queue.last_use.fetch_max(self.value, Relaxed);
             }
-            queue.queue.fence(self.value)
+            queue.get().fence(self.value)
         })
     }
 
@@ -152,7 +192,8 @@ fn create(
         let (queue, source) = make()?;
         let id = queue.id();
         handle.id = QUEUES.insert(Queue {
-            queue,
+            by_ordering: ORDERINGS.map(|ordering| queue.clone().with_ordering(ordering)),
+            ordering: AtomicUsize::new(Ordering::Tracked as usize),
             source,
             last_use: AtomicU64::new(0),
         })?;
@@ -181,10 +222,8 @@ pub unsafe extern "C" fn allocconf_queue_create_on_metal(
 ) -> Status {
     create(queue, || {
         // SAFETY: the caller gives null or a live object.
-        Ok((
-            unsafe { metal::queue(mtl_shared_event) }?,
-            SignalSource::Event,
-        ))
+        let timeline = unsafe { metal::timeline(mtl_shared_event) }?;
+        Ok((timeline.queue().clone(), SignalSource::Event(timeline)))
     })
 }
 
@@ -205,6 +244,31 @@ pub extern "C" fn allocconf_queue_create_simulated(
     })
 }
 
+/// States what orders the queue's work. Call it before any of the queue's fences is recorded on a
+/// buffer; later it is ALLOCCONF_STATUS_INVALID_ARGUMENT.
+///
+/// A new queue is ALLOCCONF_ORDERING_TRACKED. That is wrong for a Metal 4 queue, a concurrent encoder,
+/// and buffers that only a residency set names, where it can corrupt data without a sign.
+#[unsafe(no_mangle)]
+pub extern "C" fn allocconf_queue_set_ordering(
+    queue: QueueHandle,
+    ordering: OrderingNumber,
+) -> Status {
+    boundary(|| {
+        queue.with(|queue| {
+            let problem = if ordering as usize >= ORDERINGS.len() {
+                format!("{ordering} is no allocconf_ordering")
+            } else if queue.last_use.load(Relaxed) > 0 {
+                "the queue has work already; set its ordering first".to_owned()
+            } else {
+                queue.ordering.store(ordering as usize, Relaxed);
+                return Ok(());
+            };
+            Err(Status::InvalidArgument.error(problem))
+        })?
+    })
+}
+
 /// Destroys a queue.
 ///
 /// While a fence that was recorded on a buffer is not signalled, this is
@@ -214,7 +278,7 @@ pub extern "C" fn allocconf_queue_create_simulated(
 pub extern "C" fn allocconf_queue_destroy(queue: QueueHandle) -> Status {
     boundary(|| {
         if let Some(found) = QUEUES.remove_if(queue.id, Queue::check_finished)? {
-            lock(&HANDLES).remove(&found.queue.id());
+            lock(&HANDLES).remove(&found.get().id());
         }
         Ok(())
     })
@@ -226,18 +290,35 @@ pub extern "C" fn allocconf_queue_destroy(queue: QueueHandle) -> Status {
 /// on an MTLSharedEvent is signalled through its event, so here it is ALLOCCONF_STATUS_UNSUPPORTED.
 #[unsafe(no_mangle)]
 pub extern "C" fn allocconf_queue_signal(queue: QueueHandle, value: u64) -> Status {
+    finish(queue, value, false)
+}
+
+/// Says that the work which was to signal `value` has failed, and raises the counter in its place. Call
+/// it from the completion handler of a command buffer with an error, which signals nothing by itself.
+/// It works on every kind of queue, and the queue's earlier work must have finished.
+///
+/// The memory then comes free as usual. Reading a buffer that was used until exactly `value` is
+/// ALLOCCONF_STATUS_WORK_FAILED.
+#[unsafe(no_mangle)]
+pub extern "C" fn allocconf_queue_fail(queue: QueueHandle, value: u64) -> Status {
+    finish(queue, value, true)
+}
+
+fn finish(queue: QueueHandle, value: u64, has_failed: bool) -> Status {
     boundary(|| {
         match &QUEUES.get(queue.id)?.source {
-            SignalSource::Runtime(counter) => counter.raise(value),
+            SignalSource::Runtime(counter) => counter.raise(value, has_failed),
             SignalSource::Simulated { gpu, submitted } => match submitted.load(Acquire) {
-                last if value <= last => gpu.complete(value),
-                last => {
+                last if value > last => {
                     let message =
                         format!("cannot signal {value}: the work submitted ends at {last}");
                     return Err(Status::InvalidArgument.error(message));
                 }
+                _ if has_failed => gpu.fail(value),
+                _ => gpu.complete(value),
             },
-            SignalSource::Event => {
+            SignalSource::Event(timeline) if has_failed => timeline.fail(value),
+            SignalSource::Event(_) => {
                 return Err(Status::Unsupported.error("signal this queue's MTLSharedEvent"));
             }
         }
@@ -271,16 +352,22 @@ pub extern "C" fn allocconf_queue_signaled_value(
 ) -> Status {
     boundary(|| {
         let value = output(value, "value")?;
-        *value = QUEUES.get(queue.id)?.queue.signaled_value();
+        *value = QUEUES.get(queue.id)?.get().signaled_value();
         Ok(())
     })
 }
 
-/// Blocks until the fence is signalled. After `timeout_ms` it is ALLOCCONF_STATUS_FENCE_PENDING.
+/// Blocks until the fence is signalled. After `timeout_ms` it is ALLOCCONF_STATUS_FENCE_PENDING. If the
+/// fence's work has failed, it is ALLOCCONF_STATUS_WORK_FAILED.
 #[unsafe(no_mangle)]
 pub extern "C" fn allocconf_fence_wait(fence: Fence, timeout_ms: u64) -> Status {
     boundary(|| {
-        let fence = fence.queue.with(|queue| queue.queue.fence(fence.value))?;
-        wait(&fence, Duration::from_millis(timeout_ms))
+        let fence = fence.queue.with(|queue| queue.get().fence(fence.value))?;
+        wait(&fence, Duration::from_millis(timeout_ms))?;
+        if fence.has_failed() {
+            let message = format!("the work that ends at {} has failed", fence.value());
+            return Err(Status::WorkFailed.error(message));
+        }
+        Ok(())
     })
 }

@@ -47,6 +47,8 @@ pub enum Status {
     OutOfBounds = 15,
     /// A bug in allocconf stopped the call. Its message also goes to standard error.
     InternalError = 16,
+    /// The GPU's work failed, so the bytes that it was to write were never computed.
+    WorkFailed = 17,
 }
 
 /// A status other than `Ok`, and its message.
@@ -181,6 +183,7 @@ pub extern "C" fn allocconf_status_name(status: StatusNumber) -> *const c_char {
         c"ALLOCCONF_STATUS_FENCE_PENDING",
         c"ALLOCCONF_STATUS_OUT_OF_BOUNDS",
         c"ALLOCCONF_STATUS_INTERNAL_ERROR",
+        c"ALLOCCONF_STATUS_WORK_FAILED",
     ];
     let name = NAMES.get(status as usize).copied();
     name.unwrap_or(c"unknown status").as_ptr()

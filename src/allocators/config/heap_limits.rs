@@ -41,6 +41,8 @@ pub struct HeapLimits {
     pub max_cached_buffers: usize,
     /// The bits of [`mps::DEBUG_VERBOSITY`].
     pub debug_verbosity: u64,
+    /// The most bytes that residency sets keep wired.
+    pub wired_limit_bytes: Option<u64>,
     /// Whether heaps are hazard-tracked.
     pub hazard_tracking: bool,
     /// How long a request that is out of memory waits for fences.
@@ -64,6 +66,8 @@ impl HeapLimits {
             growth_heap_bytes: snapshot.get(&mps::GROWTH_HEAP_SIZE_MB) * MIB,
             max_cached_buffers: snapshot.get(&mps::MAX_CACHED_BUFFERS) as usize,
             debug_verbosity: snapshot.get(&mps::DEBUG_VERBOSITY).0,
+            wired_limit_bytes: Some(snapshot.get(&mps::WIRED_LIMIT_MB) * MIB)
+                .filter(|&bytes| bytes > 0),
             hazard_tracking: snapshot.get(&mps::HAZARD_TRACKING),
             fence_timeout: Duration::from_millis(snapshot.get(&mps::FENCE_TIMEOUT_MS)),
         }
@@ -95,6 +99,8 @@ impl HeapLimits {
                 ));
             }
         }
+        let (flag, bound) = (&mps::WIRED_LIMIT_MB, "the device's working set");
+        diagnostics.extend(too_large(snapshot, flag, working_set / MIB, bound));
         let (flag, bound) = (
             &mps::MAX_POW2_ROUNDUP_SIZE_MB,
             "half of the device's working set",

@@ -84,10 +84,15 @@ crate::define_flags! {
     /// Past it, those that have been unused longest are destroyed, unless the GPU still uses them.
     pub static MAX_CACHED_BUFFERS: u64 = flag("max_cached_buffers", 65_536).min(16).max(1 << 20).live();
 
+    /// The most memory that residency sets keep wired, so that macOS does not page it out while the GPU is idle.
+    ///
+    /// It needs macOS 15, and cannot be above W. Heaps that do not fit stay unwired, and 0 wires nothing.
+    pub static WIRED_LIMIT_MB: u64 = flag("wired_limit_mb", 0).max(MAX_MIB).unit("MiB").live();
+
     /// Whether Metal orders the GPU's accesses to each heap.
     ///
-    /// With it, a queue can reuse a range that it is still working on. Without it, a range waits for
-    /// its fences, and the runtime orders its own work.
+    /// With it, a tracked queue can reuse a range that it is still working on. Without it, only a serial
+    /// queue can, and the runtime orders its own work.
     pub static HAZARD_TRACKING: bool = flag("hazard_tracking", true);
 
     /// How long a request that is out of memory waits for the GPU to finish with freed ranges.

@@ -92,6 +92,21 @@ pub unsafe trait Device: Send + Sync + 'static {
         let _ = (length, options);
         Err(sparse::unsupported())
     }
+
+    /// Keeps up to `bytes` of the device's heaps wired in RAM, so that the system does not page
+    /// them out while the GPU is idle. 0 wires nothing. By default any other limit is an error.
+    fn set_wired_limit(&self, bytes: u64) -> Result<(), DeviceError> {
+        match bytes {
+            0 => Ok(()),
+            _ => Err(DeviceError::new("the device cannot wire memory")),
+        }
+    }
+
+    /// The Metal device behind this one, if there is one.
+    #[cfg(any(target_os = "macos", metal_stand_in))]
+    fn as_metal(&self) -> Option<&MetalDevice> {
+        None
+    }
 }
 
 /// One heap. The allocator drops it after all its buffers, and only when no fence is pending on it.

@@ -202,6 +202,11 @@ unsafe impl Device for SimulatedDevice {
         }))
     }
 
+    /// Wiring changes no count, so any limit is accepted.
+    fn set_wired_limit(&self, _: u64) -> Result<(), DeviceError> {
+        Ok(())
+    }
+
     fn sparse_page_bytes(&self, storage: Storage) -> Option<u64> {
         (self.has_sparse_buffers && storage == Storage::Private).then_some(sparse::PAGE_BYTES)
     }

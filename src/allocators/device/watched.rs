@@ -64,6 +64,10 @@ unsafe impl Device for WatchedDevice {
         Ok(Box::new(WatchedHeap { inner, id, events }))
     }
 
+    fn set_wired_limit(&self, bytes: u64) -> Result<(), DeviceError> {
+        self.inner.set_wired_limit(bytes)
+    }
+
     fn sparse_page_bytes(&self, storage: Storage) -> Option<u64> {
         self.inner.sparse_page_bytes(storage)
     }

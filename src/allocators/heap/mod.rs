@@ -2,6 +2,7 @@
 
 mod buffer;
 mod debug_log;
+mod device_diagnostics;
 mod discard;
 mod error;
 mod fences;
@@ -66,8 +67,8 @@ pub struct HeapAllocator {
 impl HeapAllocator {
     /// Builds an allocator on `device`. It fails if a setting is out of bounds for that device.
     ///
-    /// Show the user [`Config::warnings`] and [`Config::findings_on`], which says how this
-    /// device adjusts the settings. [`from_environment`](Self::from_environment) returns both.
+    /// Show the user [`Config::warnings`] and [`device_diagnostics`](Self::device_diagnostics), which
+    /// says how this device adjusts the settings. [`from_environment`](Self::from_environment) returns both.
     pub fn new(config: &Config, device: Arc<dyn Device>) -> Result<Self, Diagnostics> {
         let limits = config.heap_limits(device.info().recommended_working_set_bytes)?;
         let allocator = Self {
@@ -77,6 +78,7 @@ impl HeapAllocator {
             pressure_callback: pressure::PressureCallback::default(),
         };
         write_to_log(allocator.state_slot.with(|state| state.log.take()));
+        allocator.unsupported_settings(config).log_once();
         Ok(allocator)
     }
 
@@ -89,7 +91,7 @@ impl HeapAllocator {
         let config = Config::from_environment(environment)?;
         let allocator = Self::new(&config, device)?;
         let mut warnings = config.warnings().clone();
-        warnings.extend(config.findings_on(allocator.device.info().recommended_working_set_bytes));
+        warnings.extend(allocator.device_diagnostics());
         warnings.log_once();
         Ok((allocator, warnings))
     }
@@ -200,19 +202,15 @@ impl HeapAllocator {
         let updated = config.with_mps_settings(settings)?;
         let working_set = self.device.info().recommended_working_set_bytes;
         let limits = updated.heap_limits(working_set)?;
-        let known = config.findings_on(working_set);
-        let mut warnings = updated.warnings().clone();
-        warnings.extend(
-            updated
-                .findings_on(working_set)
-                .into_iter()
-                .filter(|diagnostic| !known.contains(diagnostic)),
-        );
-        *config = updated;
+        let known = self.diagnostics_for(&config);
         let lines = self.state_slot.with(|state| {
             state.set_limits(limits);
             state.log.take()
         });
+        let mut warnings = updated.warnings().clone();
+        let on_device = self.diagnostics_for(&updated).into_iter();
+        warnings.extend(on_device.filter(|diagnostic| !known.contains(diagnostic)));
+        *config = updated;
         drop(config);
         write_to_log(lines);
         warnings.log_once();

@@ -14,7 +14,7 @@ use super::pool::{Heap, Pool, PoolId};
 use super::request::Request;
 use super::state_slot::StateSlot;
 use crate::allocators::config::HeapLimits;
-use crate::allocators::device::Device;
+use crate::allocators::device::{Device, DeviceError};
 use crate::allocators::stats::MemoryStats;
 use crate::settings::flag::human_bytes;
 
@@ -38,6 +38,9 @@ pub(super) struct State {
     pub(super) is_allocator_dropped: bool,
     /// Whether a thread is waiting to release a dropped allocator's heaps. It keeps this alive.
     pub(super) has_reaper: bool,
+    pub(super) wired_limit: Option<u64>,
+    /// Why the device refused that limit, if it did.
+    pub(super) wiring_error: Option<DeviceError>,
     pub(super) pools: [Pool; PoolId::ALL.len()],
     pub(super) state_slot: &'static StateSlot,
     pub(super) device: Arc<dyn Device>,
@@ -86,6 +89,8 @@ impl State {
             log: DebugLog::default(),
             is_allocator_dropped: false,
             has_reaper: false,
+            wired_limit: None,
+            wiring_error: None,
             pools: PoolId::ALL.map(|id| Pool::new(id, limits.hazard_tracking, placement_heaps)),
             state_slot,
             device,
@@ -95,6 +100,7 @@ impl State {
     }
 
     pub(super) fn set_limits(&mut self, limits: HeapLimits) {
+        self.set_wired_limit(limits.wired_limit_bytes);
         let info = self.device.info();
         self.policy = Policy::new(limits, info);
         self.log.verbosity = limits.debug_verbosity;

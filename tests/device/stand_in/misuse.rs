@@ -9,11 +9,12 @@ use objc2::runtime::ProtocolObject;
 use objc2_foundation::NSRange;
 use objc2_metal::{
     MTLBlitCommandEncoder, MTLBuffer, MTLCommandBuffer, MTLCommandEncoder, MTLCommandQueue,
-    MTLDevice, MTLHeap, MTLHeapDescriptor, MTLHeapType, MTLPurgeableState, MTLResourceOptions,
-    MTLSharedEvent,
+    MTLDevice, MTLHeap, MTLHeapDescriptor, MTLHeapType, MTLPurgeableState, MTLResidencySet,
+    MTLResidencySetDescriptor, MTLResourceOptions, MTLSharedEvent,
 };
 
-use super::{Model, raw_device};
+use super::{Model, raw_device, stand_in_ignore_tracking};
+use crate::questions::gpu::{Gpu, PAGE, TRACKED, UNTRACKED};
 
 type Heap = Retained<ProtocolObject<dyn MTLHeap>>;
 type Buffer = Retained<ProtocolObject<dyn MTLBuffer>>;
@@ -84,13 +85,93 @@ fn fill(length: usize, keep: bool) {
     commands.waitUntilCompleted();
 }
 
+fn gpu() -> Gpu {
+    Gpu::new(raw_device(Model::Apple))
+}
+
+/// Commits a write to each buffer, in an encoder of its own.
+fn fill_each(gpu: &Gpu, buffers: &[&Buffer]) {
+    gpu.run(|commands| {
+        buffers
+            .iter()
+            .for_each(|buffer| gpu.fill(commands, buffer, 0..256, 1))
+    });
+}
+
+fn residency_set(
+    device: &ProtocolObject<dyn MTLDevice>,
+) -> Retained<ProtocolObject<dyn MTLResidencySet>> {
+    let descriptor = MTLResidencySetDescriptor::new();
+    device
+        .newResidencySetWithDescriptor_error(&descriptor)
+        .unwrap()
+}
+
 aborts! {
+    overlapping_work_on_an_untracked_heap: "nothing orders" => {
+        let gpu = gpu();
+        let heap = gpu.heap(PAGE, UNTRACKED, false);
+        let [one, other] = [256, 512].map(|length| place(&heap, 0, length, UNTRACKED));
+        fill_each(&gpu, &[&one, &other])
+    };
+    relying_on_tracking_on_a_metal_4_queue: "nothing orders" => {
+        let gpu = gpu();
+        stand_in_ignore_tracking(&gpu.queue);
+        let heap = gpu.heap(PAGE, TRACKED, false);
+        let [one, other] = [256, 512].map(|length| place(&heap, 0, length, TRACKED));
+        fill_each(&gpu, &[&one, &other])
+    };
+    relying_on_tracking_across_two_sparse_buffers: "nothing orders" => {
+        let mut gpu = gpu();
+        let heap = gpu.resident_heap(PAGE, TRACKED);
+        let [one, other] = [(); 2].map(|()| gpu.view(&[(&heap, 0)], TRACKED));
+        fill_each(&gpu, &[&one, &other])
+    };
+    a_page_that_is_not_mapped: "not mapped" => {
+        let gpu = gpu();
+        fill_each(&gpu, &[&gpu.sparse_buffer(PAGE, TRACKED).unwrap()])
+    };
+    a_sparse_buffer_whose_heap_is_not_resident: "not resident" => {
+        let gpu = gpu();
+        let heap = gpu.heap(PAGE, TRACKED, true);
+        fill_each(&gpu, &[&gpu.view(&[(&heap, 0)], TRACKED)])
+    };
+    mapping_an_ordinary_heap: "not made for pages" => {
+        let gpu = gpu();
+        gpu.view(&[(&gpu.heap(PAGE, TRACKED, false), 0)], TRACKED)
+    };
+    a_mapping_past_the_end_of_a_heap: "ends past its heap" => {
+        let gpu = gpu();
+        gpu.view(&[(&gpu.heap(PAGE, TRACKED, true), 1)], TRACKED)
+    };
+    a_heap_that_goes_while_it_is_mapped: "freed while its pages were mapped" => {
+        let gpu = gpu();
+        autoreleasepool(|_| gpu.view(&[(&gpu.heap(PAGE, TRACKED, true), 0)], TRACKED))
+    };
+    a_sparse_buffer_on_a_gpu_without_them: "has no sparse buffers" =>
+        Gpu::new(raw_device(Model::Apple7)).sparse_buffer(PAGE, TRACKED);
+    a_heap_that_goes_before_its_removal_is_committed: "committed its removal" => {
+        let gpu = gpu();
+        let set = residency_set(&gpu.device);
+        autoreleasepool(|_| {
+            let heap = gpu.heap(PAGE, TRACKED, false);
+            set.addAllocation(ProtocolObject::from_ref(&*heap));
+            set.commit();
+            set.removeAllocation(ProtocolObject::from_ref(&*heap));
+        })
+    };
+    too_many_residency_sets: "only 32 residency sets" => {
+        let gpu = gpu();
+        gpu.run(|commands| (0..33).for_each(|_| commands.useResidencySet(&residency_set(&gpu.device))))
+    };
+    a_residency_set_before_macos_15: "this macOS has no newResidencySet" =>
+        residency_set(&raw_device(Model::Sonoma));
     a_misaligned_offset: "offset 128 is not aligned to 256" =>
         place(&private_heap(), 128, 1, PRIVATE);
     an_alignment_that_was_assumed: "offset 256 is not aligned to 4096" =>
-        place(&heap(Model::Discrete, PRIVATE), 256, 1, PRIVATE);
+        place(&heap(Model::Sonoma, PRIVATE), 256, 1, PRIVATE);
     a_size_that_was_assumed: "end past a heap" =>
-        place(&heap(Model::Discrete, PRIVATE), 0, HEAP_SIZE, PRIVATE);
+        place(&heap(Model::Sonoma, PRIVATE), 0, HEAP_SIZE, PRIVATE);
     a_range_past_the_end: "end past a heap" =>
         place(&private_heap(), HEAP_SIZE - 256, 257, PRIVATE);
     an_empty_buffer: "cannot be 0 bytes long" =>
@@ -103,10 +184,10 @@ aborts! {
         place(&private_heap(), 0, 1, PRIVATE | MTLResourceOptions::HazardTrackingModeTracked);
     the_contents_of_a_private_buffer: "cannot reach a private buffer" =>
         place(&private_heap(), 0, 1, PRIVATE).contents();
-    a_placement_heap_on_a_virtual_mac: "not supported by Apple Paravirtual device" =>
+    a_placement_heap_on_a_virtual_mac: "not safe on Apple Paravirtual device" =>
         heap(Model::Paravirtual, PRIVATE);
-    a_shared_heap_on_another_makers_gpu: "storage mode 0 is not allowed" =>
-        heap(Model::Integrated, SHARED);
+    a_heap_on_another_makers_gpu: "not safe on Stand-in discrete GPU" =>
+        heap(Model::Discrete, PRIVATE);
     a_managed_heap: "storage mode 1 is not allowed" =>
         heap(Model::Apple, MTLResourceOptions::StorageModeManaged);
     a_purge_under_a_buffer: "purged under its buffers" => {

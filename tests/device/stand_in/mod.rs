@@ -1,34 +1,45 @@
 //! Controls for the stand-in classes in `objc/`, and the tests that need them.
 
+mod failures;
 mod misuse;
+mod residency;
 
-use allocconf::device::{Device, DeviceSpec, MetalDevice, MetalTimeline};
+use allocconf::device::{
+    Device, DeviceSpec, Mapping, MemoryOptions, MetalDevice, MetalTimeline, Storage,
+};
 use allocconf::{OutOfMemoryCause, Request};
 use objc2::Message;
 use objc2::rc::{Retained, autoreleasepool};
 use objc2::runtime::ProtocolObject;
-use objc2_metal::MTLDevice;
+use objc2_metal::{MTLCommandQueue, MTLDevice};
 
 use crate::metal::raw;
 use crate::rig::{MIB, Rig, cause};
+use crate::sparse::mappable;
 
 type RawDevice = ProtocolObject<dyn MTLDevice>;
+type RawQueue = ProtocolObject<dyn MTLCommandQueue>;
 
 /// The rows of `MODELS` in `objc/memory.m`.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub(crate) enum Model {
+    /// It has everything, sparse buffers included.
     Apple,
     /// It claims an Apple family, and aborts on a placement heap.
     Paravirtual,
-    /// It has private heaps, with a coarser alignment and rounding than Apple's.
+    /// It has no unified memory, and aborts on a placement heap.
     Discrete,
-    /// It has unified memory, and aborts on a shared heap.
+    /// It has unified memory, and aborts on a placement heap.
     Integrated,
     /// It aborts on a placement heap, and its events cannot block.
     Mac1,
     /// It cannot be asked for its family.
     Mojave,
+    /// An Apple GPU without residency sets, and with a coarse alignment and rounding.
+    Sonoma,
+    /// An Apple GPU that is asked for sparse buffers, and says no.
+    Apple7,
 }
 
 #[derive(Clone, Copy)]
@@ -38,7 +49,9 @@ enum Kind {
     Buffer,
     Event,
     /// A shared buffer's `contents`.
-    Mapping,
+    Contents,
+    ResidencySet,
+    MappingQueue,
 }
 
 unsafe extern "C" {
@@ -48,6 +61,14 @@ unsafe extern "C" {
     /// Makes the device answer the next `count` requests of a kind with nil.
     safe fn stand_in_refuse(device: &RawDevice, kind: Kind, count: i64);
     safe fn stand_in_live(device: &RawDevice, kind: Kind) -> i64;
+    /// The bytes that are committed to sets whose residency is requested.
+    safe fn stand_in_wired_bytes(device: &RawDevice) -> u64;
+    /// Lets work on the device race, and use heaps that are not resident.
+    pub(crate) safe fn stand_in_be_lenient(device: &RawDevice);
+    /// Makes the queue ignore hazard tracking, as a Metal 4 queue does.
+    pub(crate) safe fn stand_in_ignore_tracking(queue: &RawQueue);
+    /// Makes the next command buffer fail. With a delay, later ones run before Metal reports that.
+    pub(crate) safe fn stand_in_fail_next(queue: &RawQueue, report_delay_ms: u32);
 }
 
 fn raw_device(model: Model) -> Retained<RawDevice> {
@@ -55,7 +76,7 @@ fn raw_device(model: Model) -> Retained<RawDevice> {
     autoreleasepool(|_| unsafe { Retained::from_raw(stand_in_new_device(model)) }).unwrap()
 }
 
-fn list_gpus(models: &'static [Model]) {
+pub(crate) fn list_gpus(models: &'static [Model]) {
     // SAFETY: the array is that long, and lasts.
     unsafe { stand_in_list_gpus(models.as_ptr(), models.len()) }
 }
@@ -75,18 +96,27 @@ impl Rig {
 }
 
 #[test]
-fn heaps_are_used_exactly_where_they_are_safe() {
-    for (model, placement_heaps, unified_memory) in [
-        (Model::Apple, true, true),
-        (Model::Paravirtual, false, true),
-        (Model::Discrete, true, false),
-        (Model::Integrated, false, true),
-        (Model::Mac1, false, false),
+fn each_feature_is_used_exactly_where_it_is_safe() {
+    // Placement heaps, unified memory, residency sets, and sparse buffers.
+    for (model, expected) in [
+        (Model::Apple, [true, true, true, true]),
+        (Model::Apple7, [true, true, true, false]),
+        (Model::Sonoma, [true, true, false, false]),
+        (Model::Paravirtual, [false, true, false, false]),
+        (Model::Discrete, [false, false, false, false]),
+        (Model::Integrated, [false, true, false, false]),
+        (Model::Mac1, [false, false, false, false]),
     ] {
         let device = MetalDevice::new(raw_device(model)).unwrap();
         let info = device.info();
-        assert_eq!(info.placement_heaps, placement_heaps, "{model:?}");
-        assert_eq!(info.unified_memory, unified_memory, "{model:?}");
+        let found = [
+            info.placement_heaps,
+            info.unified_memory,
+            device.set_wired_limit(MIB).is_ok(),
+            device.sparse_page_bytes(Storage::Private).is_some(),
+        ];
+        assert_eq!(found, expected, "{model:?}");
+        assert_eq!(device.sparse_page_bytes(Storage::Shared), None);
         assert_eq!(info.recommended_working_set_bytes, 4 << 30);
         assert_eq!(info.max_buffer_bytes, 3 << 30);
         assert!(!info.simulated);
@@ -121,9 +151,9 @@ fn each_refusal_is_an_error_that_harms_nothing() {
     for (model, kind, message) in [
         (Model::Apple, Kind::Heap, "refused a heap of"),
         (Model::Apple, Kind::Buffer, "refused a buffer of"),
-        (Model::Apple, Kind::Mapping, "could not map"),
+        (Model::Apple, Kind::Contents, "could not map"),
         (Model::Paravirtual, Kind::Buffer, "refused a buffer of"),
-        (Model::Paravirtual, Kind::Mapping, "could not map"),
+        (Model::Paravirtual, Kind::Contents, "could not map"),
     ] {
         let rig = Rig::stand_in(model);
         let allocator = rig.allocator("");
@@ -139,6 +169,39 @@ fn each_refusal_is_an_error_that_harms_nothing() {
         drop(allocator);
         assert_eq!([rig.live(Kind::Heap), rig.live(Kind::Buffer)], [0, 0]);
     }
+}
+
+#[test]
+fn a_refused_mapping_can_be_tried_again() {
+    let options = MemoryOptions::new(Storage::Private, true);
+    for kind in [
+        Kind::ResidencySet,
+        Kind::Buffer,
+        Kind::MappingQueue,
+        Kind::Event,
+    ] {
+        let rig = Rig::stand_in(Model::Apple);
+        let map = || {
+            let mut heap = rig.device.create_heap(&mappable(MIB, options))?;
+            let buffer = rig.device.create_sparse_buffer(MIB, options)?;
+            heap.map(&*buffer, &[Mapping::new(0, 0, MIB)])
+        };
+        rig.refuse(kind, 1);
+        let error = map().unwrap_err();
+        assert!(error.to_string().contains("Metal refused"), "{error}");
+        map().unwrap();
+        assert_eq!([rig.live(Kind::Heap), rig.live(Kind::Buffer)], [0, 0]);
+    }
+}
+
+#[test]
+fn a_heap_is_not_mapped_into_another_devices_buffer() {
+    let options = MemoryOptions::new(Storage::Private, true);
+    let [one, other] = [Model::Apple; 2].map(Rig::stand_in);
+    let mut heap = one.device.create_heap(&mappable(MIB, options)).unwrap();
+    let buffer = other.device.create_sparse_buffer(MIB, options).unwrap();
+    let error = heap.map(&*buffer, &[Mapping::new(0, 0, MIB)]).unwrap_err();
+    assert!(error.to_string().contains("of this device"), "{error}");
 }
 
 #[test]
@@ -185,7 +248,12 @@ fn cached_metal_buffers_are_bounded_in_number() {
 
 #[test]
 fn the_allocator_and_the_device_agree_on_what_is_reserved() {
-    for model in [Model::Apple, Model::Discrete, Model::Paravirtual] {
+    for model in [
+        Model::Apple,
+        Model::Sonoma,
+        Model::Discrete,
+        Model::Paravirtual,
+    ] {
         let rig = Rig::stand_in(model);
         let (allocator, gpu) = (rig.allocator(""), rig.gpu());
         let request = |bytes| Request::for_queue(bytes, gpu.queue());

@@ -100,3 +100,35 @@ fn the_wrong_object_or_memory_is_an_error() {
         ok(allocconf_allocator_destroy(allocator));
     });
 }
+
+#[test]
+fn a_failure_raises_the_runtimes_event() {
+    autoreleasepool(|_| {
+        let [_, event] = device_and_event(APPLE);
+        let queue = get(|out| unsafe { allocconf_queue_create_on_metal(raw(&event), out) });
+        ok(allocconf_queue_fail(queue, 4));
+        let signaled: u64 = unsafe { msg_send![&*event, signaledValue] };
+        assert_eq!(signaled, 4);
+        fails(
+            allocconf_fence_wait(Fence { queue, value: 4 }, 0),
+            Status::WorkFailed,
+            "failed",
+        );
+        ok(allocconf_queue_destroy(queue));
+    });
+}
+
+#[test]
+fn the_runtime_gets_the_sets_of_the_wired_heaps() {
+    let allocator = allocator_with(c"metal", &[c"mps.wired_limit_mb=1024"]);
+    let made = for_cpu(allocator, 64 * MIB);
+    let mut sets = [std::ptr::null_mut(); 32];
+    let count = get(|out| unsafe {
+        allocconf_allocator_residency_sets(allocator, sets.as_mut_ptr(), sets.len(), out)
+    });
+    assert_eq!(count, 1);
+    let wired: u64 = unsafe { msg_send![sets[0].cast::<AnyObject>(), allocatedSize] };
+    assert_eq!(wired, stat(allocator, Stat::ReservedBytes));
+    ok(allocconf_buffer_free(made.buffer));
+    ok(allocconf_allocator_destroy(allocator));
+}

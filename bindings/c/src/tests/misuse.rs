@@ -61,6 +61,7 @@ fn kinds() -> [(u64, Call, Vec<Call>); 7] {
             |id| allocconf_allocator_empty_cache(a(id)),
             |id| unsafe { allocconf_allocator_stats(a(id), null_mut(), 0) },
             |id| allocconf_allocator_reset_peak_stats(a(id)),
+            |id| unsafe { allocconf_allocator_residency_sets(a(id), null_mut(), 0, out()) },
             |id| allocconf_allocator_headroom(a(id), out()),
             |id| unsafe { allocconf_allocator_set_pressure_callback(a(id), None, null_mut(), None) },
             |id| allocconf_allocate_for_queue(a(id), 1, queue(), 0, 0, out()),
@@ -76,6 +77,8 @@ fn kinds() -> [(u64, Call, Vec<Call>); 7] {
         ]),
         (queue().id, |id| allocconf_queue_destroy(q(id)), vec![
             |id| allocconf_queue_signal(q(id), 1),
+            |id| allocconf_queue_fail(q(id), 1),
+            |id| allocconf_queue_set_ordering(q(id), 0),
             |id| allocconf_queue_submit(q(id), out()),
             |id| allocconf_queue_signaled_value(q(id), out()),
             |id| allocconf_fence_wait(fence(id), 0),

@@ -10,6 +10,7 @@ mod host;
 #[cfg(metal_stand_in)]
 mod metal;
 mod misuse;
+mod queues;
 mod settings;
 
 use std::ffi::{CStr, CString, c_char};
@@ -24,6 +25,7 @@ use crate::diagnostics::*;
 use crate::getters::*;
 use crate::host::*;
 use crate::queue::*;
+use crate::residency::*;
 use crate::setting::*;
 use crate::sources::*;
 use crate::stats::*;

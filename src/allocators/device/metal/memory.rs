@@ -1,24 +1,30 @@
-//! Placement heaps, plain buffers that implement the heap interface, and the buffer objects of both.
+//! Placement heaps, plain buffers that implement the heap interface, and the three kinds of
+//! buffer object: placed, plain and sparse.
 //!
 //! Memory goes back by being released, and is never purged. A fence is signalled before its command
 //! buffer has completed, so Metal may still count the memory as in use at that moment.
 
 use std::ffi::c_void;
 use std::ptr::NonNull;
+use std::sync::Arc;
 
 use objc2::msg_send;
 use objc2::rc::Retained;
 use objc2::runtime::ProtocolObject;
 use objc2_foundation::NSString;
 use objc2_metal::{
-    MTLBuffer, MTLDevice, MTLHeap, MTLHeapDescriptor, MTLHeapType, MTLPurgeableState, MTLResource,
-    MTLResourceOptions,
+    MTLAllocation, MTLBuffer, MTLDevice, MTLHeap, MTLHeapDescriptor, MTLHeapType,
+    MTLPurgeableState, MTLResource, MTLResourceOptions,
 };
 
 use super::MetalDevice;
 use super::autorelease::{Pooled, with_pool};
+use super::mapper::{self, Mapper};
+use super::residency::Membership;
+use crate::allocators::device::sparse::{self, PageTable};
 use crate::allocators::device::{
-    BufferLayout, DeviceBuffer, DeviceError, DeviceHeap, HeapDescriptor, MemoryOptions, Storage,
+    BufferLayout, DeviceBuffer, DeviceError, DeviceHeap, HeapDescriptor, Mapping, MemoryOptions,
+    Storage,
 };
 
 type RawHeap = Retained<ProtocolObject<dyn MTLHeap>>;
@@ -58,15 +64,35 @@ fn refused(object: &str, bytes: usize) -> DeviceError {
     DeviceError::new(format!("Metal refused a {object} of {bytes} bytes"))
 }
 
-pub(super) struct PlacementHeap {
+/// Enters a heap or a plain buffer in the device's residency sets, if it has any.
+fn register(
+    device: &MetalDevice,
+    raw: &ProtocolObject<dyn MTLAllocation>,
+    bytes: u64,
+    descriptor: &HeapDescriptor,
+) -> Result<Option<Membership>, DeviceError> {
+    let residency = device.residency.as_ref();
+    (residency.map(|residency| residency.add(raw, bytes, descriptor.mappable))).transpose()
+}
+
+/// Apple does not promise that a buffer retains its heap, so each of ours holds one of these.
+struct HeapMemory {
+    _membership: Option<Membership>,
     raw: Pooled<RawHeap>,
+}
+
+// SAFETY: a Metal heap belongs to no thread, and any thread may release it.
+unsafe impl Send for HeapMemory {}
+// SAFETY: only its `PlacementHeap` sends it messages, and only through `&mut self`.
+unsafe impl Sync for HeapMemory {}
+
+pub(super) struct PlacementHeap {
+    memory: Arc<HeapMemory>,
     device: MetalDevice,
     size: u64,
     options: MemoryOptions,
+    mappable: bool,
 }
-
-// SAFETY: a Metal heap belongs to no thread, and only `&mut self` sends this one a message.
-unsafe impl Send for PlacementHeap {}
 
 impl PlacementHeap {
     pub(super) fn new(
@@ -78,16 +104,49 @@ impl PlacementHeap {
         raw_descriptor.setType(MTLHeapType::Placement);
         raw_descriptor.setResourceOptions(resource_options(descriptor.options));
         raw_descriptor.setSize(size);
+        if descriptor.mappable {
+            raw_descriptor.setMaxCompatiblePlacementSparsePageSize(mapper::PAGE_SIZE);
+        }
         let raw = device.raw().newHeapWithDescriptor(&raw_descriptor);
         let raw = raw.ok_or_else(|| refused("heap", size))?;
         raw.setPurgeableState(MTLPurgeableState::NonVolatile);
         raw.setLabel(Some(&label(descriptor)));
+        let real_size = raw.size() as u64;
+        let _membership = register(
+            device,
+            ProtocolObject::from_ref(&*raw),
+            real_size,
+            descriptor,
+        )?;
+        let raw = Pooled::new(raw);
         Ok(Self {
-            size: raw.size() as u64,
-            raw: Pooled::new(raw),
+            memory: Arc::new(HeapMemory { _membership, raw }),
             device: device.clone(),
+            // Whatever Metal adds to a mappable heap may not be a whole page.
+            size: if descriptor.mappable {
+                descriptor.size
+            } else {
+                real_size
+            },
             options: descriptor.options,
+            mappable: descriptor.mappable,
         })
+    }
+
+    /// The object and the pages of a sparse buffer that this heap can be mapped into.
+    fn sparse_buffer<'a>(
+        &self,
+        buffer: &'a dyn DeviceBuffer,
+    ) -> Result<(&'a RawBuffer, &'a SparsePages), DeviceError> {
+        let mapper = self.device.mapper.as_ref().filter(|_| self.mappable);
+        let mapper = mapper.ok_or_else(sparse::unsupported)?;
+        let buffer = sparse::downcast::<MetalBuffer>(buffer)?;
+        match &buffer.backing {
+            Backing::Sparse(pages) if Arc::ptr_eq(&pages.mapper, mapper) => {
+                Ok((&buffer.raw, pages))
+            }
+            _ => Err(sparse::foreign_buffer()),
+        }
     }
 }
 
@@ -109,17 +168,53 @@ impl DeviceHeap for PlacementHeap {
             // SAFETY: the range was checked against Metal's own size and alignment, and the modes
             // are the heap's.
             let raw = unsafe {
-                (self.raw).newBufferWithLength_options_offset(length, options, offset as usize)
+                (self.memory.raw).newBufferWithLength_options_offset(
+                    length,
+                    options,
+                    offset as usize,
+                )
             };
             let raw = raw.ok_or_else(|| refused("buffer", length))?;
-            let heap = Some(RawHeap::clone(&self.raw));
-            Ok(Box::new(MetalBuffer::new(raw, heap, self.options.storage)?))
+            let backing = Backing::Placed {
+                _heap: Arc::clone(&self.memory),
+            };
+            Ok(Box::new(MetalBuffer::new(
+                raw,
+                backing,
+                self.options.storage,
+            )?))
+        })
+    }
+
+    fn map(&mut self, buffer: &dyn DeviceBuffer, mappings: &[Mapping]) -> Result<(), DeviceError> {
+        let (raw, pages) = self.sparse_buffer(buffer)?;
+        pages.table.map(&self.memory, self.size, mappings, || {
+            // SAFETY: both objects are the mapper's, and the table has checked the runs.
+            unsafe { pages.mapper.update(raw, Some(&self.memory.raw), mappings) }
+        })
+    }
+
+    fn unmap(
+        &mut self,
+        buffer: &dyn DeviceBuffer,
+        offset: u64,
+        length: u64,
+    ) -> Result<(), DeviceError> {
+        let (raw, pages) = self.sparse_buffer(buffer)?;
+        pages.table.unmap(offset, length, || {
+            // SAFETY: as in `map`.
+            unsafe {
+                pages
+                    .mapper
+                    .update(raw, None, &[Mapping::new(offset, 0, length)])
+            }
         })
     }
 }
 
-/// One plain buffer, where the GPU has no placement heaps.
+/// One plain buffer, where placement heaps are not used.
 pub(super) struct PlainHeap {
+    _membership: Option<Membership>,
     buffer: MetalBuffer,
     size: u64,
 }
@@ -134,8 +229,11 @@ impl PlainHeap {
         let raw = device.raw().newBufferWithLength_options(size, options);
         let raw = raw.ok_or_else(|| refused("buffer", size))?;
         raw.setLabel(Some(&label(descriptor)));
+        let buffer = MetalBuffer::new(raw, Backing::Plain, descriptor.options.storage)?;
+        let allocation = ProtocolObject::from_ref(buffer.raw());
         Ok(Self {
-            buffer: MetalBuffer::new(raw, None, descriptor.options.storage)?,
+            _membership: register(device, allocation, descriptor.size, descriptor)?,
+            buffer,
             size: descriptor.size,
         })
     }
@@ -160,9 +258,22 @@ impl DeviceHeap for PlainHeap {
 
 #[derive(Clone)]
 pub(crate) struct MetalBuffer {
-    /// Apple does not promise that a buffer retains its heap, so this does, and releases it last.
-    objects: Pooled<(RawBuffer, Option<RawHeap>)>,
+    raw: Pooled<RawBuffer>,
+    /// It comes after `raw`, so that heaps are released after their buffers.
+    backing: Backing,
     contents: Option<NonNull<u8>>,
+}
+
+#[derive(Clone)]
+enum Backing {
+    Plain,
+    Placed { _heap: Arc<HeapMemory> },
+    Sparse(Arc<SparsePages>),
+}
+
+struct SparsePages {
+    table: PageTable<Arc<HeapMemory>>,
+    mapper: Arc<Mapper>,
 }
 
 // SAFETY: Metal's buffers and heaps belong to no thread, and any thread may release them.
@@ -172,19 +283,43 @@ unsafe impl Send for MetalBuffer {}
 unsafe impl Sync for MetalBuffer {}
 
 impl MetalBuffer {
-    fn new(raw: RawBuffer, heap: Option<RawHeap>, storage: Storage) -> Result<Self, DeviceError> {
+    fn new(raw: RawBuffer, backing: Backing, storage: Storage) -> Result<Self, DeviceError> {
         let contents = match storage {
             Storage::Private => None,
             Storage::Shared => Some(cpu_address(&raw)?),
         };
         Ok(Self {
-            objects: Pooled::new((raw, heap)),
+            raw: Pooled::new(raw),
+            backing,
             contents,
         })
     }
 
+    pub(super) fn sparse(
+        device: &MetalDevice,
+        length: u64,
+        options: MemoryOptions,
+    ) -> Result<Self, DeviceError> {
+        let mapper = device.mapper_for(options.storage);
+        let pages = SparsePages {
+            mapper: Arc::clone(mapper.ok_or_else(sparse::unsupported)?),
+            table: PageTable::new(length, device.info.max_buffer_bytes)?,
+        };
+        let (length, modes) = (length as usize, resource_options(options));
+        // SAFETY: the device has sparse buffers, and the table has checked the length.
+        let raw = unsafe {
+            (device.raw()).newBufferWithLength_options_placementSparsePageSize(
+                length,
+                modes,
+                mapper::PAGE_SIZE,
+            )
+        };
+        let raw = raw.ok_or_else(|| refused("sparse buffer", length))?;
+        Self::new(raw, Backing::Sparse(Arc::new(pages)), options.storage)
+    }
+
     pub(crate) fn raw(&self) -> &ProtocolObject<dyn MTLBuffer> {
-        &self.objects.0
+        &self.raw
     }
 }
 

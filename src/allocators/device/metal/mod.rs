@@ -1,16 +1,20 @@
 //! The Metal device. `docs/metal.md` shows how a runtime uses it.
 
 mod autorelease;
+mod event;
+mod mapper;
 mod memory;
+mod residency;
 mod timeline;
 
 use std::fmt;
+use std::sync::Arc;
 
 use objc2::rc::Retained;
 use objc2::runtime::{NSObjectProtocol, ProtocolObject};
 use objc2::sel;
 use objc2_foundation::NSArray;
-use objc2_metal::{MTLCreateSystemDefaultDevice, MTLDevice, MTLGPUFamily};
+use objc2_metal::{MTLCreateSystemDefaultDevice, MTLDevice, MTLGPUFamily, MTLResidencySet};
 
 pub(crate) use memory::MetalBuffer;
 pub use timeline::MetalTimeline;
@@ -18,11 +22,13 @@ pub use timeline::MetalTimeline;
 use super::host::physical_memory;
 use super::simulated::aligned_layout;
 use super::{
-    BufferLayout, Device, DeviceError, DeviceHeap, DeviceInfo, HeapDescriptor, MemoryOptions,
-    Storage,
+    BufferLayout, Device, DeviceBuffer, DeviceError, DeviceHeap, DeviceInfo, HeapDescriptor,
+    MemoryOptions, Storage, sparse,
 };
 use autorelease::{Pooled, with_pool};
+use mapper::Mapper;
 use memory::{PlacementHeap, PlainHeap};
+use residency::Residency;
 
 // Without CoreGraphics in the process, Metal finds no default device.
 #[cfg_attr(target_os = "macos", link(name = "CoreGraphics", kind = "framework"))]
@@ -33,12 +39,14 @@ unsafe extern "C" {
 
 /// A Metal GPU: the system's, or the one that a runtime already uses.
 ///
-/// It makes placement heaps where the GPU has them, and plain buffers elsewhere.
-/// [`DeviceInfo::placement_heaps`] says which.
+/// It makes placement heaps on Apple's GPUs, and plain buffers elsewhere.
+/// [`DeviceInfo::placement_heaps`] says which. Clones share their residency sets.
 #[derive(Clone)]
 pub struct MetalDevice {
     raw: Pooled<Retained<ProtocolObject<dyn MTLDevice>>>,
     info: DeviceInfo,
+    residency: Option<Arc<Residency>>,
+    mapper: Option<Arc<Mapper>>,
 }
 
 impl MetalDevice {
@@ -62,20 +70,53 @@ impl MetalDevice {
                 "the Metal device needs macOS 10.15 or later",
             ));
         }
-        let info = with_pool(|| describe(&raw));
-        Ok(Self { raw, info })
+        Ok(with_pool(|| {
+            let info = describe(&raw);
+            let mapper = Mapper::new(&raw).filter(|_| info.placement_heaps);
+            Self {
+                residency: Residency::new(&raw).map(Arc::new),
+                mapper: mapper.map(Arc::new),
+                raw,
+                info,
+            }
+        }))
     }
 
     /// Makes plain buffers even if the GPU has placement heaps.
     #[must_use]
     pub fn without_heaps(mut self) -> Self {
         self.info.placement_heaps = false;
+        self.mapper = None;
         self
     }
 
     /// The `MTLDevice`, for making queues and pipelines.
     pub fn raw(&self) -> &ProtocolObject<dyn MTLDevice> {
         &self.raw
+    }
+
+    /// The residency sets of the wired heaps and of the mappable ones. There are at most 32, and none
+    /// unless `mps.wired_limit_mb` or `mps.stitching` is set.
+    ///
+    /// [`MetalTimeline::signal`] gives them to each command buffer. A runtime that does not call it
+    /// adds them to its queue before each commit: an allocation may make a new set, and no set ever
+    /// goes. The sets are the device's, so do not change them.
+    pub fn residency_sets(&self) -> Vec<Retained<ProtocolObject<dyn MTLResidencySet>>> {
+        let mut sets = Vec::new();
+        if let Some(residency) = &self.residency {
+            residency.for_each_set(|set| sets.push(set.clone()));
+        }
+        sets
+    }
+
+    /// The bytes of the heaps that are wired now.
+    pub fn wired_bytes(&self) -> u64 {
+        self.residency.as_deref().map_or(0, Residency::wired_bytes)
+    }
+
+    /// Nothing documents that the CPU can reach a sparse buffer, so only private memory is mapped.
+    fn mapper_for(&self, storage: Storage) -> Option<&Arc<Mapper>> {
+        self.mapper.as_ref().filter(|_| storage == Storage::Private)
     }
 
     fn supports(&self, storage: Storage) -> bool {
@@ -117,14 +158,13 @@ fn has_placement_heaps(device: &ProtocolObject<dyn MTLDevice>, info: &DeviceInfo
     if info.name.to_ascii_lowercase().contains("paravirtual") {
         return false;
     }
-    // Other makers' heaps must be private, which is enough only where nothing is shared.
+    // Other makers' heaps cannot be shared, and MoltenVK reports that AMD's corrupt data.
     device.supportsFamily(MTLGPUFamily::Apple2)
-        || device.supportsFamily(MTLGPUFamily::Mac2) && !info.unified_memory
 }
 
 // SAFETY: each heap or plain buffer is a Metal allocation of its own, in pages that the kernel
-// has filled. A placed buffer is checked to lie inside its heap and retains it. Nothing here
-// encodes GPU work on that memory or makes it purgeable.
+// has filled. A placed buffer is checked to lie inside its heap and retains it, and a sparse
+// buffer has no contents. Nothing here encodes GPU work on that memory or makes it purgeable.
 unsafe impl Device for MetalDevice {
     fn info(&self) -> &DeviceInfo {
         &self.info
@@ -151,7 +191,7 @@ unsafe impl Device for MetalDevice {
             let name = &self.info.name;
             return Err(DeviceError::new(format!("{name} has no shared memory")));
         }
-        super::sparse::check_heap(
+        sparse::check_heap(
             descriptor,
             self.sparse_page_bytes(descriptor.options.storage),
         )?;
@@ -162,6 +202,34 @@ unsafe impl Device for MetalDevice {
                 false => Box::new(PlainHeap::new(self, size, descriptor)?),
             })
         })
+    }
+
+    fn sparse_page_bytes(&self, storage: Storage) -> Option<u64> {
+        self.mapper_for(storage).map(|_| sparse::PAGE_BYTES)
+    }
+
+    fn create_sparse_buffer(
+        &self,
+        length: u64,
+        options: MemoryOptions,
+    ) -> Result<Box<dyn DeviceBuffer>, DeviceError> {
+        Ok(Box::new(with_pool(|| {
+            MetalBuffer::sparse(self, length, options)
+        })?))
+    }
+
+    fn set_wired_limit(&self, bytes: u64) -> Result<(), DeviceError> {
+        match &self.residency {
+            Some(residency) => residency.set_limit(bytes),
+            None if bytes == 0 => Ok(()),
+            None => Err(DeviceError::new(
+                "residency sets need macOS 15, and a GPU of the family Metal 3",
+            )),
+        }
+    }
+
+    fn as_metal(&self) -> Option<&MetalDevice> {
+        Some(self)
     }
 }
 

@@ -1,22 +1,19 @@
 //! Fences on an `MTLSharedEvent`.
 
 use std::fmt;
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
 use objc2::rc::Retained;
-use objc2::runtime::{NSObjectProtocol, ProtocolObject};
-use objc2::sel;
-use objc2_metal::{MTLCommandBuffer, MTLDevice, MTLSharedEvent};
+use objc2::runtime::ProtocolObject;
+use objc2_metal::{MTLCommandBuffer, MTLSharedEvent};
 
 use super::MetalDevice;
-use super::autorelease::{Pooled, with_pool};
-use crate::allocators::device::{DeviceError, Fence, Queue, Timeline};
+use super::autorelease::with_pool;
+use super::event::Event;
+use super::residency::Residency;
+use crate::allocators::device::{DeviceError, Fence, Queue, QueueOrdering, Timeline};
 
-/// The longest wait that Metal is asked for at once, so that its clock arithmetic cannot overflow.
-const MAX_WAIT: Duration = Duration::from_secs(60);
-const POLL_INTERVAL: Duration = Duration::from_micros(200);
-
-/// The fences of one `MTLCommandQueue`, as values of a shared event.
+/// The fences of one command queue, as values of a shared event.
 ///
 /// While a command buffer is encoded, record [`next_fence`](Self::next_fence) on each buffer that
 /// it uses. Then call [`signal`](Self::signal) and commit it, before the next one is begun.
@@ -30,27 +27,42 @@ pub struct MetalTimeline {
     event: Event,
     queue: Queue,
     last_encoded: u64,
+    residency: Option<Arc<Residency>>,
 }
 
 impl MetalTimeline {
     /// A timeline on a new shared event.
     pub fn new(device: &MetalDevice) -> Result<Self, DeviceError> {
-        let event = with_pool(|| device.raw().newSharedEvent());
-        let event = event.ok_or_else(|| DeviceError::new("Metal refused a shared event"))?;
-        Ok(Self::from_event(event))
+        let event = Event::new(device.raw())?;
+        Ok(Self::on(event, device.residency.clone()))
     }
 
     /// A timeline on a runtime's own event, which one queue signals with values that only rise.
     ///
     /// A runtime that encodes those signals itself gets its fences from [`Queue::fence`], and
-    /// calls neither `next_fence` nor `signal`.
+    /// calls neither `next_fence` nor `signal`. It reports failures with [`fail`](Self::fail), and
+    /// adds the device's [`residency_sets`](MetalDevice::residency_sets) to its queue.
     pub fn from_event(event: Retained<ProtocolObject<dyn MTLSharedEvent>>) -> Self {
-        let event = Event(Pooled::new(event));
+        Self::on(Event::from_raw(event), None)
+    }
+
+    fn on(event: Event, residency: Option<Arc<Residency>>) -> Self {
         Self {
             last_encoded: event.signaled_value(),
             queue: Queue::new(event.clone()),
             event,
+            residency,
         }
+    }
+
+    /// States what orders the queue's work. Call it before the queue is cloned or named in a request.
+    ///
+    /// The default, [`Tracked`](QueueOrdering::Tracked), is wrong for a Metal 4 queue, a concurrent
+    /// encoder, and buffers that only a residency set names. Those can corrupt data without a sign.
+    #[must_use]
+    pub fn with_ordering(mut self, ordering: QueueOrdering) -> Self {
+        self.queue = self.queue.with_ordering(ordering);
+        self
     }
 
     /// The queue to name in requests.
@@ -60,7 +72,7 @@ impl MetalTimeline {
 
     /// The shared event, for another queue to wait on.
     pub fn event(&self) -> &ProtocolObject<dyn MTLSharedEvent> {
-        &self.event.0
+        self.event.raw()
     }
 
     /// The fence that the next [`signal`](Self::signal) encodes.
@@ -70,13 +82,25 @@ impl MetalTimeline {
 
     /// Encodes the next fence after the work in `commands`, which must have no open encoder.
     ///
-    /// Commit command buffers in the order of these calls: a fence stands for all earlier ones.
+    /// Commit command buffers in the order of these calls: a fence stands for all earlier ones. If
+    /// `commands` fails, the fence is signalled all the same, and [has failed](Fence::has_failed).
+    /// On a timeline from [`new`](Self::new), `commands` also gets the device's residency sets.
     pub fn signal(&mut self, commands: &ProtocolObject<dyn MTLCommandBuffer>) -> Fence {
         let fence = self.next_fence();
-        let event = ProtocolObject::from_ref(self.event());
-        with_pool(|| commands.encodeSignalEvent_value(event, fence.value()));
+        if let Some(residency) = &self.residency {
+            with_pool(|| residency.for_each_set(|set| commands.useResidencySet(set)));
+        }
+        self.event.encode_signal(commands, fence.value());
         self.last_encoded = fence.value();
         fence
+    }
+
+    /// Says that the work which was to signal `value` has failed, and raises the event in its place.
+    ///
+    /// A runtime that encodes its own signals calls this from its completion handler, once the
+    /// queue's earlier work has finished. [`signal`](Self::signal) does so by itself.
+    pub fn fail(&self, value: u64) {
+        self.event.fail(value);
     }
 }
 
@@ -87,33 +111,5 @@ impl fmt::Debug for MetalTimeline {
             .field("last_encoded", &self.last_encoded)
             .field("signaled", &self.event.signaled_value())
             .finish()
-    }
-}
-
-#[derive(Clone)]
-struct Event(Pooled<Retained<ProtocolObject<dyn MTLSharedEvent>>>);
-
-impl Timeline for Event {
-    fn signaled_value(&self) -> u64 {
-        self.0.signaledValue()
-    }
-
-    fn wait(&self, value: u64, timeout: Duration) {
-        // The blocking call came with macOS 12.
-        let can_block = (self.0).respondsToSelector(sel!(waitUntilSignaledValue:timeoutMS:));
-        let start = Instant::now();
-        while self.signaled_value() < value {
-            let left = timeout.saturating_sub(start.elapsed());
-            if left.is_zero() {
-                return;
-            }
-            // Metal counts in milliseconds, so a shorter wait polls.
-            let milliseconds = left.min(MAX_WAIT).as_millis() as u64;
-            if can_block && milliseconds > 0 {
-                with_pool(|| self.0.waitUntilSignaledValue_timeoutMS(value, milliseconds));
-            } else {
-                std::thread::sleep(left.min(POLL_INTERVAL));
-            }
-        }
     }
 }

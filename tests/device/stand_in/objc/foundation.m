@@ -1,4 +1,4 @@
-/* Reference counts, autorelease pools and strings. */
+/* Reference counts, weak references, blocks, autorelease pools and strings. */
 #include "stand_in.h"
 
 #include <objc/thr.h>
@@ -80,6 +80,41 @@ void objc_release(id object) {
   long before = add(references_of(object), -1);
   REQUIRE(before > 0, "an object was released once too often");
   if (before == 1) [object dealloc];
+}
+
+/* A weak reference is a plain pointer, since a freed object keeps its memory and its count. */
+id objc_initWeak(id *location, id object) { return *location = object; }
+void objc_destroyWeak(id *location) {}
+
+id objc_loadWeakRetained(id *location) {
+  long *references = references_of(*location), count = load(references);
+  while (count > 0) {
+    if (__atomic_compare_exchange_n(references, &count, count + 1, NO, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE)) {
+      return *location;
+    }
+  }
+  return nil;
+}
+
+enum { BLOCK_ON_HEAP = 1 << 24, BLOCK_HAS_HELPERS = 1 << 25 };
+void *_NSConcreteStackBlock[32];
+
+Block *_Block_copy(Block *block) {
+  if (block->flags & BLOCK_ON_HEAP) {
+    __atomic_fetch_add(&block->references, 1, __ATOMIC_ACQ_REL);
+    return block;
+  }
+  Block *copy = memcpy(malloc(block->descriptor->size), block, block->descriptor->size);
+  copy->flags |= BLOCK_ON_HEAP;
+  copy->references = 1;
+  if (copy->flags & BLOCK_HAS_HELPERS) copy->descriptor->copy(copy, block);
+  return copy;
+}
+
+void _Block_release(Block *block) {
+  if (__atomic_fetch_sub(&block->references, 1, __ATOMIC_ACQ_REL) > 1) return;
+  if (block->flags & BLOCK_HAS_HELPERS) block->descriptor->dispose(block);
+  free(block);
 }
 
 /* GCC has this function only inline. */

@@ -1,30 +1,38 @@
 /* Devices, heaps and buffers. */
 #include "stand_in.h"
 
+#include <string.h>
 #include <sys/mman.h>
 
 enum { PAGE = 16 << 10 };
 static const NSUInteger WORKING_SET = 4UL << 30, MAX_BUFFER = 3UL << 30;
 
-enum { PLACEMENT = 1 };
-enum { SHARED = 0, PRIVATE = 2 };
-enum { DEFAULT_TRACKING = 0, UNTRACKED = 1, TRACKED = 2 };
+enum { PLACEMENT = 1, METAL_3 = 5001 };
 enum { KEEP_CURRENT = 1, NON_VOLATILE = 2, VOLATILE = 3 };
 
-static NSUInteger storage_of(NSUInteger options) { return options >> 4 & 15; }
-static NSUInteger tracking_of(NSUInteger options) { return options >> 8 & 3; }
 static NSUInteger cache_mode_of(NSUInteger options) { return options & 15; }
 static NSUInteger round_up(NSUInteger size, NSUInteger unit) { return (size + unit - 1) / unit * unit; }
 
 /* In the order of `Model` in ../mod.rs. */
 static const Model MODELS[] = {
-    /* name, Apple family, Mac family, unified, placement, macOS, alignment, padding, heap unit */
-    {"Stand-in Apple GPU", 8, 2, YES, YES, 1500, 256, 0, PAGE},
-    {"Apple Paravirtual device", 5, 2, YES, NO, 1500, 256, 0, PAGE},
-    {"Stand-in discrete GPU", 0, 2, NO, YES, 1300, 4096, 100, 4 * PAGE},
-    {"Stand-in integrated GPU", 0, 2, YES, YES, 1300, 256, 0, PAGE},
-    {"Stand-in GPU of family Mac 1", 0, 1, NO, NO, 1100, 256, 0, PAGE},
-    {"Stand-in GPU under macOS 10.14", 0, 1, NO, NO, 1014, 256, 0, PAGE},
+    /* name, Apple family, Mac family, unified, placement, sparse, macOS, alignment, padding, heap unit */
+    {"Stand-in Apple GPU", 8, 2, YES, YES, YES, 2604, 256, 0, PAGE},
+    {"Apple Paravirtual device", 5, 2, YES, NO, NO, 1500, 256, 0, PAGE},
+    {"Stand-in discrete GPU", 0, 2, NO, NO, NO, 1300, 256, 0, PAGE},
+    {"Stand-in integrated GPU", 0, 2, YES, NO, NO, 1300, 256, 0, PAGE},
+    {"Stand-in GPU of family Mac 1", 0, 1, NO, NO, NO, 1100, 256, 0, PAGE},
+    {"Stand-in GPU under macOS 10.14", 0, 1, NO, NO, NO, 1014, 256, 0, PAGE},
+    {"Stand-in Apple GPU under macOS 14", 8, 2, YES, YES, NO, 1400, 4096, 100, 4 * PAGE},
+    {"Stand-in Apple GPU of family 7", 7, 2, YES, YES, NO, 2604, 256, 0, PAGE},
+};
+
+/* The first macOS that has each newer method of a device. */
+static const struct { const char *name; int macos; } METHODS[] = {
+    {"supportsFamily:", 1015},
+    {"newResidencySetWithDescriptor:error:", 1500},
+    {"newMTL4CommandQueue", 2600},
+    {"newBufferWithLength:options:placementSparsePageSize:", 2600},
+    {"supportsPlacementSparse", 2604},
 };
 
 static char *map(Device *device, NSUInteger size) {
@@ -48,24 +56,36 @@ static void require_length(NSUInteger length) {
 
 static void require_heap_modes(const Model *model, NSUInteger options) {
   NSUInteger storage = storage_of(options);
-  REQUIRE(model->placement_heaps, "placement heaps are not supported by %s", model->name);
-  REQUIRE(storage == PRIVATE || (storage == SHARED && model->apple_family),
-          "storage mode %lu is not allowed for heaps", storage);
+  REQUIRE(model->placement_heaps, "placement heaps are not safe on %s", model->name);
+  REQUIRE(storage == PRIVATE || storage == SHARED, "storage mode %lu is not allowed for heaps", storage);
 }
 
 /* The autoreleased reference keeps the memory until a pool drains, as a driver's own may. */
-static Buffer *new_buffer(Device *device, NSUInteger length, NSUInteger options) {
-  Buffer *buffer = objc_retain(objc_autorelease([Buffer new]));
+Buffer *init_buffer(Buffer *buffer, Device *device, NSUInteger length, NSUInteger options) {
+  require_length(length);
   buffer->device = objc_retain(device);
-  buffer->length = length;
-  buffer->options = options;
+  buffer->size = length;
+  buffer->options = tracking_of(options) == DEFAULT_TRACKING ? options | TRACKED << 8 : options;
   add(&device->live[BUFFER], 1);
-  return buffer;
+  return objc_retain(objc_autorelease(buffer));
 }
+
+@implementation Allocation
+- (id)label { return label; }
+- (void)setLabel:(id)value { label = objc_retain(value); }
+
+- (void)dealloc {
+  need_pool();
+  REQUIRE(load(&sets) == 0, "memory was freed before a residency set had committed its removal");
+  objc_release(label);
+  objc_release(device);
+  [super dealloc];
+}
+@end
 
 @interface MTLHeapDescriptor : NSObject {
 @public
-  NSUInteger size, options;
+  NSUInteger size, options, max_page;
   NSInteger type;
 }
 @end
@@ -79,23 +99,12 @@ static Buffer *new_buffer(Device *device, NSUInteger length, NSUInteger options)
 - (void)setSize:(NSUInteger)value { size = value; }
 - (void)setType:(NSInteger)value { type = value; }
 - (void)setResourceOptions:(NSUInteger)value { options = value; }
+- (void)setMaxCompatiblePlacementSparsePageSize:(NSInteger)value { max_page = page_bytes(value); }
 @end
 EXPORT_CLASS(MTLHeapDescriptor);
 
-@interface Heap : NSObject {
-@public
-  Device *device;
-  char *bytes;
-  NSUInteger size, options, purgeable_state;
-  long buffers;
-  NSString *label;
-}
-@end
-
 @implementation Heap
 - (NSUInteger)size { return size; }
-- (id)label { return label; }
-- (void)setLabel:(id)value { label = objc_retain(value); }
 
 - (NSUInteger)setPurgeableState:(NSUInteger)state {
   NSUInteger before = purgeable_state;
@@ -116,7 +125,7 @@ EXPORT_CLASS(MTLHeapDescriptor);
           "a buffer cannot be tracked in an untracked heap");
   REQUIRE(purgeable_state == NON_VOLATILE, "a buffer was placed in a purgeable heap");
   if ([device refuses:BUFFER]) return nil;
-  Buffer *buffer = new_buffer(device, length, tracking_of(asked) == DEFAULT_TRACKING ? options : asked);
+  Buffer *buffer = init_buffer([Buffer new], device, length, tracking_of(asked) == DEFAULT_TRACKING ? options : asked);
   buffer->heap = self;
   buffer->offset = offset;
   buffer->bytes = bytes + offset;
@@ -125,40 +134,35 @@ EXPORT_CLASS(MTLHeapDescriptor);
 }
 
 - (void)dealloc {
-  need_pool();
   REQUIRE(load(&buffers) == 0, "a heap was freed before its buffers");
+  REQUIRE(load(&mapped_pages) == 0, "a heap was freed while its pages were mapped");
   unmap(device, bytes, size);
   add(&device->live[HEAP], -1);
-  objc_release(label);
-  objc_release(device);
   [super dealloc];
 }
 @end
 
 @implementation Buffer
-- (NSUInteger)length { return length; }
+- (NSUInteger)length { return size; }
 - (id)heap { return heap; }
 - (NSUInteger)heapOffset { return offset; }
 - (NSUInteger)storageMode { return storage_of(options); }
 - (NSUInteger)hazardTrackingMode { return tracking_of(options); }
-- (id)label { return label; }
-- (void)setLabel:(id)value { label = objc_retain(value); }
+- (char *)bytesAt:(NSUInteger)start count:(NSUInteger *)count { return bytes + start; }
+- (Heap *)mappedHeapAt:(NSUInteger)start { return nil; }
 
 - (void *)contents {
   REQUIRE(storage_of(options) == SHARED, "the CPU cannot reach a private buffer");
-  return [device refuses:MAPPING] ? NULL : bytes;
+  return [device refuses:CONTENTS] ? NULL : bytes;
 }
 
 - (void)dealloc {
-  need_pool();
   if (heap) {
-    add(&((Heap *)heap)->buffers, -1);
-  } else {
-    unmap(device, bytes, plain_size(length));
+    add(&heap->buffers, -1);
+  } else if (bytes) {
+    unmap(device, bytes, plain_size(size));
   }
   add(&device->live[BUFFER], -1);
-  objc_release(label);
-  objc_release(device);
   [super dealloc];
 }
 @end
@@ -174,14 +178,21 @@ typedef struct { NSUInteger size, align; } MTLSizeAndAlign;
 - (NSUInteger)currentAllocatedSize { return load(&allocated); }
 
 - (BOOL)respondsToSelector:(SEL)selector {
-  BOOL is_newer = model->macos < 1015 && sel_isEqual(selector, @selector(supportsFamily:));
-  return !is_newer && [super respondsToSelector:selector];
+  for (size_t i = 0; i < sizeof METHODS / sizeof *METHODS; i++) {
+    if (strcmp(sel_getName(selector), METHODS[i].name) == 0 && model->macos < METHODS[i].macos) return NO;
+  }
+  return [super respondsToSelector:selector];
+}
+
+- (void)requireMethod:(SEL)selector {
+  REQUIRE([self respondsToSelector:selector], "this macOS has no %s", sel_getName(selector));
 }
 
 - (BOOL)supportsFamily:(NSInteger)family {
-  REQUIRE([self respondsToSelector:_cmd], "this macOS has no %s", sel_getName(_cmd));
+  [self requireMethod:_cmd];
   return (family > 1000 && family <= 1000 + model->apple_family) ||
-         (family > 2000 && family <= 2000 + model->mac_family);
+         (family > 2000 && family <= 2000 + model->mac_family) ||
+         (family == METAL_3 && model->apple_family >= 7);
 }
 
 - (MTLSizeAndAlign)heapBufferSizeAndAlignWithLength:(NSUInteger)length options:(NSUInteger)options {
@@ -195,12 +206,14 @@ typedef struct { NSUInteger size, align; } MTLSizeAndAlign;
   REQUIRE(descriptor->type == PLACEMENT, "only placement heaps are stood in for");
   REQUIRE(descriptor->size > 0, "a heap cannot be empty");
   require_heap_modes(model, options);
+  REQUIRE(!descriptor->max_page || model->sparse_buffers, "%s has no sparse buffers", model->name);
   if ([self refuses:HEAP]) return nil;
   Heap *heap = objc_retain(objc_autorelease([Heap new]));
   heap->device = objc_retain(self);
   heap->size = round_up(descriptor->size, model->heap_unit);
   heap->bytes = map(self, heap->size);
   heap->options = tracking_of(options) == DEFAULT_TRACKING ? options | UNTRACKED << 8 : options;
+  heap->max_page = descriptor->max_page;
   heap->purgeable_state = VOLATILE;
   add(&live[HEAP], 1);
   return heap;
@@ -209,8 +222,7 @@ typedef struct { NSUInteger size, align; } MTLSizeAndAlign;
 - (id)newBufferWithLength:(NSUInteger)length options:(NSUInteger)options {
   require_length(length);
   if ([self refuses:BUFFER]) return nil;
-  if (tracking_of(options) == DEFAULT_TRACKING) options |= TRACKED << 8;
-  Buffer *buffer = new_buffer(self, length, options);
+  Buffer *buffer = init_buffer([Buffer new], self, length, options);
   buffer->bytes = map(self, plain_size(length));
   return buffer;
 }
@@ -272,3 +284,5 @@ id MTLCopyAllDevices(void) {
 
 void stand_in_refuse(Device *device, Kind kind, long count) { device->refusals[kind] = count; }
 long stand_in_live(Device *device, Kind kind) { return load(&device->live[kind]); }
+long stand_in_wired_bytes(Device *device) { return load(&device->wired); }
+void stand_in_be_lenient(Device *device) { device->is_lenient = YES; }
