@@ -22,7 +22,8 @@ pub(super) struct Record {
     #[arg(short, long, value_name = "TRACE")]
     output: PathBuf,
 
-    /// The PyTorch device to record, such as cpu or cuda:1 [default: mps if there is one, or cpu]
+    /// The PyTorch device to record, such as cpu or cuda:1. With meta, it records fake and meta
+    /// tensors, which take no memory [default: mps if there is one, or cpu]
     #[arg(long, value_name = "DEVICE", value_parser = record::parse_device)]
     tensors_on: Option<String>,
 

@@ -15,17 +15,20 @@ class Trace:
     def __init__(self, path):
         self.text = path.read_text()
         header, *rows = self.text.splitlines(keepends=True)
-        assert header == "op,id,bytes\n"
-        self.sizes, self.live, self.peak = [], {}, 0
-        self.rows = [row for row in rows if not row.startswith("#")]
-        for row in self.rows:
-            if alloc := re.fullmatch(r"alloc,(\d+),([1-9]\d*)\n", row):
+        assert header == "op,id,bytes,site\n"
+        self.sizes, self.sites, self.live, self.peak = [], [], {}, 0
+        rows = [row for row in rows if not row.startswith("#")]
+        #: Without the column of sites.
+        self.rows = [",".join(row.split(",")[:3]) + "\n" for row in rows]
+        for row in rows:
+            if alloc := re.fullmatch(r"alloc,(\d+),([1-9]\d*),(.*)\n", row):
                 assert alloc[1] not in self.live
                 self.sizes.append(int(alloc[2]))
+                self.sites.append(alloc[3])
                 self.live[alloc[1]] = int(alloc[2])
                 self.peak = max(self.peak, sum(self.live.values()))
             else:
-                del self.live[re.fullmatch(r"free,(\d+),\n", row)[1]]
+                del self.live[re.fullmatch(r"free,(\d+),,\n", row)[1]]
 
 
 class Project:
@@ -90,8 +93,8 @@ def recorder():
 def traced(recorder, tmp_path):
     """Records a function in this process, without the tensors that were there before."""
 
-    def run(function):
-        recording = recorder.Recorder(tmp_path / "trace.csv", "cpu")
+    def run(function, device="cpu"):
+        recording = recorder.Recorder(tmp_path / "trace.csv", device)
         recording.start()
         try:
             recording.open()

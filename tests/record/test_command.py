@@ -84,13 +84,15 @@ def test_a_run_that_dies_of_out_of_memory(project):
     # The weight and its gradient outlive the script, and Python's shutdown is not recorded.
     assert list(trace.live.values()) == [200_000, 200_000]
     assert recorded.stderr.splitlines()[-3:] == [
-        "allocconf: a request for 1.00 EiB ran out of memory; the trace does not count it",
+        "allocconf: a request for 1.00 EiB ran out of memory at train.py:8; "
+        "the trace does not count it",
         f"allocconf: wrote {len(trace.rows)} rows to trace.csv; "
         f"peak live {trace.peak / 1024:.2f} KiB on cpu",
         "allocconf: next: allocconf tune trace.csv --target pytorch-mps",
     ]
     replay = project.run([project.allocconf, "replay", "trace.csv", "--format", "json"])
     assert json.loads(replay.stdout)["peak_live_bytes"] == trace.peak
+    assert json.loads(replay.stdout)["trace"]["failed_request_site"] == "train.py:8"
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
@@ -167,31 +169,100 @@ def test_of_several_processes_in_turn_the_largest_has_the_trace(project):
     run = project.record("sh", "-c", f"for n in 10 250 20; do '{PYTHON}' train.py $n; done")
     assert project.trace().sizes == [4, 1000]
     assert "recording the cpu tensors of train.py instead" in run.stderr
-    assert "is not recorded: trace.csv keeps an earlier process" in run.stderr.splitlines()[-1]
+    assert (
+        "is not recorded: trace.csv keeps train.py, which peaked at 1000 B"
+        in run.stderr.splitlines()[-1]
+    )
     deadline = time.monotonic() + 60
     while project.leftovers() and time.monotonic() < deadline:
         time.sleep(0.1)
     assert project.leftovers() == []
 
 
-def test_a_second_rank_says_that_it_is_left_out(project):
-    project.write("import sys, torch; torch.ones(int(sys.argv[1])); print(flush=True); input()")
-    launcher = """
-        import sys
-        from subprocess import PIPE, Popen
-        ranks = []
-        for size in ("10", "20"):
-            ranks.append(Popen([sys.executable, "train.py", size], stdin=PIPE, stdout=PIPE))
-            ranks[-1].stdout.readline()
-        for rank in ranks:
-            rank.communicate(b"\\n")
+RANK = """
+    import sys, torch
+    kept = []
+    for line in sys.stdin:
+        kept.append(torch.empty(int(line), dtype=torch.uint8))
+        print(flush=True)
+"""
+LAUNCHER = """
+    import os, sys
+    from subprocess import PIPE, Popen
+
+    def start(rank):
+        env = {**os.environ, "RANK": str(rank)}
+        return Popen([sys.executable, "train.py"], stdin=PIPE, stdout=PIPE, env=env, bufsize=0)
+
+    def allocate(rank, size):
+        ranks[rank].stdin.write(b"%d\\n" % size)
+        ranks[rank].stdout.readline()
+
+    ranks = [start(0), start(1)]
+"""
+
+
+def test_of_several_ranks_the_highest_peak_is_kept_and_named(project):
+    project.write(RANK)
+    # The lead changes twice, and rank 1 passes rank 0 by less than the margin.
+    steps = """
+    allocate(1, 10), allocate(0, 1000), allocate(1, 1000)
+    ranks[1].communicate(), ranks[0].communicate()
     """
-    project.write(launcher, "launch.py")
+    project.write(LAUNCHER + steps, "launch.py")
     run = project.record(PYTHON, "launch.py")
-    assert project.trace().sizes == [40]
-    assert run.stderr.count("is not recorded: another process of the command has the trace") == 1
-    assert "nothing was recorded" not in run.stderr
+    assert project.trace().sizes == [10, 1000]
+    assert "peak live 1010 B on cpu in rank 1 of train.py" in run.stderr
+    assert run.stderr.splitlines()[-1] == (
+        "allocconf: rank 0 of train.py peaked at 1000 B and is not recorded: "
+        "trace.csv keeps rank 1 of train.py, which peaked at 1010 B"
+    )
     assert project.leftovers() == []
+
+
+def test_ranks_that_are_killed_leave_the_highest_peak(project):
+    project.write(RANK)
+    steps = """
+    allocate(1, 10), allocate(0, 100), allocate(1, 2000), allocate(0, 100), allocate(1, 5)
+    for rank in ranks:
+        rank.kill(), rank.wait()
+    """
+    project.write(LAUNCHER + steps, "launch.py")
+    run = project.record(PYTHON, "launch.py")
+    assert project.trace().sizes == [10, 2000, 5]
+    assert "trace.csv keeps rank 1 of train.py, which peaked at 1.97 KiB" in run.stderr
+    assert project.leftovers() == []
+
+
+def test_a_model_on_the_meta_device_is_sized_when_asked(project):
+    project.write("""
+        import torch
+        weights = torch.empty(2**40, dtype=torch.uint8, device="meta")
+    """)
+    assert "nothing was recorded; try --tensors-on meta" in project.record().stderr
+    assert "peak live 1.00 TiB on meta" in project.record(device="meta").stderr
+    assert project.trace().sites == ["train.py:2"]
+
+
+def test_a_leak_is_traced_to_its_line(project):
+    project.write("""
+        import torch
+        from lib.model import layers
+        optimizer, history = torch.optim.AdamW(layers.parameters()), []
+        for step in range(30):
+            output = layers(torch.randn(256, 64))
+            output.square().mean().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            history.append(output.detach() * 2)
+    """)
+    project.write("from torch import nn\nlayers = nn.Linear(64, 64)", "lib/model.py")
+    assert project.record().returncode == 0
+    report = project.run([project.allocconf, "replay", "trace.csv", "--format", "json"])
+    report = json.loads(report.stdout)
+    assert [site["site"] for site in report["leak"]["sites"]] == ["train.py:9"]
+    assert {"site": "lib/model.py:2", "bytes": 65 * 64 * 4, "count": 2} in report["peak_sites"]
+    assert sum(site["bytes"] for site in report["peak_sites"]) == report["peak_live_bytes"]
 
 
 def test_a_full_disk_ends_the_trace_but_not_the_script(project):
@@ -205,7 +276,7 @@ def test_a_full_disk_ends_the_trace_but_not_the_script(project):
     run = project.record()
     assert (run.returncode, run.stdout) == (0, "finished\n")
     assert "the recording ended early: cannot write" in run.stderr
-    assert 4980 < len(project.trace().text) <= 5000
+    assert 4970 < len(project.trace().text) <= 5000
 
 
 def test_an_unused_device_names_the_one_in_use(project):

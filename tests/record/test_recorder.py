@@ -178,9 +178,10 @@ def test_a_request_that_runs_out_of_memory_is_a_comment(traced):
             block(2**60)
         return block(5)
 
-    assert traced(work).text.splitlines()[1:] == [
-        f"# out of memory: a request for {2**60} bytes failed",
-        "alloc,0,5",
+    trace = traced(work)
+    assert trace.text.splitlines()[1:] == [
+        f"# out of memory: a request for {2**60} bytes failed at {trace.sites[0]}",
+        f"alloc,0,5,{trace.sites[0]}",
     ]
 
 

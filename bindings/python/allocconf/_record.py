@@ -57,6 +57,7 @@ def record(
     """Writes a trace of the block's PyTorch tensors to `path`, for `allocconf replay` and `tune`.
 
     `device` is PyTorch's, such as "cuda:1"; the default is MPS if there is one, or else the CPU.
+    With "meta" it records fake and meta tensors, which sizes a model without its memory.
     Tensors that Python can already reach count as allocated at the start. Entering the block
     imports PyTorch, and raises `RuntimeError` if the process is already being recorded.
     """

@@ -41,7 +41,9 @@ def test_a_block_is_recorded_even_if_it_raises(python):
             pass
     """)
     assert printed.startswith("3 150 cpu\n")
-    assert Path("trace.csv").read_text() == "op,id,bytes\nalloc,0,100\nalloc,1,50\nfree,1,\n"
+    assert Path("trace.csv").read_text() == (
+        "op,id,bytes,site\nalloc,0,100,\nalloc,1,50,script.py:6\nfree,1,,\n"
+    )
     assert "script.py:10: RuntimeWarning: no tensor was allocated on cuda" in printed
 
 

@@ -17,8 +17,9 @@ use crate::diagnostic::text::{listed, quoted};
 use crate::settings::source::Environment;
 
 /// The names and sources of the modules of the recorder, a Python package.
-pub const RECORDER_MODULES: [(&str, &str); 8] = [
+pub const RECORDER_MODULES: [(&str, &str); 9] = [
     ("__init__", include_str!("python/recorder/__init__.py")),
+    ("call_sites", include_str!("python/recorder/call_sites.py")),
     ("compiled", include_str!("python/recorder/compiled.py")),
     (
         "dispatch_keys",
@@ -97,6 +98,10 @@ fn python_folder() -> io::Result<TempDir> {
         package.join("launcher.py"),
         include_str!("python/launcher.py"),
     )?;
+    fs::write(
+        package.join("election.py"),
+        include_str!("python/election.py"),
+    )?;
     let hook = folder.path().join("sitecustomize.py");
     fs::write(hook, include_str!("python/sitecustomize.py"))?;
     Ok(folder)
@@ -134,12 +139,16 @@ pub(crate) fn unusable_output(trace: &Path) -> Option<&'static str> {
 pub(crate) fn parse_device(text: &str) -> Result<String, String> {
     const KINDS: [&str; 7] = ["cpu", "mps", "cuda", "xpu", "mtia", "hpu", "npu"];
     let text = text.to_ascii_lowercase();
+    // The storage of a fake tensor is on the meta device.
+    if text == "meta" || text == "fake" {
+        return Ok("meta".to_owned());
+    }
     let (kind, index) = text.split_once(':').unwrap_or((&text, "0"));
     match index.parse::<u8>() {
         Ok(index) if KINDS.contains(&kind) && text.contains(':') => Ok(format!("{kind}:{index}")),
         Ok(_) if KINDS.contains(&kind) => Ok(text),
         _ => Err(format!(
-            "expected {}, with or without an index as in `cuda:1`",
+            "expected {}, with or without an index as in `cuda:1`, or `meta` for fake and meta tensors",
             listed(KINDS, "or")
         )),
     }

@@ -1,8 +1,8 @@
 """Starts the recorder when a process of `allocconf record` imports PyTorch, and reports at exit.
 
 Every Python process of the command runs this. The outermost one that allocates on the device is
-recorded: a worker and not its launcher, a script and not its data loaders. After it has exited, a
-later process replaces the trace if its peak is higher.
+recorded: a worker and not its launcher, a script and not its data loaders. Among processes at one
+level, such as ranks, each records, and the output file has the trace with the highest peak.
 """
 
 from __future__ import annotations
@@ -18,9 +18,12 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from .election import Election, Leader
 from .recorder import Recorder
 
 _PREFIX = "_ALLOCCONF_RECORD_"
+#: The variables in which launchers give a process its rank.
+_RANKS = ("RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "LOCAL_RANK")
 _CLEAN_UP_AFTER = '(while kill -0 "$1"; do sleep 1; done; rm -rf -- "$2") &'
 
 
@@ -46,9 +49,13 @@ class _Launcher:
         above = [pid for pid in above if pid != str(self._pid)]
         os.environ[_PREFIX + "PARENTS"] = " ".join([*above, str(self._pid)])
         self._depth = len(above)
+        # A rank counts one level higher, since Lightning's first rank starts the others.
+        self._level = self._depth - any(name in os.environ for name in _RANKS)
         self._is_wrapped = self._command_pid not in [*above, str(self._pid)]
         self._recorder: Recorder | None = None
-        self._owns_trace = False
+        self._election: Election | None = None
+        self._rank: str | None = None
+        self._has_written = self._has_led = self._is_exiting = False
         self._warnings: list[str] = []
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
@@ -74,10 +81,10 @@ class _Launcher:
     def _start(self) -> None:
         with contextlib.suppress(ValueError):
             sys.meta_path.remove(self)
-        if os.getpid() != self._pid or self._is_trace_taken():
-            return
         try:
-            self._recorder = Recorder(self._trace, self._device, self._claim, self._announce)
+            if os.getpid() != self._pid or self._is_outranked(self._leader()):
+                return
+            self._recorder = Recorder(self._trace, self._device, self._may_write, self._on_new_peak)
             self._recorder.start()
         except Exception as error:
             self._warnings.append(f"the recorder cannot start: {error}")
@@ -90,60 +97,55 @@ class _Launcher:
                 "import it at the top of the script"
             )
 
-    def _claims(self) -> list[int]:
-        """The depths at which a process holds the trace, and has not said that it has ended."""
-        try:
-            return [int(name) for name in os.listdir(self._folder) if name.isdigit()]
-        except OSError:
-            return [-1]
+    def _leader(self) -> Leader | None:
+        self._election = self._election or Election(self._folder)
+        return self._election.leader()
 
-    def _earlier_trace(self) -> tuple[int, int]:
-        """The depth and peak of the ended process whose trace is in the file, or zeros."""
-        try:
-            with open(os.path.join(self._folder, "peak")) as file:
-                depth, peak = map(int, file.read().split())
-        except (OSError, ValueError):
-            return 0, 0
-        return depth, peak
+    def _is_outranked(self, leader: Leader | None) -> bool:
+        return leader is not None and leader.is_running and leader.level < self._level
 
-    def _is_trace_taken(self) -> bool:
-        outermost = min(self._claims(), default=self._depth + 1)
-        if outermost == self._depth:
-            _print(
-                f"warning: {_program()} (process {self._pid}) is not recorded: "
-                "another process of the command has the trace"
-            )
-        return outermost <= self._depth
+    def _is_mine(self, leader: Leader | None) -> bool:
+        return self._has_led and leader is not None and leader.pid == self._pid
 
-    def _claim(self) -> bool:
-        while not self._is_trace_taken():
-            try:
-                os.mkdir(os.path.join(self._folder, str(self._depth)))
-            except (FileExistsError, FileNotFoundError):
-                continue
-            assert self._recorder
-            self._owns_trace = True
-            depth, peak = self._earlier_trace()
-            self._recorder.peak_to_beat = peak if depth <= self._depth else 0
-            if self._is_the_command:
-                # Nobody can take the trace from this process, and it may die before cleaning up.
-                self._remove_folder()
-            elif self._is_wrapped and not peak:
-                self._remove_folder_after_command()
-            return True
-        return False
+    def _may_write(self) -> bool:
+        self._has_written = not self._is_outranked(self._leader())
+        if self._has_written and self._is_the_command:
+            # No process that starts later can take the trace, and this one may be killed.
+            self._remove_folder()
+        return self._has_written
 
-    def _announce(self) -> None:
-        assert self._recorder
-        instead = " instead, as its peak is higher" if self._recorder.peak_to_beat else ""
-        _print(f"recording the {self._recorder.device} tensors of {_program()}{instead}")
+    def _on_new_peak(self) -> None:
+        """Puts this process's trace in the output file if its peak is now the highest."""
+        assert self._recorder and self._election
+        peak = self._recorder.peak_live_bytes
+        self._rank = self._rank or _rank()
+        with self._election.locked() as leader:
+            if not self._is_mine(leader):
+                is_rival = leader is not None and leader.level <= self._level
+                # Taking the lead copies the trace, so similar ranks must not swap at every tensor.
+                margin = peak // 16 if self._has_led and not self._is_exiting else 0
+                if (
+                    leader
+                    and is_rival
+                    and (peak - margin <= leader.peak_bytes or self._is_outranked(leader))
+                ):
+                    return
+                self._recorder.publish()
+                if not self._has_led:
+                    instead = " instead, as its peak is higher" if is_rival else ""
+                    _print(
+                        f"recording the {self._recorder.device} tensors of {self._name()}{instead}"
+                    )
+                if leader is None and self._is_wrapped:
+                    self._remove_folder_after_command()
+                self._has_led = True
+            self._election.set_leader(Leader(self._pid, self._level, peak, self._name(), True))
 
-    def _release_claim(self, recorder: Recorder) -> None:
-        with contextlib.suppress(OSError):
-            if recorder.is_published and min(self._claims(), default=-1) == self._depth:
-                with open(os.path.join(self._folder, "peak"), "w") as file:
-                    file.write(f"{self._depth} {recorder.peak_live_bytes}")
-            os.rmdir(os.path.join(self._folder, str(self._depth)))
+    def _name(self) -> str:
+        if self._rank:
+            return f"rank {self._rank} of {_program()}"
+        is_spawned = "__mp_main__" in sys.modules and self._depth > 0
+        return f"{_program()} (process {self._pid})" if is_spawned else _program()
 
     def _remove_folder_after_command(self) -> None:
         """A wrapper may start more Pythons, which need the folder, and will not remove it."""
@@ -168,18 +170,31 @@ class _Launcher:
     def finish(self) -> None:
         if os.getpid() != self._pid:
             return
+        self._is_exiting = True
         if self._recorder:
             self._recorder.stop()
-            if self._owns_trace:
-                self._release_claim(self._recorder)
-        if self._owns_trace or not (self._claims() or any(self._earlier_trace())):
-            self._report()
+        # If the folder is gone, another process has the trace and will report.
+        with contextlib.suppress(OSError):
+            self._election = self._election or Election(self._folder)
+            with self._election.locked() as leader:
+                if leader and self._is_mine(leader):
+                    self._election.set_leader(leader._replace(is_running=False))
+                if self._has_written or leader is None:
+                    self._report(leader)
+                elif self._is_the_command and leader.is_running:
+                    # The leader was killed, as a launcher does to all ranks when one fails.
+                    _print(self._describe(leader))
         if self._is_the_command:
             self._remove_folder()
 
-    def _report(self) -> None:
+    def _describe(self, leader: Leader) -> str:
+        trace, peak = shlex.quote(self._trace_as_typed), _human_bytes(leader.peak_bytes)
+        return f"{trace} keeps {leader.name}, which peaked at {peak}"
+
+    def _report(self, leader: Leader | None) -> None:
         recorder, trace = self._recorder, shlex.quote(self._trace_as_typed)
-        if not self._owns_trace and self._depth > 0 and not (recorder and recorder.other_devices):
+        has_tensors = recorder and (recorder.other_devices or recorder.largest_meta_bytes)
+        if not self._has_written and self._depth > 0 and not has_tensors:
             # The process above will say that nothing was recorded.
             for warning in self._warnings:
                 _print(f"warning: {warning}")
@@ -187,9 +202,10 @@ class _Launcher:
         for warning in self._warnings + (recorder.problems() if recorder else []):
             _print(f"warning: {warning}")
         if recorder and recorder.failed_request_bytes:
+            where = f" at {recorder.failed_request_site}" if recorder.failed_request_site else ""
             _print(
-                f"a request for {_human_bytes(recorder.failed_request_bytes)} ran out of memory; "
-                "the trace does not count it"
+                f"a request for {_human_bytes(recorder.failed_request_bytes)} ran out of memory"
+                f"{where}; the trace does not count it"
             )
         if not recorder and not self._warnings:
             _print(f"warning: {sys.executable} ended without importing torch")
@@ -197,26 +213,39 @@ class _Launcher:
         if times.children_user > max(times.user, 1):
             _print("warning: child processes did most of the work, and they are not in the trace")
 
-        if recorder and recorder.is_published:
+        if recorder and self._is_mine(leader):
             peak = _human_bytes(recorder.peak_live_bytes)
+            whose = "" if self._name() == _program() else f" in {self._name()}"
             _print(
-                f"wrote {recorder.rows:,} rows to {trace}; peak live {peak} on {recorder.device}"
+                f"wrote {recorder.rows:,} rows to {trace}; "
+                f"peak live {peak} on {recorder.device}{whose}"
             )
             others = sorted(recorder.other_devices - {"cpu"})
             if others:
                 _print(f"{', '.join(others)} had tensors too; record with --tensors-on {others[0]}")
-            _print(f"next: allocconf tune {trace} --target pytorch-mps")
-        elif recorder and recorder.peak_to_beat:
+            if recorder.largest_meta_bytes > recorder.peak_live_bytes:
+                _print("larger tensors were fake or meta ones; record with --tensors-on meta")
+            target = "pytorch-cuda" if recorder.device.startswith("cuda") else "pytorch-mps"
+            _print(f"next: allocconf tune {trace} --target {target}")
+        elif recorder and leader:
             _print(
-                f"{_program()} is not recorded: {trace} keeps an earlier process of the command, "
-                f"whose peak of {_human_bytes(recorder.peak_to_beat)} it did not pass"
+                f"{self._name()} peaked at {_human_bytes(recorder.peak_live_bytes)} and is not "
+                f"recorded: {self._describe(leader)}"
             )
         else:
             others = sorted(recorder.other_devices) if recorder and not recorder.failure else []
+            others += ["meta"] if recorder and recorder.largest_meta_bytes else []
             hint = f"; try --tensors-on {others[-1]}" if others else ""
             _print(f"nothing was recorded{hint}")
             if os.path.exists(self._trace):
                 _print(f"warning: {trace} is from an earlier run")
+
+
+def _rank() -> str | None:
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return str(distributed.get_rank())
+    return next(filter(None, map(os.environ.get, _RANKS)), None)
 
 
 def _program() -> str:

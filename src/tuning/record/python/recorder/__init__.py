@@ -29,8 +29,8 @@ _FAILED_REQUEST = re.compile(
 class Recorder:
     """Records one device, from `start` to `stop`, in this thread and those started meanwhile.
 
-    The file is created at the first allocation, if `may_write` returns true. It replaces the file
-    at the path once the peak is above `peak_to_beat`, and then `on_publish` is called.
+    The trace is begun at the first allocation, if `may_write` returns true. It replaces the file at
+    the path when `publish` is called, as `on_new_peak` may do. That is also called at the end.
     """
 
     def __init__(
@@ -38,7 +38,7 @@ class Recorder:
         path: str | os.PathLike[str],
         device: str | None = None,
         may_write: Callable[[], bool] = lambda: True,
-        on_publish: Callable[[], None] = lambda: None,
+        on_new_peak: Callable[[], None] = lambda: None,
     ) -> None:
         import torch
 
@@ -47,27 +47,29 @@ class Recorder:
         if weakref.ref(self._probe.untyped_storage())() is None:
             raise RuntimeError(f"PyTorch {torch.__version__} is too old; 2.3 and later will do")
 
+        from .call_sites import CallSites
         from .mode import RecordingMode
         from .storages import StorageTracker
 
         self.path = os.path.abspath(path)
-        self.peak_to_beat = 0
-        self.is_published = False
         #: The size of the last request that ran out of memory, as precise as its error message.
         self.failed_request_bytes: int | None = None
+        self.failed_request_site = ""
         #: Why the recording ended early, if it did.
         self.failure: str | None = None
 
         self._torch = torch
         self._may_write = may_write
-        self._on_publish = on_publish
+        self._on_new_peak = on_new_peak
         self._file: TraceFile | None = None
+        self._reported_peak = 0
         self._active = False
         self._is_under_another_mode = False
         self._lock = threading.RLock()
         self._undo = contextlib.ExitStack()
         device = str(device or ("mps" if torch.backends.mps.is_available() else "cpu"))
-        self._storages = StorageTracker(device, self._write)
+        self._sites = CallSites()
+        self._storages = StorageTracker(device, self._write, self._sites.current)
         self._mode = RecordingMode(self)
 
     @property
@@ -87,6 +89,11 @@ class Recorder:
         """The other devices that held tensors."""
         return self._storages.other_devices
 
+    @property
+    def largest_meta_bytes(self) -> int:
+        """The size of the largest fake or meta tensor that was not recorded."""
+        return self._storages.largest_meta_bytes
+
     def start(self) -> None:
         """Raises `RuntimeError` if another is running, since one would hide the other's memory."""
         from . import compiled
@@ -98,7 +105,11 @@ class Recorder:
         self._undo.callback(running.pop, key)
         self._active = True
         self._mode.remove_ended()
-        self._is_under_another_mode = self._torch._C._len_torch_dispatch_stack() > 0
+        core = self._torch._C
+        is_sizing = self.device == "meta" and core._get_dispatch_mode(
+            core._TorchDispatchModeKey.FAKE
+        )
+        self._is_under_another_mode = core._len_torch_dispatch_stack() > bool(is_sizing)
         self._undo.enter_context(self._mode.in_this_thread())
         self._wrap(threading.Thread, "_bootstrap_inner", self._run_thread)
         self._undo.enter_context(compiled.reporting_to(self._track))
@@ -113,7 +124,12 @@ class Recorder:
     def open(self) -> None:
         """Creates the file now, and raises `OSError` if that fails."""
         self._file = TraceFile(self.path)
-        self._publish(self._file)
+        self.publish()
+
+    def publish(self) -> None:
+        """Replaces the file at the path with this trace. Later rows go there too."""
+        assert self._file
+        self._file.publish()
 
     def track_existing(self) -> None:
         """Counts the tensors that Python can reach, and their gradients."""
@@ -122,10 +138,14 @@ class Recorder:
         tensors = [found for found in gc.get_objects() if issubclass(type(found), torch.Tensor)]
         with torch._C.DisableTorchFunction():
             gradients = [tensor.grad for tensor in tensors if tensor.is_leaf]
+        # The line that starts the recording did not allocate them.
+        self._storages.find_site = lambda: ""
         self._track([tensors, gradients])
+        self._storages.find_site = self._sites.current
 
     def stop(self) -> None:
         """Ends the trace. What is still live has no `free`."""
+        self._reported_peak = 0
         self._track()
         with self._lock:
             self._active = False
@@ -145,7 +165,7 @@ class Recorder:
             ]
         if self.rows:
             return []
-        others = ", ".join(sorted(self.other_devices))
+        others = ", ".join(sorted(self.other_devices) + ["meta"] * bool(self.largest_meta_bytes))
         seen = f"; there were tensors on {others}" if others else ""
         return [f"no tensor was allocated on {self.device}{seen}"]
 
@@ -174,23 +194,15 @@ class Recorder:
         with self._lock, self._torch._C.DisableTorchFunction():
             try:
                 self._storages.update(values, scratch, replaced)
-                if (
-                    not self.is_published
-                    and self._file
-                    and self.peak_live_bytes > self.peak_to_beat
-                ):
-                    self._publish(self._file)
+                if self._file and self.peak_live_bytes > self._reported_peak:
+                    self._reported_peak = self.peak_live_bytes
+                    self._on_new_peak()
             except OSError as error:
                 if error.errno is None:
                     raise  # From a signal handler of the script's, such as a timeout.
                 # The script matters more than its trace, so it continues.
                 self._active = False
                 self.failure = f"cannot write {self.path}: {error.strerror}"
-
-    def _publish(self, file: TraceFile) -> None:
-        file.publish()
-        self.is_published = True
-        self._on_publish()
 
     def _write(self, row: bytes) -> bool:
         if self._active and self._file is None:
@@ -205,8 +217,12 @@ class Recorder:
         request = isinstance(error, RuntimeError) and _FAILED_REQUEST.search(str(error))
         if request and self._active:
             size = self.failed_request_bytes = int(float(request[1]) * _UNITS[request[2].lower()])
+            site = self.failed_request_site = self._sites.current()
             self._track()
             with self._lock, contextlib.suppress(OSError):
                 if self._file:
                     # No `alloc`: the script never had this memory, and may go on with less.
-                    self._write(b"# out of memory: a request for %d bytes failed\n" % size)
+                    where = f" at {site}" if site else ""
+                    self._write(
+                        f"# out of memory: a request for {size} bytes failed{where}\n".encode()
+                    )

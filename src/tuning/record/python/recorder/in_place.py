@@ -25,7 +25,7 @@ _SCATTERS = {
     _aten.scatter_add,
 }
 _LINEAR = torch.nn.Linear.forward.__code__
-_ENGINE_CALLERS = ("torch.autograd", "torch.autograd.graph")
+ENGINE_CALLERS = ("torch.autograd", "torch.autograd.graph")
 
 
 class Temporaries(threading.local):
@@ -51,7 +51,7 @@ class Temporaries(threading.local):
             self._node, self._of_node = node._sequence_nr(), weakref.WeakSet()
         self._of_node.add(result.untyped_storage())
         # A hook or a `Function` in Python does the same when it is not recorded.
-        if caller and caller.f_globals.get("__name__") not in _ENGINE_CALLERS:
+        if caller and caller.f_globals.get("__name__") not in ENGINE_CALLERS:
             return None
         if kind in _SCATTERS and previous in _ZEROS and _is_same_size(args[0], result):
             return args[0]
@@ -61,13 +61,18 @@ class Temporaries(threading.local):
         return None
 
 
+def is_fake(kind: type) -> bool:
+    return kind.__name__ == "FakeTensor"
+
+
 def _is_dense(value: Any) -> bool:
-    return type(value) is torch.Tensor and value.layout is torch.strided
+    return (type(value) is torch.Tensor or is_fake(type(value))) and value.layout is torch.strided
 
 
 def _is_same_size(argument: Any, result: Any) -> bool:
     return (
         _is_dense(argument)
         and _is_dense(result)
+        and type(result.untyped_storage().nbytes()) is int
         and argument.untyped_storage().nbytes() == result.untyped_storage().nbytes()
     )

@@ -68,6 +68,9 @@ class RecordingMode(modes.TorchDispatchMode):  # type: ignore[misc]
             elif types or torch._C._len_torch_dispatch_stack() or not recorder._active:
                 # A subclass or another mode handles the operator next, or recording has stopped.
                 result = dispatch_keys.call(operator, args, kwargs)
+                if recorder.device == "meta" and all(map(in_place.is_fake, types)):
+                    with torch._C.DisableTorchFunction():
+                        replaced = self._temporaries.replaced_by(operator, args, result, _caller())
             elif _is_composite(operator) and all(map(_is_plain, args)):
                 # Under inference_mode, operators such as attention hide their temporaries.
                 with self.in_this_thread():

@@ -5,43 +5,52 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
-import stat
+import shutil
+import tempfile
 
 _PAGE_BYTES = 4096
-_WRITE = os.O_WRONLY | getattr(os, "O_BINARY", 0)
+_READ_WRITE = os.O_RDWR | getattr(os, "O_BINARY", 0)
 
 
 class TraceFile:
     """Writes unbuffered rows, so that the file is a valid trace however the process ends.
 
-    It is a temporary file beside the path until `publish` renames it.
+    Until `publish` it has no name, so a process that is killed leaves nothing behind.
     """
 
     def __init__(self, path: str) -> None:
         self._path = path = os.path.realpath(path)
         if os.path.exists(path) and not os.path.isfile(path):
             raise OSError(errno.EINVAL, "Not a regular file", path)
-        self._temporary = os.path.join(os.path.dirname(path), f".allocconf-{os.urandom(6).hex()}")
         try:
-            self._descriptor = os.open(self._temporary, _WRITE | os.O_CREAT | os.O_EXCL, 0o666)
+            with tempfile.TemporaryFile(dir=os.path.dirname(path)) as unnamed:
+                self._descriptor = os.dup(unnamed.fileno())
         except OSError as error:
             error.filename = path
             raise
         self._size = 0
         try:
-            self.write(b"op,id,bytes\n")
+            self.write(b"op,id,bytes,site\n")
         except BaseException:
             self.close()
             raise
 
     def publish(self) -> None:
-        with contextlib.suppress(OSError):
-            os.chmod(self._temporary, stat.S_IMODE(os.stat(self._path).st_mode))
-        # Windows does not rename an open file.
-        descriptor, self._descriptor = self._descriptor, -1
-        os.close(descriptor)
-        os.replace(self._temporary, self._path)
-        self._descriptor = os.open(self._path, _WRITE)
+        """Copies the rows to the path, and continues there. It may be called again later."""
+        copy = os.path.join(os.path.dirname(self._path), f".allocconf-{os.urandom(6).hex()}")
+        try:
+            with open(self._descriptor, "rb", closefd=False) as rows, open(copy, "xb") as file:
+                rows.seek(0)
+                shutil.copyfileobj(rows, file)
+            with contextlib.suppress(OSError):
+                shutil.copymode(self._path, copy)
+            # Windows does not rename an open file, so it is opened again afterwards.
+            os.replace(copy, self._path)
+        finally:
+            with contextlib.suppress(OSError):
+                os.unlink(copy)
+        unnamed, self._descriptor = self._descriptor, os.open(self._path, _READ_WRITE)
+        os.close(unnamed)
         os.lseek(self._descriptor, 0, os.SEEK_END)
 
     def write(self, row: bytes) -> None:
@@ -66,5 +75,3 @@ class TraceFile:
     def close(self) -> None:
         with contextlib.suppress(OSError):
             os.close(self._descriptor)
-        with contextlib.suppress(OSError):
-            os.unlink(self._temporary)
