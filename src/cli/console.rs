@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
 
+use anstream::adapter::strip_str;
 use anstream::{AutoStream, ColorChoice};
 use clap::builder::styling::{AnsiColor, Style};
 use serde::Serialize;
@@ -41,6 +42,21 @@ pub(super) struct Console {
     err: AutoStream<io::Stderr>,
     /// The first write error. The command continues, so that its exit status is still correct.
     write_error: Option<io::Error>,
+    /// If set, it receives the output in place of the streams.
+    captured: Option<Captured>,
+    /// If set, it stands for standard input.
+    pub(super) input: Option<Vec<u8>>,
+}
+
+/// The output of a command that was run for another program.
+#[derive(Default)]
+pub struct Captured {
+    /// The report of `--format json`.
+    pub json: String,
+    /// The text of both streams, without colours.
+    pub text: String,
+    /// The diagnostics that the text shows.
+    pub diagnostics: Diagnostics,
 }
 
 impl Console {
@@ -59,24 +75,64 @@ impl Console {
             out: BufWriter::new(AutoStream::new(io::stdout(), choice)),
             err: AutoStream::new(io::stderr(), choice),
             write_error: None,
+            captured: None,
+            input: None,
+        }
+    }
+
+    /// Runs `command` with `input` as its standard input, and collects its report in both formats.
+    pub(super) fn capture(
+        input: Vec<u8>,
+        command: impl FnOnce(&mut Self) -> Outcome,
+    ) -> Result<Captured, String> {
+        let mut console = Self::new(FormatChoice::Text, clap::ColorChoice::Never);
+        (console.captured, console.input) = (Some(Captured::default()), Some(input));
+        match command(&mut console) {
+            Ok(_) => {}
+            Err(Failure::Input(diagnostics)) => console.diagnostics(&diagnostics),
+            Err(
+                Failure::Message(message)
+                | Failure::Unreadable(message)
+                | Failure::NotStarted(_, message),
+            ) => return Err(printable(&message).into_owned()),
+        }
+        let mut captured = console.captured.unwrap_or_default();
+        captured.text = strip_str(captured.text.trim_end()).to_string();
+        Ok(captured)
+    }
+
+    /// What to call standard input in a message.
+    pub(super) fn input_name(&self) -> &'static str {
+        if self.captured.is_some() {
+            "the text"
+        } else {
+            "standard input"
         }
     }
 
     /// Prints a line of results to standard output.
     pub(super) fn line(&mut self, text: impl Display) {
-        if self.write_error.is_none() {
+        if let Some(captured) = &mut self.captured {
+            captured.text += &format!("{text}\n");
+        } else if self.write_error.is_none() {
             self.write_error = writeln!(self.out, "{text}").err();
         }
     }
 
     /// Prints a note or a progress message to standard error.
     pub(super) fn stderr_line(&mut self, text: impl Display) {
+        if self.captured.is_some() {
+            return self.line(text);
+        }
         // A failure to write to standard error cannot be reported anywhere.
         let _ = writeln!(self.err, "{text}");
     }
 
     /// Prints diagnostics to standard output, each followed by an empty line.
     pub(super) fn diagnostics(&mut self, diagnostics: &Diagnostics) {
+        if let Some(captured) = &mut self.captured {
+            captured.diagnostics.extend(diagnostics.iter().cloned());
+        }
         for diagnostic in diagnostics {
             self.line(self.render(diagnostic));
         }
@@ -94,6 +150,17 @@ impl Console {
             annotation(diagnostic)
         } else {
             diagnostic.render(true) + "\n"
+        }
+    }
+
+    /// Prints a command's result: `report` as JSON, or else the text that `print_text` prints.
+    pub(super) fn report(&mut self, report: &impl Serialize, print_text: impl FnOnce(&mut Self)) {
+        if let Some(captured) = &mut self.captured {
+            captured.json = serde_json::json!(report).to_string();
+        }
+        match self.format {
+            Format::Json => self.json(report),
+            Format::Text => print_text(self),
         }
     }
 

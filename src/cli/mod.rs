@@ -1,5 +1,6 @@
 //! The `allocconf` command: arguments in, text out. This is the one module that prints.
 
+mod analysis_text;
 mod check;
 mod completions;
 mod console;
@@ -29,9 +30,10 @@ use std::ffi::OsString;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+pub use self::console::Captured;
 use self::console::{Console, FormatChoice};
 pub use self::exec::assume_default_sigpipe;
-use self::outcome::{Failure, Outcome, Status};
+use self::outcome::{Failure, Outcome};
 use crate::settings::source::Environment;
 
 /// Check and tune the settings of GPU and CPU memory allocators.
@@ -103,13 +105,35 @@ enum Command {
 pub fn run(arguments: impl IntoIterator<Item = OsString>, environment: Environment) -> u8 {
     let arguments: Vec<_> = arguments.into_iter().collect();
     let status = match Arguments::try_parse_from(&arguments) {
-        Ok(parsed) => run_command(parsed, environment),
+        Ok(parsed) => {
+            let mut console = Console::new(parsed.format, parsed.color);
+            let outcome = run_command(parsed, environment, &mut console);
+            console.finish(outcome)
+        }
         Err(error) => usage::print(error, &arguments, is_wrapper(&arguments)),
     };
     match is_wrapper(&arguments) {
         true => status.for_wrapper() as u8,
         false => status as u8,
     }
+}
+
+/// Runs a subcommand for another program, with `input` as its standard input, and prints nothing.
+/// The error is the message of a usage error, or of a command that has no report.
+pub fn capture(
+    arguments: Vec<OsString>,
+    environment: Environment,
+    input: Vec<u8>,
+) -> Result<Captured, String> {
+    let arguments = ["allocconf".into()].into_iter().chain(arguments);
+    let arguments = Arguments::try_parse_from(arguments).map_err(usage::message)?;
+    // The threads of the global pool would be missing in a process that the caller forks later.
+    let pool = rayon::ThreadPoolBuilder::new().build();
+    (pool.map_err(|error| error.to_string())?).install(|| {
+        Console::capture(input, |console| {
+            run_command(arguments, environment, console)
+        })
+    })
 }
 
 /// Whether the subcommand executes another command. The arguments need not be valid.
@@ -120,9 +144,8 @@ fn is_wrapper(arguments: &[OsString]) -> bool {
         .is_some_and(|subcommand| exec::SUBCOMMANDS.contains(&subcommand.get_name()))
 }
 
-fn run_command(arguments: Arguments, environment: Environment) -> Status {
-    let mut console = Console::new(arguments.format, arguments.color);
-    let outcome: Outcome = match arguments.command {
+fn run_command(arguments: Arguments, environment: Environment, console: &mut Console) -> Outcome {
+    match arguments.command {
         Command::Run(_) | Command::Record(_) | Command::Completions(_) | Command::Man(_)
             if arguments.format == FormatChoice::Json =>
         {
@@ -130,18 +153,17 @@ fn run_command(arguments: Arguments, environment: Environment) -> Status {
                 "this command has no report for `--format json`",
             ))
         }
-        Command::Completions(script) => script.run(Arguments::command(), &mut console),
-        Command::Man(man) => man.run(Arguments::command(), &mut console),
-        Command::Check(check) => check.run(environment, &mut console),
-        Command::Show(show) => show.run(environment, &mut console),
-        Command::Export(export) => export.run(environment, &mut console),
-        Command::Run(run) => run.run(environment, &mut console),
-        Command::Flags(flags) => flags.run(&mut console),
-        Command::Record(record) => record.run(&environment, &mut console),
-        Command::Replay(replay) => replay.run(environment, &mut console),
-        Command::Tune(tune) => tune.run(environment, &mut console),
-        Command::Explain(explain) => explain.run(&environment, &mut console),
-        Command::Schema(schema) => schema.run(&mut console),
-    };
-    console.finish(outcome)
+        Command::Completions(script) => script.run(Arguments::command(), console),
+        Command::Man(man) => man.run(Arguments::command(), console),
+        Command::Check(check) => check.run(environment, console),
+        Command::Show(show) => show.run(environment, console),
+        Command::Export(export) => export.run(environment, console),
+        Command::Run(run) => run.run(environment, console),
+        Command::Flags(flags) => flags.run(console),
+        Command::Record(record) => record.run(&environment, console),
+        Command::Replay(replay) => replay.run(environment, console),
+        Command::Tune(tune) => tune.run(environment, console),
+        Command::Explain(explain) => explain.run(&environment, console),
+        Command::Schema(schema) => schema.run(console),
+    }
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde::Serialize;
 
-use super::console::{BAD, BOLD, Console, Format, GOOD};
+use super::console::{BAD, BOLD, Console, GOOD};
 use super::options::SettingsOptions;
 use super::outcome::{Failure, Outcome, Status};
 use super::output_file::OutputFile;
@@ -19,7 +19,7 @@ use crate::settings::source::Environment;
 use crate::tuning::model::{AllocatorSettings, target_of};
 use crate::tuning::plot::{Panel, Timeline};
 use crate::tuning::replay::{AllocatorKind, ReplayError, Report};
-use crate::tuning::trace::TraceSummary;
+use crate::tuning::trace::{Analysis, TraceSummary};
 
 #[derive(clap::Args)]
 pub(super) struct Replay {
@@ -59,6 +59,8 @@ pub(super) struct ReplayReport<'a> {
     report: Option<&'a Report>,
     #[serde(skip_serializing_if = "Option::is_none")]
     trace: Option<&'a TraceSummary>,
+    #[serde(flatten)]
+    analysis: Option<&'a Analysis>,
     diagnostics: &'a Diagnostics,
 }
 
@@ -112,30 +114,39 @@ impl Replay {
                 timeline: &timeline,
             }])?;
         }
+        let analysis = trace.analyze(report.failure.as_ref().map(|failure| failure.operation));
         let trace = self.trace.report(&trace, console);
-        Ok(print(console, Some((&report, &trace)), &diagnostics))
+        Ok(print(
+            console,
+            Some((&report, &trace, &analysis)),
+            &diagnostics,
+        ))
     }
 }
 
 fn print(
     console: &mut Console,
-    replayed: Option<(&Report, &TraceSummary)>,
+    replayed: Option<(&Report, &TraceSummary, &Analysis)>,
     diagnostics: &Diagnostics,
 ) -> Status {
-    let (report, trace) = replayed.unzip();
-    if console.format == Format::Json {
-        console.json(&ReplayReport {
-            report,
-            trace,
-            diagnostics,
-        });
-    } else {
+    let report = replayed.map(|(report, ..)| report);
+    let json = ReplayReport {
+        report,
+        trace: replayed.map(|(_, trace, _)| trace),
+        analysis: replayed.map(|(.., analysis)| analysis),
+        diagnostics,
+    };
+    console.report(&json, |console| {
         console.diagnostics(diagnostics);
-        report.inspect(|report| print_report(console, report));
-        if let Some(bytes) = trace.and_then(|trace| trace.failed_request_bytes) {
-            console.line(unfinished_recording(bytes));
+        if let Some((report, trace, analysis)) = replayed {
+            print_report(console, report);
+            if let Some(bytes) = trace.failed_request_bytes {
+                console.line(unfinished_recording(bytes));
+            }
+            console.peak_sites(analysis);
+            console.leak(analysis);
         }
-    }
+    });
     match report.is_some_and(|report| report.completed) {
         true => Status::Fine,
         false => Status::Problems,

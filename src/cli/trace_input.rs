@@ -26,6 +26,7 @@ impl TraceInput {
             true => TraceReader::from_stream(io::stdin().lock(), None, self.trace_device),
             false => TraceReader::from_file(&self.trace, self.trace_device),
         }
+        .map(TraceReader::with_analysis)
         .map_err(|error| self.unreadable(&error))
     }
 

@@ -3,7 +3,7 @@
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
-use super::console::{Console, Format};
+use super::console::Console;
 use super::options::SettingsOptions;
 use super::outcome::{Failure, Outcome, Status};
 use super::plot_file::{PlotFile, PlotOption};
@@ -17,7 +17,7 @@ use crate::settings::flag::ByteSize;
 use crate::settings::source::Environment;
 use crate::tuning::model::AllocatorSettings;
 use crate::tuning::plot::{Panel, Timeline};
-use crate::tuning::trace::TraceSummary;
+use crate::tuning::trace::{Analysis, TraceSummary};
 use crate::tuning::tune::{Goal, Progress, Runtime, TuneOutcome, Tuning, Workload, tune};
 
 #[derive(clap::Args)]
@@ -59,6 +59,8 @@ pub(super) struct TuneReport<'a> {
     tuning: Option<&'a Tuning>,
     #[serde(skip_serializing_if = "Option::is_none")]
     trace: Option<&'a TraceSummary>,
+    #[serde(flatten)]
+    analysis: Option<&'a Analysis>,
     /// The diagnostics about the present settings.
     diagnostics: &'a Diagnostics,
 }
@@ -76,22 +78,23 @@ impl Tune {
             target: target.to_string(),
             tuning: None,
             trace: None,
+            analysis: None,
             diagnostics: &diagnostics,
         };
         let Some(present) = present else {
-            print_diagnostics_or_json(console, &report);
+            console.report(&report, |console| console.diagnostics(&diagnostics));
             return Ok(Status::Problems);
         };
 
         let mut trace = self.trace.open()?;
+        trace.keep_sites();
         let plot = self.plot.create(&[self.trace.path(), &config_file])?;
         let workload = Workload::read(&mut trace).map_err(|error| self.trace.unreadable(&error))?;
-        let summary = self.trace.report(&trace, console);
         let goal = Goal {
             limit_bytes: self.limit.map(|ByteSize(bytes)| bytes),
             row: self.pick,
         };
-        let failed_request_bytes = summary.failed_request_bytes;
+        let failed_request_bytes = trace.summary().failed_request_bytes;
         let is_cut_short = failed_request_bytes.is_some();
         let tuning = tune(
             &runtime,
@@ -112,11 +115,21 @@ impl Tune {
             self.draw(file, &runtime, &workload, sides)?;
         }
 
+        let analysis = trace.analyze(
+            tuning
+                .after
+                .failure
+                .as_ref()
+                .map(|failure| failure.operation),
+        );
+        let summary = self.trace.report(&trace, console);
+        report.analysis = Some(&analysis);
         (report.tuning, report.trace) = (Some(&tuning), Some(&summary));
-        print_diagnostics_or_json(console, &report);
-        if console.format == Format::Text {
+        console.report(&report, |console| {
+            console.diagnostics(&diagnostics);
             let text = TuningText {
                 tuning: &tuning,
+                analysis: &analysis,
                 lines: &lines,
                 goal,
                 failed_request_bytes,
@@ -124,7 +137,7 @@ impl Tune {
                 device: device.info(),
             };
             text.print(console);
-        }
+        });
         Ok(match tuning.outcome {
             TuneOutcome::Tuned | TuneOutcome::AlreadyBest => Status::Fine,
             TuneOutcome::OverLimit | TuneOutcome::OverCap | TuneOutcome::OverDevice => {
@@ -152,13 +165,6 @@ impl Tune {
             timeline,
         });
         file.write(&panels.collect::<Vec<_>>())
-    }
-}
-
-fn print_diagnostics_or_json(console: &mut Console, report: &TuneReport<'_>) {
-    match console.format {
-        Format::Json => console.json(report),
-        Format::Text => console.diagnostics(report.diagnostics),
     }
 }
 

@@ -9,6 +9,7 @@ use crate::diagnostic::text::listed;
 use crate::runtimes::NOT_FOR_STOCK_PYTORCH;
 use crate::settings::flag::{Value, human_bytes};
 use crate::tuning::replay::Report;
+use crate::tuning::trace::Analysis;
 use crate::tuning::tune::{Goal, SPARE_PERCENT, TradeOffRow, TuneOutcome, Tuning};
 
 type Figure = fn(&Report) -> String;
@@ -17,6 +18,7 @@ pub(super) struct TuningText<'a> {
     pub(super) tuning: &'a Tuning,
     /// The variables, as lines to paste.
     pub(super) lines: &'a [String],
+    pub(super) analysis: &'a Analysis,
     pub(super) goal: Goal,
     /// The request on which the recorded run ran out of memory.
     pub(super) failed_request_bytes: Option<u64>,
@@ -41,6 +43,14 @@ impl TuningText<'_> {
         if let Some(bytes) = self.failed_request_bytes {
             console.line(unfinished_recording(bytes));
         }
+        let fits = matches!(
+            self.tuning.outcome,
+            TuneOutcome::Tuned | TuneOutcome::AlreadyBest
+        );
+        if !fits || self.failed_request_bytes.is_some() {
+            console.peak_sites(self.analysis);
+        }
+        console.leak(self.analysis);
         if !self.lines.is_empty() {
             console.line("");
         }
@@ -185,6 +195,12 @@ impl TuningText<'_> {
                 format!(
                     "{GOOD}unchanged{GOOD:#}: that row is the present settings{}",
                     self.margin()
+                )
+            }
+            TuneOutcome::AlreadyBest if self.analysis.leak.is_some() => {
+                format!(
+                    "{BOLD}no setting helps{BOLD:#} ({} tried)",
+                    self.tuning.trials
                 )
             }
             TuneOutcome::AlreadyBest => format!(

@@ -27,6 +27,13 @@ fn with_escapes(mut error: clap::Error) -> clap::Error {
     error
 }
 
+/// The cause of a usage error, without clap's tips and usage line.
+pub(super) fn message(error: clap::Error) -> String {
+    let text = with_escapes(error).to_string();
+    let cause = text.split("\n\n").next().unwrap_or_default();
+    cause.trim_start_matches("error: ").to_owned()
+}
+
 /// Prints the help, the version or the usage error. A wrapper such as `run` never prints JSON.
 pub(super) fn print(usage: clap::Error, arguments: &[OsString], is_wrapper: bool) -> Status {
     let usage = with_escapes(usage);
@@ -41,9 +48,7 @@ pub(super) fn print(usage: clap::Error, arguments: &[OsString], is_wrapper: bool
     if !wants_json || is_wrapper {
         return Status::Unusable;
     }
-    let text = usage.to_string();
-    let cause = text.split("\n\n").next().unwrap_or_default();
-    let error = Diagnostic::error(Code::CommandFailed, cause.trim_start_matches("error: "));
+    let error = Diagnostic::error(Code::CommandFailed, message(usage));
     let mut console = Console::new(FormatChoice::Json, clap::ColorChoice::Never);
     console.failure_as_json(&[error]);
     console.finish(Ok(Status::Unusable))

@@ -222,6 +222,14 @@ fn in_traces_and_logs() {
         ("replay", format!("{CSV}§,2,1\n")),
         ("tune", format!("{CSV}alloc,§,1\n")),
         ("replay", format!("{CSV}alloc,2,\"§\"\n")),
+        (
+            "replay",
+            "op,id,bytes,site\nalloc,1,8,\"§\"\nalloc,2,9000000000000,\"§:1\"\n".to_owned(),
+        ),
+        (
+            "replay",
+            format!("{CSV}# out of memory: a request for 8 bytes failed at §:1\n"),
+        ),
         ("replay", format!("{CSV}# out of memory: §\nalloc,2,§")),
         (
             "replay",

@@ -9,6 +9,8 @@ mod command;
 mod csv;
 mod pickle;
 mod profile;
+#[cfg(feature = "cli")]
+mod sites;
 mod snapshot;
 
 use std::collections::HashMap;

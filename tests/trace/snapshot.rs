@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::*;
 
 /// Pickles with protocol 2, and shares nothing.
-fn pickled(value: &Value) -> Vec<u8> {
+pub(super) fn pickled(value: &Value) -> Vec<u8> {
     fn body(value: &Value) -> Vec<u8> {
         let text = |text: &str| [b"U", &[text.len() as u8][..], text.as_bytes()].concat();
         let group = |open: &[u8], items: Vec<Vec<u8>>, close: &[u8]| {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::summary::Failures;
-use super::{Operation, TraceDevice, TraceError, TraceFormat, TraceSummary};
+use super::{Operation, Site, TraceDevice, TraceError, TraceFormat, TraceSummary};
 use crate::diagnostic::text::listed;
 use crate::settings::flag::human_bytes;
 
@@ -34,7 +34,8 @@ pub(super) struct History {
     operations: Vec<Operation>,
     /// The id and size of the block at each address.
     live: HashMap<u64, (u64, u64)>,
-    next_id: u64,
+    /// The site of each id.
+    sites: Vec<Option<Site>>,
     /// Wide enough that no sum overflows.
     live_bytes: u128,
     peak_bytes: u128,
@@ -49,9 +50,9 @@ pub(super) struct History {
 
 impl History {
     /// Returns the size of the block that was still at `address`, which must have been freed.
-    pub(super) fn allocate(&mut self, address: u64, bytes: u64) -> Option<u64> {
+    pub(super) fn allocate(&mut self, address: u64, bytes: u64, site: Option<Site>) -> Option<u64> {
         let overwritten = self.free(address);
-        let id = self.new_id();
+        let id = self.new_id(site);
         self.live.insert(address, (id, bytes));
         self.operations.push(Operation::Alloc { id, bytes });
         self.live_bytes += u128::from(bytes);
@@ -68,8 +69,8 @@ impl History {
     }
 
     /// Adds a block that has been live since before the first event.
-    pub(super) fn recover(&mut self, address: u64, bytes: u64) {
-        let id = self.new_id();
+    pub(super) fn recover(&mut self, address: u64, bytes: u64, site: Option<Site>) {
+        let id = self.new_id(site);
         self.live.insert(address, (id, bytes));
         self.initial.push(Operation::Alloc { id, bytes });
         self.recovered.add(bytes);
@@ -86,17 +87,17 @@ impl History {
     }
 
     /// Counts a request that the recorded allocator refused.
-    pub(super) fn out_of_memory(&mut self, bytes: u64) {
-        self.failures.add(bytes);
+    pub(super) fn out_of_memory(&mut self, bytes: u64, site: Option<&str>) {
+        self.failures.add(bytes, site);
     }
 
     pub(super) fn has_allocations(&self) -> bool {
-        self.next_id > 0
+        !self.sites.is_empty()
     }
 
-    fn new_id(&mut self) -> u64 {
-        self.next_id += 1;
-        self.next_id - 1
+    fn new_id(&mut self, site: Option<Site>) -> u64 {
+        self.sites.push(site);
+        self.sites.len() as u64 - 1
     }
 
     fn into_notes(self) -> Vec<String> {
@@ -115,6 +116,8 @@ pub(super) type Histories = BTreeMap<TraceDevice, History>;
 /// One device of a profile or a snapshot.
 pub(super) struct Import {
     pub(super) operations: Vec<Operation>,
+    /// The site of each id.
+    pub(super) sites: Vec<Option<Site>>,
     pub(super) summary: TraceSummary,
 }
 
@@ -157,7 +160,8 @@ impl Import {
         }
         let mut operations = std::mem::take(&mut history.operations);
         operations.splice(..0, history.initial.drain(..));
-        let failures = history.failures;
+        let failures = std::mem::take(&mut history.failures);
+        let sites = std::mem::take(&mut history.sites);
         let mut summary = TraceSummary {
             device: Some(device.to_string()),
             other_devices: names(&histories),
@@ -167,6 +171,7 @@ impl Import {
         summary.report_failures(failures);
         Ok(Self {
             operations,
+            sites,
             summary,
         })
     }

@@ -10,10 +10,14 @@
 //! # Ok::<(), allocconf::trace::TraceError>(())
 //! ```
 
+#[cfg(feature = "cli")]
+mod analysis;
 mod csv;
 mod device;
 mod history;
 mod input;
+#[cfg(feature = "cli")]
+mod leak;
 mod profile;
 mod snapshot;
 mod sniff;
@@ -22,10 +26,20 @@ mod summary;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
+use std::rc::Rc;
 use std::{fmt, vec};
 
+#[cfg(feature = "cli")]
+pub(crate) use analysis::Analysis;
 pub use device::TraceDevice;
 pub use summary::{TraceFormat, TraceSummary};
+
+/// The file and line that made an allocation, as in `train.py:41`.
+type Site = Rc<str>;
+
+/// The most call sites that are told apart in one trace.
+const MAX_SITES: usize = 16_384;
+const MAX_SITE_BYTES: usize = 1024;
 
 /// One row of a trace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,11 +66,28 @@ pub struct TraceReader<'a> {
     source: Source<'a>,
     summary: TraceSummary,
     failed: bool,
+    #[cfg(feature = "cli")]
+    analyzer: Option<analysis::Analyzer>,
 }
 
 enum Source<'a> {
     Rows(Box<csv::Rows<'a>>),
-    Imported(vec::IntoIter<Operation>),
+    /// The operations, and the site of each id.
+    Imported(vec::IntoIter<Operation>, Vec<Option<Site>>),
+}
+
+#[cfg_attr(not(feature = "cli"), expect(dead_code))]
+impl Source<'_> {
+    /// The site of `operation`, which is the last one read.
+    fn site(&self, operation: Operation) -> Option<&str> {
+        match (self, operation) {
+            (_, Operation::Free { .. }) => None,
+            (Self::Rows(rows), _) => rows.site(),
+            (Self::Imported(_, sites), Operation::Alloc { id, .. }) => {
+                sites.get(id as usize)?.as_deref()
+            }
+        }
+    }
 }
 
 impl<'a> TraceReader<'a> {
@@ -89,7 +120,7 @@ impl<'a> TraceReader<'a> {
     ) -> Result<Self, TraceError> {
         let imported = |import: history::Import| {
             (
-                Source::Imported(import.operations.into_iter()),
+                Source::Imported(import.operations.into_iter(), import.sites),
                 import.summary,
             )
         };
@@ -112,6 +143,8 @@ impl<'a> TraceReader<'a> {
             source,
             summary,
             failed: false,
+            #[cfg(feature = "cli")]
+            analyzer: None,
         })
     }
 
@@ -124,8 +157,39 @@ impl<'a> TraceReader<'a> {
     pub fn line(&self) -> u64 {
         match &self.source {
             Source::Rows(rows) => rows.line,
-            Source::Imported(_) => 0,
+            Source::Imported(..) => 0,
         }
+    }
+}
+
+#[cfg(feature = "cli")]
+impl TraceReader<'_> {
+    /// Makes [`analyze`](Self::analyze) possible. Call it before reading.
+    pub(crate) fn with_analysis(mut self) -> Self {
+        self.analyzer = Some(analysis::Analyzer::new());
+        self
+    }
+
+    /// Remembers the site of every operation, for a caller that replays them after reading all.
+    pub(crate) fn keep_sites(&mut self) {
+        if let Some(analyzer) = &mut self.analyzer {
+            analyzer.operation_sites = Some(Vec::new());
+        }
+    }
+
+    /// Says which lines hold the peak of the operations that were served, and which line made
+    /// `failed_operation`. It then reads the rest of the trace, to look for a leak.
+    pub(crate) fn analyze(&mut self, failed_operation: Option<u64>) -> Analysis {
+        let analyzer = self.analyzer.get_or_insert_with(analysis::Analyzer::new);
+        let mut analysis = analyzer.at_peak(failed_operation);
+        // A replay that stopped early does not need the rest, so a fault there is only a note.
+        let fault = self.find_map(Result::err);
+        let notes = &mut self.summary.notes;
+        notes.extend(fault.map(|error| format!("the rest of the trace cannot be read: {error}")));
+        if let Some(analyzer) = &mut self.analyzer {
+            analyzer.complete(&mut analysis, notes);
+        }
+        analysis
     }
 }
 
@@ -138,9 +202,13 @@ impl Iterator for TraceReader<'_> {
         }
         let operation = match &mut self.source {
             Source::Rows(rows) => rows.read(&mut self.summary),
-            Source::Imported(operations) => Ok(operations.next()),
+            Source::Imported(operations, _) => Ok(operations.next()),
         };
         self.failed = operation.is_err();
+        #[cfg(feature = "cli")]
+        if let (Some(analyzer), Ok(Some(operation))) = (&mut self.analyzer, &operation) {
+            analyzer.observe(*operation, self.source.site(*operation).unwrap_or_default());
+        }
         operation.transpose()
     }
 }

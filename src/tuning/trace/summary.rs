@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use crate::diagnostic::text::printable;
 use crate::settings::flag::human_bytes;
 
 /// What a trace was read from, and what was skipped or recovered on the way.
@@ -18,6 +19,9 @@ pub struct TraceSummary {
     /// The largest request that ran out of memory in the recorded run, which then needed more than
     /// the trace shows.
     pub failed_request_bytes: Option<u64>,
+    /// The line of code that made that request, if the trace names it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failed_request_site: Option<String>,
     /// What was skipped or recovered, in words that may change.
     pub notes: Vec<String>,
 }
@@ -29,6 +33,7 @@ impl TraceSummary {
             device: None,
             other_devices: Vec::new(),
             failed_request_bytes: None,
+            failed_request_site: None,
             notes: Vec::new(),
         }
     }
@@ -37,9 +42,13 @@ impl TraceSummary {
     pub(super) fn report_failures(&mut self, failures: Failures) {
         if failures.count > 0 {
             self.failed_request_bytes = Some(failures.largest_bytes);
+            let place =
+                (failures.largest_site.as_ref()).map(|site| format!(" at {}", printable(site)));
+            let place = place.unwrap_or_default();
+            self.failed_request_site = failures.largest_site;
             self.notes.push(format!(
                 "the recorded run ran out of memory, so it needs more than this trace shows; \
-                 failed requests, not replayed: {} (the largest for {})",
+                 failed requests, not replayed: {} (the largest for {}{place})",
                 failures.count,
                 human_bytes(failures.largest_bytes)
             ));
@@ -48,16 +57,19 @@ impl TraceSummary {
 }
 
 /// The requests that the recorded allocator refused.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub(super) struct Failures {
     count: u64,
     largest_bytes: u64,
+    largest_site: Option<String>,
 }
 
 impl Failures {
-    pub(super) fn add(&mut self, bytes: u64) {
+    pub(super) fn add(&mut self, bytes: u64, site: Option<&str>) {
         self.count += 1;
-        self.largest_bytes = self.largest_bytes.max(bytes);
+        if bytes >= self.largest_bytes {
+            (self.largest_bytes, self.largest_site) = (bytes, site.map(str::to_owned));
+        }
     }
 }
 

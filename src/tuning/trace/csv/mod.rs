@@ -60,6 +60,11 @@ impl<'a> Rows<'a> {
         Ok(operation)
     }
 
+    /// The call site in the last row.
+    pub(super) fn site(&self) -> Option<&str> {
+        (self.cells.iter().nth(self.columns.site?)).filter(|cell| !row::is_absent(cell))
+    }
+
     fn read_row(&mut self, notes: &mut Vec<String>) -> Result<Option<Operation>, TraceError> {
         let parsed = loop {
             if !self.lines.next_non_empty()? {
@@ -67,8 +72,8 @@ impl<'a> Rows<'a> {
             }
             self.cells.split(self.lines.text());
             if self.columns.is_comment(self.lines.text(), &self.cells) {
-                if let Some(bytes) = failed_request(self.lines.text()) {
-                    self.failures.add(bytes);
+                if let Some((bytes, site)) = failed_request(self.lines.text()) {
+                    self.failures.add(bytes, site);
                 }
                 continue;
             }
@@ -157,11 +162,15 @@ impl<'a> Rows<'a> {
     }
 }
 
-/// The size in the comment that the recorder writes for a request that ran out of memory.
-fn failed_request(comment: &str) -> Option<u64> {
-    let comment = comment.to_ascii_lowercase();
-    let (_, rest) = comment.split_once("# out of memory: a request for ")?;
-    rest.split_once(" bytes")?.0.parse().ok()
+/// The size and site in the comment that the recorder writes for a request that ran out of memory.
+fn failed_request(comment: &str) -> Option<(u64, Option<&str>)> {
+    const START: &str = "# out of memory: a request for ";
+    let start = comment.to_ascii_lowercase().find(START)? + START.len();
+    let (bytes, rest) = comment[start..].split_once(' ')?;
+    // A spreadsheet adds separators and quotes after the line number.
+    let site = rest.strip_prefix("bytes failed at ");
+    let site = site.map(|site| site.trim_end_matches(|c: char| !c.is_alphanumeric()));
+    Some((bytes.parse().ok()?, site))
 }
 
 /// Splits `text` at each possible separator, and returns the split that gives a header.

@@ -8,10 +8,12 @@ use crate::tuning::trace::Operation;
 const OPS: [&str; 2] = ["alloc", "free"];
 const NAMES: [&str; 3] = ["op", "id", "bytes"];
 
-/// The positions of the three columns. Other columns are ignored.
+/// The positions of the columns that are read. Other columns are ignored.
 pub(super) struct Columns {
     separator: char,
     positions: [usize; 3],
+    /// The optional column of call sites.
+    pub(super) site: Option<usize>,
     width: usize,
     /// Whether a number such as `4.096` has shown that the point is the thousands separator.
     has_thousands_point: Cell<bool>,
@@ -33,6 +35,7 @@ impl Columns {
         Ok(Some(Self {
             separator: cells.separator,
             positions: [op, id, bytes],
+            site: names.iter().position(|cell| cell == "site"),
             width: names.iter().rposition(|n| !n.is_empty()).unwrap_or(0) + 1,
             has_thousands_point: Cell::new(false),
         }))
@@ -71,8 +74,7 @@ impl Columns {
             let bytes = self.number("bytes", bytes)?;
             return Ok((Operation::Alloc { id, bytes }, bytes));
         }
-        let absent = ["", "-", "na", "n/a", "nan", "null", "none"];
-        match absent.iter().any(|word| bytes.eq_ignore_ascii_case(word)) {
+        match is_absent(bytes) {
             true => Ok((Operation::Free { id }, 0)),
             false => Ok((Operation::Free { id }, self.number("bytes", bytes)?)),
         }
@@ -159,6 +161,12 @@ fn plain_digits(cell: &str, separator: char, has_thousands_point: &Cell<bool>) -
     }
     has_thousands_point.update(|known| known || thousands == '.' && whole.contains('.'));
     groups.concat()
+}
+
+/// Whether the cell is empty, or holds what a data library writes for an empty value.
+pub(super) fn is_absent(cell: &str) -> bool {
+    let absent = ["", "-", "na", "n/a", "nan", "null", "none"];
+    absent.iter().any(|word| cell.eq_ignore_ascii_case(word))
 }
 
 pub(super) fn is_op(cell: &str) -> bool {

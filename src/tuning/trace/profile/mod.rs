@@ -156,9 +156,9 @@ fn history(events: &[MemoryEvent]) -> History {
         let mut awaited_frees = HashMap::new();
         for event in instant {
             match event.address {
-                None => history.out_of_memory(event.bytes),
+                None => history.out_of_memory(event.bytes, None),
                 Some(address) if !event.is_free => {
-                    let overwritten = history.allocate(address, event.bytes);
+                    let overwritten = history.allocate(address, event.bytes, None);
                     if let Some(lost) =
                         overwritten.and_then(|old| awaited_frees.insert(address, old))
                     {

@@ -1,14 +1,18 @@
 //! Reads the pickle that `torch.cuda.memory._dump_snapshot` writes.
 
+mod frames;
 mod pickle;
+mod source_file;
 mod values;
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, HashSet};
 
+use self::frames::SiteFinder;
 use self::values::{Value, Values};
 use super::history::{Histories, History, Import};
 use super::input::Content;
-use super::{TraceDevice, TraceError, TraceFormat};
+use super::{Site, TraceDevice, TraceError, TraceFormat};
 use crate::settings::flag::human_bytes;
 
 /// The keys, actions and states that are read.
@@ -30,6 +34,9 @@ const KNOWN_STRINGS: &[&str] = &[
     "history",
     "real_size",
     "state",
+    "frames",
+    "filename",
+    "line",
     "active_allocated",
     "active_pending_free",
     "active_awaiting_free",
@@ -48,6 +55,7 @@ struct Block {
     bytes: u64,
     /// Its tensor is gone, but another stream may still use it.
     awaits_free: bool,
+    site: Option<Site>,
 }
 
 impl Block {
@@ -69,7 +77,8 @@ pub(super) fn read(
     wanted: Option<TraceDevice>,
 ) -> Result<Import, TraceError> {
     let (values, root) = pickle::load(content, KNOWN_STRINGS)?;
-    let snapshot = Snapshot(&values);
+    let sites = RefCell::default();
+    let snapshot = Snapshot(&values, &sites);
     let fail = |problem: String| TraceError::new(None, problem);
     let (mut histories, mut without_history) = (Histories::new(), Histories::new());
     for (device, recording) in snapshot.recordings(root).map_err(fail)? {
@@ -108,7 +117,7 @@ pub(super) fn read(
 }
 
 #[derive(Clone, Copy)]
-struct Snapshot<'a>(&'a Values);
+struct Snapshot<'a>(&'a Values, &'a RefCell<SiteFinder>);
 
 impl<'a> Snapshot<'a> {
     fn recordings(self, root: Value) -> Result<BTreeMap<TraceDevice, Recording<'a>>, String> {
@@ -165,6 +174,8 @@ impl<'a> Snapshot<'a> {
                 address,
                 bytes,
                 awaits_free,
+                // Older blocks keep their stack in their history.
+                site: self.site(history.first().copied().unwrap_or(block)),
             });
         }
         Ok(())
@@ -185,15 +196,20 @@ impl<'a> Snapshot<'a> {
         let block =
             || Ok::<_, String>((self.required(event, "addr")?, self.required(event, "size")?));
         match self.string(event, "action")? {
-            Some("alloc") => reader.allocate(block()?),
+            Some("alloc") => reader.allocate(block()?, self.site(event)),
             Some("free_requested") => reader.request_free(block()?),
             Some("free_completed" | "free") => reader.complete_free(block()?),
-            Some("oom") => reader
-                .history
-                .out_of_memory(self.optional(event, "size")?.unwrap_or(0)),
+            Some("oom") => reader.history.out_of_memory(
+                self.optional(event, "size")?.unwrap_or(0),
+                self.site(event).as_deref(),
+            ),
             _ => {}
         }
         Ok(())
+    }
+
+    fn site(self, owner: Value) -> Option<Site> {
+        self.1.borrow_mut().find(self.0, owner)
     }
 
     fn list(self, list: Option<Value>, name: &str) -> Result<&'a [Value], String> {
@@ -235,11 +251,11 @@ struct EventReader {
 }
 
 impl EventReader {
-    fn allocate(&mut self, (address, bytes): (u64, u64)) {
+    fn allocate(&mut self, (address, bytes): (u64, u64), site: Option<Site>) {
         self.has_allocations = true;
         self.seen.insert(address);
         self.completing.remove(&address);
-        if let Some(lost) = self.history.allocate(address, bytes) {
+        if let Some(lost) = self.history.allocate(address, bytes, site) {
             self.history.overwritten.add(lost);
         }
     }
@@ -258,7 +274,8 @@ impl EventReader {
     fn free(&mut self, address: u64, bytes: u64) {
         self.has_frees = true;
         if self.seen.insert(address) {
-            self.history.recover(address, bytes);
+            // The stack of a free is usually where the block was freed, so it gives no site.
+            self.history.recover(address, bytes, None);
         }
         if self.history.free(address).is_none() {
             self.history.unmatched.add(bytes);
@@ -278,12 +295,13 @@ impl EventReader {
         }
         for block in blocks {
             if self.seen.insert(block.address) {
-                self.history.recover(block.address, block.bytes);
+                self.history
+                    .recover(block.address, block.bytes, block.site.clone());
             } else if !block.awaits_free
                 && !block.matches_size(self.history.live_size(block.address))
             {
                 // The history left no such block at its address, so it came after the last event.
-                self.allocate((block.address, block.bytes));
+                self.allocate((block.address, block.bytes), block.site.clone());
             }
         }
         Ok(self.history)

@@ -4,15 +4,16 @@ use std::io::{self, BufRead, BufReader, Read};
 
 use super::values::{TOO_MANY, Value, Values};
 use crate::settings::MAX_NESTING;
-use crate::tuning::trace::TraceError;
 use crate::tuning::trace::input::{CHUNK_BYTES, Content, MAX_IMPORT_BYTES, too_deep, too_large};
+use crate::tuning::trace::{MAX_SITE_BYTES, TraceError};
 
-/// Longer than any known string, and than any number of 64 bits.
-const KEPT_TEXT_BYTES: u64 = 32;
+/// Longer text is cut, since the reader has no use for it.
+const KEPT_TEXT_BYTES: u64 = MAX_SITE_BYTES as u64;
 /// Python adds to a container 1,000 items at a time.
 const MAX_STACK: usize = 1 << 24;
 
-/// Returns the pickle's values and its outermost one. Only text in `known_strings` is kept.
+/// Returns the pickle's values and its outermost one. Of its text, only `known_strings` and the
+/// names of source files are kept.
 pub(super) fn load(
     content: Content<'_>,
     known_strings: &'static [&'static str],

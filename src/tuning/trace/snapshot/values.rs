@@ -4,6 +4,7 @@
 use std::cell::Cell;
 use std::io;
 
+use super::source_file::SourceFile;
 use crate::settings::MAX_NESTING;
 use crate::tuning::trace::input::too_deep;
 
@@ -32,8 +33,10 @@ const NUMBER: u32 = 3;
 /// An index into `containers`. Tuples and sets are lists too.
 const LIST: u32 = 4;
 const DICT: u32 = 5;
+/// An index into `files`.
+const FILE: u32 = 6;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Value(u32);
 
 impl Value {
@@ -71,8 +74,10 @@ struct Container {
 }
 
 pub(super) struct Values {
-    /// The only text that is kept, and so the only keys.
+    /// The only keys, and the only text that is kept besides the names of source files.
     known_strings: &'static [&'static str],
+    files: Vec<SourceFile>,
+    file_bytes: u64,
     numbers: Vec<u64>,
     containers: Vec<Container>,
     filled_count: u64,
@@ -86,6 +91,8 @@ impl Values {
     pub(super) fn new(known_strings: &'static [&'static str]) -> Self {
         Self {
             known_strings,
+            files: Vec::new(),
+            file_bytes: 0,
             numbers: Vec::new(),
             containers: Vec::new(),
             filled_count: 0,
@@ -100,16 +107,24 @@ impl Values {
         let tables = size_of_val(&self.numbers[..]) + size_of_val(&self.containers[..]);
         let items =
             self.item_count * size_of::<Value>() as u64 + self.filled_count * MEMORY_PER_CONTAINER;
-        tables as u64 + items + other_bytes
+        tables as u64 + items + self.file_bytes + other_bytes
             <= MAX_MEMORY.min(BASE_MEMORY + MEMORY_PER_BYTE * self.source_bytes)
     }
 
-    pub(super) fn new_text(&self, text: &[u8]) -> Value {
+    pub(super) fn new_text(&mut self, text: &[u8]) -> Value {
         let known = self
             .known_strings
             .iter()
             .position(|known| known.as_bytes() == text);
-        known.map_or(Value::OTHER, |index| Value::new(STRING, index))
+        if let Some(index) = known {
+            return Value::new(STRING, index);
+        }
+        let Some(file) = SourceFile::new(text) else {
+            return Value::OTHER;
+        };
+        self.file_bytes += (size_of_val(&file) + file.path.len()) as u64 + MEMORY_PER_CONTAINER;
+        self.files.push(file);
+        Value::new(FILE, self.files.len() - 1)
     }
 
     pub(super) fn new_number(&mut self, number: Option<u64>) -> Value {
@@ -165,6 +180,15 @@ impl Values {
 
     pub(super) fn string(&self, value: Value) -> Option<&'static str> {
         value.payload(STRING).map(|index| self.known_strings[index])
+    }
+
+    pub(super) fn file(&self, value: Value) -> Option<&SourceFile> {
+        value.payload(FILE).map(|index| &self.files[index])
+    }
+
+    /// The items of a list, for a caller that visits each list only once.
+    pub(super) fn list(&self, list: Value) -> Option<&[Value]> {
+        Some(&self.containers[list.payload(LIST)?].items)
     }
 
     pub(super) fn number(&self, value: Value) -> Option<u64> {
