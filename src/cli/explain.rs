@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::console::{BAD, BOLD, Console, Format, GOOD};
+use super::console::{BAD, BOLD, Console, GOOD};
 use super::outcome::{Failure, Outcome, Status};
 use crate::allocators::device::DeviceSpec;
 use crate::diagnostic::text::quoted;
@@ -60,9 +60,11 @@ impl Explain {
             .map_err(Failure::message)?;
         let working_set = device.map(|device| device.info().recommended_working_set_bytes);
         let path = self.file.filter(|path| path.as_os_str() != "-");
-        let name = path.as_ref().map_or("standard input".to_owned(), |path| {
-            quoted(&path.to_string_lossy())
-        });
+        let name = path
+            .as_ref()
+            .map_or(console.input_name().to_owned(), |path| {
+                quoted(&path.to_string_lossy())
+            });
         let cannot_read = |cause: &str| unreadable(format!("cannot read {name}: {cause}"));
         let bytes = read(path.as_deref(), console)
             .map_err(|error| cannot_read(&text_file::cause(&error)))?;
@@ -76,10 +78,9 @@ impl Explain {
                     "found no out-of-memory error and no statistics in {name}"
                 )),
             })?;
-        match console.format {
-            Format::Json => console.json(&report(&explanation)),
-            _ => print(console, &explanation),
-        }
+        console.report(&report(&explanation), |console| {
+            print(console, &explanation)
+        });
         Ok(Status::Fine)
     }
 }
@@ -95,6 +96,9 @@ fn unreadable(message: String) -> Failure {
 }
 
 fn read(path: Option<&Path>, console: &mut Console) -> io::Result<Vec<u8>> {
+    if let Some(text) = console.input.take().filter(|_| path.is_none()) {
+        return Ok(text);
+    }
     if path.is_none() && io::stdin().is_terminal() {
         let keys = if cfg!(windows) {
             "Ctrl-Z and Enter"

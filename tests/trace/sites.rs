@@ -40,7 +40,9 @@ fn the_lines_are_those_of_the_peak_and_largest_first() {
 
 #[test]
 fn of_equal_peaks_the_last_is_described() {
-    let report = replay(format!("{HEADER}alloc,1,8,\nfree,1,,\nalloc,1,8,a.py:1\nfree,1,,\n"));
+    let report = replay(format!(
+        "{HEADER}alloc,1,8,\nfree,1,,\nalloc,1,8,a.py:1\nfree,1,,\n"
+    ));
     assert_eq!(report["peak_sites"][0]["site"], "a.py:1");
 }
 

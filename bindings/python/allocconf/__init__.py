@@ -1,10 +1,11 @@
-"""Check and set the allocator settings of PyTorch, TensorFlow and JAX, and record their traces.
+"""Check and set the allocator settings of PyTorch, TensorFlow and JAX, and tune them on traces.
 
 Only `record` imports a framework.
 """
 
 from . import _native
 from ._allocator import Allocator, Buffer
+from ._commands import explain, replay, tune
 from ._diagnostics import (
     ConfigError,
     ConfigWarning,
@@ -15,6 +16,7 @@ from ._diagnostics import (
     TooLateWarning,
 )
 from ._record import Recording, record
+from ._results import Explanation, FailedRequest, Leak, Replay, Site, Tuning, Usage
 from ._settings import apply, check
 from ._stats import MemoryStats, normalize_stats
 
@@ -25,19 +27,29 @@ __all__ = [
     "ConfigWarning",
     "DeprecatedSettingWarning",
     "Diagnostic",
+    "Explanation",
+    "FailedRequest",
+    "Leak",
     "MemoryStats",
     "OutOfMemoryError",
     "Place",
     "Recording",
+    "Replay",
+    "Site",
     "TooLateWarning",
+    "Tuning",
+    "Usage",
     "apply",
     "check",
+    "explain",
     "normalize_stats",
     "record",
+    "replay",
+    "tune",
 ]
 __version__: str = _native.VERSION
 
 # Tracebacks and pickles name these classes, and should not name a private module.
 for _name in __all__:
-    if globals()[_name].__module__ == f"{__name__}._diagnostics":
+    if globals()[_name].__module__ in (f"{__name__}._diagnostics", f"{__name__}._results"):
         globals()[_name].__module__ = __name__

@@ -96,3 +96,18 @@ def _scalar(key: str, value: object) -> str:
     if isinstance(value, str):
         return text(name, value)
     raise wrong_type(name, "a bool, a number, a str or a list of them", value)
+
+
+def json_value(value: object, depth: int = 0) -> object:
+    """`value` in JSON's types. NumPy's numbers and a dump's other fields are not among them."""
+    if depth > MAX_NESTING:
+        raise ValueError(f"the dump nests deeper than the limit of {MAX_NESTING}")
+    if isinstance(value, Mapping):
+        return {str(key): json_value(inner, depth + 1) for key, inner in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [json_value(inner, depth + 1) for inner in value]
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    return float(value) if isinstance(value, numbers.Real) else str(value)

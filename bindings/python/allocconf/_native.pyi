@@ -9,6 +9,7 @@ __all__ = [
     "VERSION",
     "Allocator",
     "Buffer",
+    "capture_command",
     "check",
     "export",
     "open_allocator",
@@ -22,6 +23,9 @@ _Inputs: TypeAlias = tuple[list[tuple[str, str]], str | None, list[tuple[str, st
 RECORDER_MODULES: list[tuple[str, str]]
 VERSION: str
 
+def capture_command(
+    arguments: list[str], inputs: _Inputs, input: bytes
+) -> tuple[str, str, str]: ...
 def check(inputs: _Inputs, target: str | None, device: str) -> str: ...
 def export(inputs: _Inputs, target: str, stale: list[str]) -> tuple[str, str]: ...
 def open_allocator(inputs: _Inputs, device: str) -> tuple[Allocator | None, str]: ...

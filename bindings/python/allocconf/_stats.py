@@ -1,7 +1,6 @@
 """One shape for the memory statistics of every framework."""
 
 import json
-import numbers
 from collections.abc import Mapping
 from typing import Any, Optional, TypedDict, Union, cast
 
@@ -47,7 +46,7 @@ def normalize_stats(dump: Union[str, Mapping[str, Any], None]) -> MemoryStats:
     no such dump raises `ValueError`.
     """
     if dump is None or isinstance(dump, Mapping):
-        dump = json.dumps(_plain(dump, 0), ensure_ascii=False)
+        dump = json.dumps(_arguments.json_value(dump), ensure_ascii=False)
     elif not isinstance(dump, str):
         raise _arguments.wrong_type("dump", "a str or a mapping", dump)
     return from_json(_native.read_stats(dump))
@@ -55,18 +54,3 @@ def normalize_stats(dump: Union[str, Mapping[str, Any], None]) -> MemoryStats:
 
 def from_json(figures: str) -> MemoryStats:
     return cast(MemoryStats, json.loads(figures))
-
-
-def _plain(value: object, depth: int) -> object:
-    """`value` in JSON's types. NumPy's numbers and a dump's other fields are not among them."""
-    if depth > _arguments.MAX_NESTING:
-        raise ValueError(f"the dump nests deeper than the limit of {_arguments.MAX_NESTING}")
-    if isinstance(value, Mapping):
-        return {str(key): _plain(inner, depth + 1) for key, inner in value.items()}
-    if isinstance(value, (list, tuple)):
-        return [_plain(inner, depth + 1) for inner in value]
-    if value is None or isinstance(value, bool):
-        return value
-    if isinstance(value, numbers.Integral):
-        return int(value)
-    return float(value) if isinstance(value, numbers.Real) else str(value)

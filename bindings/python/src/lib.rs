@@ -1,19 +1,16 @@
 //! `allocconf._native`. It returns diagnostics and statistics as JSON, and the Python package adds the types.
 
 mod allocator;
+mod command;
 mod settings;
 
-use std::ffi::OsString;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 
-use allocconf::{DumpError, Environment, MemoryStats, internals};
+use allocconf::{DumpError, MemoryStats, internals};
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use serde_json::json;
-
-/// The status of a Rust program that panicked.
-const PANICKED: u8 = 101;
 
 /// PyO3 would raise a panic as a `BaseException`, which `except Exception` lets through.
 fn catch_panic<T>(action: impl FnOnce() -> PyResult<T>) -> PyResult<T> {
@@ -50,19 +47,13 @@ fn recorded_device(trace: PathBuf, device: Option<&str>) -> PyResult<Option<Stri
     catch_panic(|| internals::recorded_device(trace, device).map_err(value_error))
 }
 
-#[pyfunction]
-fn run_command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
-    allocconf::cli::assume_default_sigpipe();
-    let run = || allocconf::cli::run(arguments, Environment::from_process());
-    py.detach(|| catch_unwind(run).unwrap_or(PANICKED))
-}
-
 #[pymodule]
 mod _native {
     #[pymodule_export]
     use super::{
         allocator::{Allocator, Buffer, open_allocator},
-        read_stats, recorded_device, run_command,
+        command::{capture_command, run_command},
+        read_stats, recorded_device,
         settings::{check, export},
     };
 

@@ -1,0 +1,145 @@
+"""`replay`, `tune` and `explain`, which run the commands in this process."""
+
+import json
+import os
+import tempfile
+import traceback
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Optional, SupportsIndex, Union
+
+from . import _arguments, _diagnostics, _native, _results
+from ._arguments import Config
+from ._diagnostics import ConfigError, Diagnostic
+from ._record import Recording
+from ._results import Explanation, Replay, Tuning
+
+Trace = Union[_arguments.Path, Recording]
+
+
+class _Output(NamedTuple):
+    report: dict[str, Any]
+    text: str
+    diagnostics: tuple[Diagnostic, ...]
+
+
+def replay(
+    trace: Trace,
+    *,
+    device: Optional[str] = None,
+    config: Optional[Config] = None,
+    env: Optional[Mapping[str, str]] = None,
+    allocator: Optional[str] = None,
+    trace_device: Optional[str] = None,
+    gpu_lag: SupportsIndex = 0,
+) -> Replay:
+    """Runs a trace through an allocator, as `allocconf replay` does.
+
+    `trace` is the path of a CSV trace, a profile or a CUDA snapshot, or a finished `Recording`.
+    `config` and `env` are as in `check`, and the rest are the command's options. A job that does
+    not fit is a result, with `completed` false. Settings with errors raise `ConfigError`.
+    """
+    options = _options(device=device, allocator=allocator, trace_device=trace_device)
+    options.append(f"--gpu-lag={_arguments.count('gpu_lag', gpu_lag)}")
+    output, svg = _run_on_trace("replay", trace, options, config, env)
+    return _results.replay(output.report, output.text, svg, output.diagnostics)
+
+
+def tune(
+    trace: Trace,
+    *,
+    target: Optional[str] = None,
+    device: Optional[str] = None,
+    config: Optional[Config] = None,
+    env: Optional[Mapping[str, str]] = None,
+    limit: Union[SupportsIndex, str, None] = None,
+    pick: Optional[SupportsIndex] = None,
+    trace_device: Optional[str] = None,
+) -> Tuning:
+    """Searches for the settings under which a trace needs the least memory, as `allocconf tune`.
+
+    The arguments are those of `replay`. `limit` is a number of bytes, or a size such as "12GiB".
+    It changes nothing: the result's `env` has the variables to set.
+    """
+    options = _options(target=target, device=device, trace_device=trace_device)
+    if isinstance(limit, str):
+        options += _options(limit=limit)
+    elif limit is not None:
+        options.append(f"--limit={_arguments.count('limit', limit)}B")
+    if pick is not None:
+        options.append(f"--pick={_arguments.count('pick', pick)}")
+    output, svg = _run_on_trace("tune", trace, options, config, env)
+    return _results.tuning(output.report, output.text, svg, output.diagnostics)
+
+
+def explain(
+    error: Union[BaseException, str, Mapping[str, Any], "os.PathLike[str]"],
+    *,
+    device: Optional[str] = None,
+    env: Optional[Mapping[str, str]] = None,
+) -> Explanation:
+    """Says why memory ran out and what to do, as `allocconf explain` does.
+
+    `error` is the exception itself, text that holds the message, a `pathlib.Path` to a log, or a
+    dump of statistics. If it holds nothing that can be explained, that is a `ValueError`.
+    """
+    arguments, text = ["explain", *_options(device=device)], ""
+    if isinstance(error, BaseException):
+        text = "".join(traceback.format_exception(type(error), error, error.__traceback__))
+    elif isinstance(error, str):
+        text = error
+    elif isinstance(error, Mapping):
+        text = json.dumps(_arguments.json_value(error), ensure_ascii=False)
+    elif isinstance(error, os.PathLike):
+        arguments += ["--", _existing_file("error", error)]
+    else:
+        raise _arguments.wrong_type("error", "an exception, a str, a mapping or a path", error)
+    try:
+        output = _run(arguments, None, env, text)
+    except ConfigError as refusal:
+        raise ValueError(str(refusal)) from None
+    return _results.explanation(output.report, output.text)
+
+
+def _options(**values: Optional[str]) -> list[str]:
+    return [
+        f"--{name.replace('_', '-')}={_arguments.text(name, value)}"
+        for name, value in values.items()
+        if value is not None
+    ]
+
+
+def _existing_file(name: str, value: _arguments.Path) -> str:
+    path = _arguments.path(name, value)
+    os.stat(path)
+    # To the command, `-` means standard input.
+    return os.path.join(os.curdir, path) if path == "-" else path
+
+
+def _run_on_trace(
+    command: str,
+    trace: Trace,
+    options: list[str],
+    config: Optional[Config],
+    env: Optional[Mapping[str, str]],
+) -> tuple[_Output, str]:
+    """Returns the command's output and its plot."""
+    path = _existing_file("trace", trace.path if isinstance(trace, Recording) else trace)
+    with tempfile.TemporaryDirectory(prefix="allocconf-") as folder:
+        plot = os.path.join(folder, "plot.svg")
+        output = _run([command, *options, f"--plot={plot}", "--", path], config, env)
+        with open(plot, encoding="utf-8") as file:
+            return output, file.read()
+
+
+def _run(
+    arguments: list[str],
+    config: Optional[Config],
+    env: Optional[Mapping[str, str]],
+    text: str = "",
+) -> _Output:
+    inputs = _arguments.inputs(env, config)
+    report, printed, raw = _native.capture_command(arguments, inputs, text.encode(errors="replace"))
+    diagnostics = _diagnostics.from_json(raw)
+    if any(diagnostic.severity == "error" for diagnostic in diagnostics):
+        raise ConfigError(diagnostics)
+    return _Output(json.loads(report), printed, tuple(diagnostics))
