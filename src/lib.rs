@@ -68,6 +68,8 @@ mod manual {
     struct Flags;
     #[doc = include_str!("../docs/host.md")]
     struct Host;
+    #[doc = include_str!("../docs/ranges.md")]
+    struct Ranges;
     #[doc = include_str!("../docs/statistics.md")]
     struct Statistics;
 }

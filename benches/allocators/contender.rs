@@ -4,7 +4,9 @@ use std::sync::{Arc, Barrier};
 use std::time::{Duration, Instant};
 
 use allocconf::device::{DeviceInfo, SimulatedDevice};
-use allocconf::replay::{HeapSubject, Pytorch216, Pytorch2022, PytorchSettings, Subject};
+use allocconf::replay::{
+    AllocatorKind, HeapSubject, Pytorch216, Pytorch2022, PytorchSettings, Subject,
+};
 use allocconf::trace::Operation;
 use allocconf::{Config, HeapAllocator, MemoryStats};
 
@@ -63,15 +65,50 @@ pub(crate) struct Contender {
 pub(crate) const HEAP: Contender = Contender {
     name: "allocconf",
     has_cap: true,
+    run: |workload, setup| run_heap(AllocatorKind::Heap, "", workload, setup),
+};
+
+pub(crate) const RANGES: Contender = Contender {
+    name: "ranges, waiting before growing",
+    has_cap: true,
     run: |workload, setup| {
-        let device = Arc::new(SimulatedDevice::from_info(setup.device()));
-        let allocator = HeapAllocator::new(&Config::default(), device).ok()?;
-        if let Some(ratio) = setup.cap_ratio() {
-            allocator.set_per_process_memory_fraction(ratio).ok()?;
-        }
-        run(HeapSubject::new(allocator, setup.gpu_lag), workload, setup)
+        run_heap(
+            AllocatorKind::HeapRanges,
+            "wait_before_growing:true",
+            workload,
+            setup,
+        )
     },
 };
+
+pub(crate) const STITCHED: Contender = Contender {
+    name: "stitched",
+    has_cap: true,
+    run: |workload, setup| run_heap(AllocatorKind::HeapStitched, "", workload, setup),
+};
+
+pub(crate) const TOLD_THE_PEAK: Contender = Contender {
+    name: "stitched, told the peak",
+    has_cap: true,
+    run: |workload, setup| {
+        let peak = format!("expected_peak_mb:{}", workload.peak_live.div_ceil(1 << 20));
+        run_heap(AllocatorKind::HeapStitched, &peak, workload, setup)
+    },
+};
+
+fn run_heap(kind: AllocatorKind, settings: &str, workload: &Workload, setup: Setup) -> Option<Run> {
+    let device = Arc::new(SimulatedDevice::from_info(setup.device()));
+    let allocator = HeapAllocator::new(&Config::default(), device).ok()?;
+    allocator.set_allocator_settings(settings).ok()?;
+    if let Some(ratio) = setup.cap_ratio() {
+        allocator.set_per_process_memory_fraction(ratio).ok()?;
+    }
+    run(
+        HeapSubject::of_kind(kind, allocator, setup.gpu_lag),
+        workload,
+        setup,
+    )
+}
 
 pub(crate) const MODEL: Contender = Contender {
     name: "PyTorch 2.16 (model)",

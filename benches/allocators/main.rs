@@ -1,12 +1,14 @@
 //! The heap allocator beside its peers. `docs/benchmarks.md` gives the method.
 //!
-//! `cargo bench --bench allocators -- [peers] [traces] [scaling] [variations] [cpu]` prints only those
-//! tables, and `-- each` lists every variation.
+//! `cargo bench --bench allocators -- [peers] [traces] [ranges] [kept] [scaling] [variations] [cpu]`
+//! prints only those tables, and `-- each` lists every variation.
 
 mod contender;
 mod cpu;
+mod fences;
 mod generated;
 mod peers;
+mod ranges;
 mod timing;
 mod workload;
 
@@ -38,16 +40,34 @@ fn main() {
     if wanted("scaling") {
         print_scaling(&recorded);
     }
+    if wanted("scaling") || named("fences") {
+        fences::print_fences();
+    }
+    if wanted("kept") {
+        ranges::print_kept();
+    }
     if wanted("cpu") {
         cpu::print_cpu(&recorded);
     }
-    if wanted("variations") || named("each") {
+    let variations = || -> [Vec<_>; 2] {
         let scale = |factor| recorded.iter().map(move |trace| trace.scaled(factor));
-        let scaled: Vec<_> = [0.4, 0.55, 0.7, 0.85, 1.15, 1.3, 1.5]
+        let factors = [0.4, 0.55, 0.7, 0.85, 1.15, 1.3, 1.5].into_iter();
+        [
+            factors.flat_map(scale).collect(),
+            (0..8).flat_map(generated::all_kinds).collect(),
+        ]
+    };
+    if wanted("ranges") {
+        let mut baseline = Workload::recorded();
+        baseline.push(Workload::load("growing-cache-a"));
+        let others = variations()
             .into_iter()
-            .flat_map(scale)
-            .collect();
-        let generated: Vec<_> = (0..8).flat_map(generated::all_kinds).collect();
+            .flatten()
+            .filter(|it| it.peak_live >= 1 << 30);
+        ranges::print_ranges(&baseline, &others.collect::<Vec<_>>());
+    }
+    if wanted("variations") || named("each") {
+        let [scaled, generated] = variations();
         print_variations(&[
             ("recorded", &recorded),
             ("scaled", &scaled),

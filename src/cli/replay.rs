@@ -12,6 +12,7 @@ use super::outcome::{Failure, Outcome, Status};
 use super::output_file::OutputFile;
 use super::plot_file::PlotOption;
 use super::trace_input::TraceInput;
+use crate::allocators::config::stitching_unavailable;
 use crate::diagnostic::Diagnostics;
 use crate::diagnostic::text::printable;
 use crate::settings::flag::human_bytes;
@@ -72,11 +73,17 @@ impl Replay {
             .settings
             .sources_for(&target_of(self.allocator), environment)?;
         let delivery = self.settings.delivery();
-        let (setup, diagnostics) =
+        let (setup, mut diagnostics) =
             AllocatorSettings::read(self.allocator, &sources, delivery, device.info());
         let Some(setup) = setup else {
             return Ok(print(console, None, &diagnostics));
         };
+        if let (AllocatorKind::HeapStitched, AllocatorSettings::Heap(config)) =
+            (self.allocator, &setup)
+            && let Ok(stitched) = config.with_mps_settings("stitching:true")
+        {
+            diagnostics.extend(stitching_unavailable(stitched.snapshot(), &*device));
+        }
         show_allocator_messages();
 
         let mut trace = self.trace.open()?;
@@ -192,6 +199,7 @@ fn print_report(console: &mut Console, report: &Report) {
     );
     rows.push(count("heaps created", report.heaps_created));
     rows.push(count("buffer objects created", report.buffers_created));
+    rows.extend((report.mapping_calls > 0).then(|| count("mapping calls", report.mapping_calls)));
     rows.extend((report.fence_waits > 0).then(|| count("waits for the GPU", report.fence_waits)));
     let extent = if report.completed {
         ""

@@ -50,7 +50,7 @@ impl AllocatorSettings {
                 Err(errors) => return (None, errors),
             };
             let mut diagnostics = allocator.warnings_in(&config);
-            if allocator == AllocatorKind::Heap {
+            if allocator.is_heap() {
                 diagnostics.extend(config.findings_on(device.recommended_working_set_bytes));
             }
             (Self::Heap(config), diagnostics)

@@ -46,6 +46,40 @@ fn each_pool_has_heaps_of_its_own() {
 }
 
 #[test]
+fn a_scalar_of_any_size_is_in_a_heap_of_scalars() {
+    for settings in ["", "max_split_size_mb:2"] {
+        let fixture = simulated(8 * GIB, settings);
+        for bytes in [300 * KIB, 4 * MIB] {
+            let tracked = at(&fixture.cpu(bytes));
+            let scalar = fixture
+                .allocator
+                .allocate(Request::for_scalar(bytes))
+                .unwrap();
+            assert_ne!(at(&scalar).heap, tracked.heap);
+        }
+    }
+}
+
+#[test]
+fn kept_results_do_not_pin_the_heaps_of_large_temporaries() {
+    for (weights, kept_bytes) in [(0, 300 * KIB), (0, MIB), (0, 16 * MIB), (128, MIB)] {
+        let (fixture, mut random) = (
+            simulated(64 * GIB, ""),
+            fastrand::Rng::with_seed(kept_bytes),
+        );
+        let mut kept: Vec<_> = (0..weights).map(|_| fixture.private(32 * MIB)).collect();
+        for _ in 0..1000 {
+            let _temporaries = [random.u64(16 * MIB..GIB); 2].map(|bytes| fixture.private(bytes));
+            kept.push(fixture.private(kept_bytes));
+        }
+        let stats = fixture.allocator.stats();
+        let ratio =
+            stats.peak_reserved_bytes.unwrap() as f64 / stats.peak_requested_bytes.unwrap() as f64;
+        assert!(ratio < 1.2, "{ratio} with results of {kept_bytes} bytes");
+    }
+}
+
+#[test]
 fn zero_bytes_take_nothing() {
     let fixture = simulated(GIB, "");
     let empty = fixture.allocator.pin(&[]).unwrap();

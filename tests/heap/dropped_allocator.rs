@@ -8,6 +8,17 @@ use allocconf::device::{Queue, Timeline};
 
 use super::*;
 
+/// A timeline that counts how often it is read, and never signals.
+struct Never(Arc<AtomicU64>);
+impl Timeline for Never {
+    fn signaled_value(&self) -> u64 {
+        self.0.fetch_add(1, SeqCst);
+        0
+    }
+
+    fn wait(&self, _: u64, _: Duration) {}
+}
+
 #[test]
 fn each_heap_is_released_when_it_empties() {
     let fixture = simulated(4 * GIB, "");
@@ -39,16 +50,23 @@ fn a_busy_heap_is_released_once_the_gpu_is_done() {
 }
 
 #[test]
-fn a_fence_that_never_signals_is_polled_with_backoff() {
-    struct Never(Arc<AtomicU64>);
-    impl Timeline for Never {
-        fn signaled_value(&self) -> u64 {
-            self.0.fetch_add(1, SeqCst);
-            0
-        }
-
-        fn wait(&self, _: u64, _: Duration) {}
+fn dropping_fenced_buffers_polls_the_gpu_a_bounded_number_of_times_each() {
+    let (fixture, polls) = (
+        simulated(64 * GIB, "max_split_size_mb:2"),
+        Arc::<AtomicU64>::default(),
+    );
+    let queue = Queue::new(Never(Arc::clone(&polls)));
+    let buffers: Vec<_> = (0..2000).map(|_| fixture.private(2 * MIB)).collect();
+    drop(fixture.allocator);
+    for (value, buffer) in (1..).zip(buffers) {
+        buffer.used_until(&queue.fence(value));
     }
+    assert!(polls.load(SeqCst) < 2000 * 30);
+    assert_eq!(fixture.device.counters().live_heaps, 2000);
+}
+
+#[test]
+fn a_fence_that_never_signals_is_polled_with_backoff() {
     let (fixture, polls) = (simulated(GIB, ""), Arc::<AtomicU64>::default());
     let queue = Queue::new(Never(Arc::clone(&polls)));
     fixture.private(MIB).used_until(&queue.fence(1));

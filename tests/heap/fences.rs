@@ -39,6 +39,96 @@ fn without_hazard_tracking_no_queue_reuses_a_busy_range() {
 }
 
 #[test]
+fn a_queues_ordering_decides_whether_it_reuses_busy_bytes() {
+    use QueueOrdering::{Serial, Tracked, Unordered};
+    for (ordering, tracking, reuses) in [
+        (Tracked, true, true),
+        (Tracked, false, false),
+        (Serial, true, true),
+        (Serial, false, true),
+        (Unordered, true, false),
+        (Unordered, false, false),
+    ] {
+        for (bytes, allocate) in SIZES.into_iter().flat_map(|it| {
+            [
+                (it, Fixture::private as fn(&_, _) -> _),
+                (it, Fixture::range),
+            ]
+        }) {
+            let fixture =
+                simulated(GIB, &format!("hazard_tracking:{tracking}")).with_ordering(ordering);
+            let busy = fixture.drop_busy(allocate(&fixture, bytes));
+            let next = at(&allocate(&fixture, bytes));
+            assert_eq!(
+                overlap(next, busy),
+                reuses,
+                "{ordering:?}, tracking {tracking}"
+            );
+        }
+    }
+}
+
+#[test]
+fn failed_work_frees_its_memory_and_makes_access_an_error() {
+    let fixture = Fixture::new(HostDevice::with_working_set(GIB), "");
+    let [failed, other] = [(); 2].map(|()| fixture.cpu(KIB));
+    // The failure is neither the first nor the last use, and the other buffer's uses surround it.
+    for value in 1..=40 {
+        let fence = fixture.gpu.submit();
+        failed.used_until(&fence);
+        match value {
+            7 => fixture.gpu.fail(value),
+            _ => other.used_until(&fence),
+        }
+    }
+    assert_eq!(failed.read(0, &mut [0]), Err(AccessError::FencePending));
+    fixture.gpu.complete_all();
+    assert_eq!(failed.read(0, &mut [0]), Err(AccessError::WorkFailed));
+    assert_eq!(failed.as_ptr(), Err(AccessError::WorkFailed));
+    assert_eq!(other.read(0, &mut [0]), Ok(()));
+
+    let place = at(&failed);
+    drop(failed);
+    let next = fixture.cpu(KIB);
+    assert_eq!((at(&next), next.read(0, &mut [0])), (place, Ok(())));
+}
+
+#[test]
+fn the_failure_of_an_earlier_owner_is_not_inherited() {
+    let fixture = Fixture::new(HostDevice::with_working_set(GIB), "");
+    let busy = fixture.drop_busy(fixture.shared(MIB));
+    let next = fixture.shared(MIB);
+    fixture.gpu.fail(1);
+    assert_eq!((at(&next), next.write(0, &[1])), (busy, Ok(())));
+}
+
+#[test]
+fn the_search_finds_the_one_idle_range_among_many_busy_ones() {
+    for idle in [0, 17, 150, 199] {
+        let fixture = simulated(
+            400 * MIB,
+            "high_watermark_ratio:1,large_heap_divisor:1,fence_timeout_ms:0",
+        );
+        let mut buffers: Vec<_> = (0..400).map(|_| fixture.cpu(MIB)).collect();
+        // The first half merges into one block, and live buffers keep the rest apart.
+        let mut index = 0;
+        let expected = at(&buffers[idle * 2]);
+        buffers.retain(|buffer| {
+            let is_kept = index > 200 && index % 2 == 1;
+            if !is_kept && index != idle * 2 {
+                buffer.used_until(&fixture.gpu.submit());
+            }
+            index += 1;
+            is_kept
+        });
+        for _ in 0..2 {
+            assert_eq!(at(&fixture.cpu(MIB)), expected);
+        }
+        fixture.gpu.complete_all();
+    }
+}
+
+#[test]
 fn a_busy_scalar_is_never_overwritten() {
     let fixture = Fixture::new(HostDevice::with_working_set(GIB), "");
     let busy = fixture.drop_busy(fixture.allocator.scalar(&[1]).unwrap());

@@ -57,11 +57,13 @@ fn no_request_that_needs_no_new_object_allocates() {
 fn a_steady_cycle_with_fences_allocates_nothing() {
     let fixture = simulated(8 * GIB, "");
     let cycle = || {
-        for buffer in [100, 9 * KIB, MIB, 40 * MIB].map(|bytes| fixture.private(bytes)) {
-            fixture.drop_busy(buffer);
+        for allocate in [Fixture::private, Fixture::range, Fixture::shared] {
+            for buffer in [100, 9 * KIB, MIB, 40 * MIB].map(|bytes| allocate(&fixture, bytes)) {
+                fixture.drop_busy(buffer);
+            }
         }
     };
-    cycle();
+    (0..3).for_each(|_| cycle());
     let before = ALLOCATIONS.get();
     (0..100).for_each(|_| cycle());
     assert_eq!(ALLOCATIONS.get(), before);

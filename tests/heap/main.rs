@@ -8,11 +8,14 @@ mod fences;
 mod host_allocations;
 mod model;
 mod pressure;
+mod ranges;
 mod settings;
+mod stitching;
+mod waiting;
 
 use std::sync::Arc;
 
-use allocconf::device::{Device, SimulatedDevice, SimulatedQueue};
+use allocconf::device::{Device, QueueOrdering, SimulatedDevice, SimulatedQueue};
 use allocconf::{
     AllocError, Buffer, Config, Environment, HeapAllocator, OutOfMemory, Placement, Request,
 };
@@ -45,6 +48,20 @@ impl<D: Device> Fixture<D> {
             device,
             gpu: SimulatedQueue::new(),
         }
+    }
+
+    fn with_ordering(mut self, ordering: QueueOrdering) -> Self {
+        self.gpu = SimulatedQueue::new().with_ordering(ordering);
+        self
+    }
+
+    fn try_range(&self, bytes: u64) -> Result<Buffer, AllocError> {
+        (self.allocator).allocate(Request::for_queue(bytes, self.gpu.queue()).range())
+    }
+
+    #[track_caller]
+    fn range(&self, bytes: u64) -> Buffer {
+        self.try_range(bytes).unwrap()
     }
 
     fn try_private(&self, bytes: u64) -> Result<Buffer, AllocError> {

@@ -1,6 +1,7 @@
 //! Random requests, frees, settings, fences and failures, checked against a simple model.
 #![allow(unsafe_code)]
 
+use std::any::Any;
 use std::collections::{HashMap, HashSet};
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -8,9 +9,10 @@ use std::sync::{Mutex, MutexGuard, Weak};
 
 use allocconf::device::{
     BufferLayout, DeviceBuffer, DeviceError, DeviceHeap, DeviceInfo, Fence, HeapDescriptor,
-    HostDevice, MemoryOptions, QueueId, Storage,
+    HostDevice, Mapping, MemoryOptions, QueueId, QueueOrdering, Storage,
 };
 use allocconf::{AccessError, OutOfMemoryCause};
+use proptest::bool::weighted;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
@@ -19,20 +21,26 @@ use proptest::test_runner::RngSeed;
 use super::*;
 
 const WORKING_SET: u64 = 48 * MIB;
+const QUEUES: usize = 3;
 
 /// The expected state, kept apart from the allocator.
 #[derive(Default)]
 struct Model {
-    heaps: HashMap<u64, (u64, Storage)>,
+    heaps: HashMap<u64, HeapDescriptor>,
     /// The heaps that have served a request that was neither a scalar nor given a dedicated heap.
     ordinary: HashSet<u64>,
     live: Vec<Placement>,
     busy: Vec<(Placement, Fence)>,
+    views: usize,
 }
 
 impl Model {
-    /// The longest idle range that an ordinary request may use.
-    fn largest_idle_range(&self, storage: Storage, own_queue: Option<QueueId>) -> u64 {
+    /// The longest idle range in the ordinary heaps that a request may use.
+    fn largest_idle_range(
+        &self,
+        is_usable: impl Fn(&HeapDescriptor) -> bool,
+        own_queue: Option<QueueId>,
+    ) -> u64 {
         let blocks = |fence: &Fence| !fence.is_signaled() && Some(fence.queue().id()) != own_queue;
         let busy = self
             .busy
@@ -42,14 +50,14 @@ impl Model {
         let mut taken: Vec<&Placement> = self.live.iter().chain(busy).collect();
         taken.sort_by_key(|at| at.offset);
         let mut longest = 0;
-        for (id, &(size, heap_storage)) in &self.heaps {
-            if heap_storage == storage && self.ordinary.contains(id) {
+        for (id, heap) in &self.heaps {
+            if is_usable(heap) && self.ordinary.contains(id) {
                 let mut end = 0;
                 for at in taken.iter().filter(|at| at.heap == *id) {
                     longest = longest.max(at.offset.saturating_sub(end));
                     end = end.max(at.offset + at.size);
                 }
-                longest = longest.max(size - end);
+                longest = longest.max(heap.size - end);
             }
         }
         longest
@@ -62,7 +70,15 @@ struct Checked {
     info: DeviceInfo,
     model: Arc<Mutex<Model>>,
     cap: AtomicU64,
-    refusals: AtomicU64,
+    /// How many of the next heaps, sparse buffers and mapping calls fail.
+    refusals: Arc<AtomicU64>,
+}
+
+fn refuse(refusals: &AtomicU64) -> Result<(), DeviceError> {
+    match refusals.fetch_update(Relaxed, Relaxed, |n| n.checked_sub(1)) {
+        Ok(_) => Err(DeviceError::new("told to fail")),
+        Err(_) => Ok(()),
+    }
 }
 
 // SAFETY: every buffer is the host device's own.
@@ -81,24 +97,33 @@ unsafe impl Device for Checked {
 
     fn create_heap(&self, heap: &HeapDescriptor) -> Result<Box<dyn DeviceHeap>, DeviceError> {
         assert!(self.allocated_bytes() + heap.size <= self.cap.load(Relaxed));
-        if self
-            .refusals
-            .fetch_update(Relaxed, Relaxed, |n| n.checked_sub(1))
-            .is_ok()
-        {
-            return Err(DeviceError::new("told to fail"));
-        }
+        refuse(&self.refusals)?;
         let inner = self.host.create_heap(heap)?;
-        self.model
-            .lock()
-            .unwrap()
-            .heaps
-            .insert(heap.id, (heap.size, heap.options.storage));
+        self.model.lock().unwrap().heaps.insert(heap.id, *heap);
         Ok(Box::new(CheckedHeap {
             inner,
             id: heap.id,
             model: self.model.clone(),
             alive: Arc::new(()),
+            refusals: self.refusals.clone(),
+        }))
+    }
+
+    fn sparse_page_bytes(&self, storage: Storage) -> Option<u64> {
+        (self.host.sparse_page_bytes(storage)).filter(|_| self.info.placement_heaps)
+    }
+
+    fn create_sparse_buffer(
+        &self,
+        length: u64,
+        options: MemoryOptions,
+    ) -> Result<Box<dyn DeviceBuffer>, DeviceError> {
+        assert!(length <= self.info.max_buffer_bytes);
+        refuse(&self.refusals)?;
+        Ok(Box::new(CheckedBuffer {
+            inner: self.host.create_sparse_buffer(length, options)?,
+            heap: None,
+            uses: Mutex::default(),
         }))
     }
 }
@@ -108,6 +133,7 @@ struct CheckedHeap {
     id: u64,
     model: Arc<Mutex<Model>>,
     alive: Arc<()>,
+    refusals: Arc<AtomicU64>,
 }
 
 impl DeviceHeap for CheckedHeap {
@@ -122,9 +148,31 @@ impl DeviceHeap for CheckedHeap {
     ) -> Result<Box<dyn DeviceBuffer>, DeviceError> {
         Ok(Box::new(CheckedBuffer {
             inner: self.inner.create_buffer(offset, length)?,
-            heap: Arc::downgrade(&self.alive),
+            heap: Some(Arc::downgrade(&self.alive)),
             uses: Mutex::default(),
         }))
+    }
+
+    fn map(&mut self, buffer: &dyn DeviceBuffer, mappings: &[Mapping]) -> Result<(), DeviceError> {
+        refuse(&self.refusals)?;
+        self.inner.map(&*checked(buffer).inner, mappings).unwrap();
+        Ok(())
+    }
+
+    fn unmap(
+        &mut self,
+        buffer: &dyn DeviceBuffer,
+        offset: u64,
+        length: u64,
+    ) -> Result<(), DeviceError> {
+        let model = self.model.lock().unwrap();
+        assert!(model.live.iter().all(|live| live.heap != self.id));
+        assert!((model.busy.iter()).all(|(at, fence)| at.heap != self.id || fence.is_signaled()));
+        refuse(&self.refusals)?;
+        self.inner
+            .unmap(&*checked(buffer).inner, offset, length)
+            .unwrap();
+        Ok(())
     }
 }
 
@@ -144,8 +192,13 @@ impl Drop for CheckedHeap {
 
 struct CheckedBuffer {
     inner: Box<dyn DeviceBuffer>,
-    heap: Weak<()>,
+    /// `None` for a sparse buffer.
+    heap: Option<Weak<()>>,
     uses: Mutex<Vec<Fence>>,
+}
+
+fn checked(buffer: &dyn DeviceBuffer) -> &CheckedBuffer {
+    (buffer as &dyn Any).downcast_ref().unwrap()
 }
 
 impl DeviceBuffer for CheckedBuffer {
@@ -156,7 +209,11 @@ impl DeviceBuffer for CheckedBuffer {
 
 impl Drop for CheckedBuffer {
     fn drop(&mut self) {
-        assert!(self.heap.upgrade().is_some(), "an object outlived its heap");
+        let outlived = |heap: &Weak<()>| heap.upgrade().is_none();
+        assert!(
+            !self.heap.as_ref().is_some_and(outlived),
+            "an object outlived its heap"
+        );
         assert!(self.uses.lock().unwrap().iter().all(Fence::is_signaled));
     }
 }
@@ -166,8 +223,10 @@ struct Worker<'a> {
     queues: &'a [SimulatedQueue],
     is_single_threaded: bool,
     next_marker: u8,
-    /// Each buffer, with the marker along its length if the CPU could write one.
-    held: Vec<(Buffer, Option<u8>)>,
+    /// Whether the device had failures left when the current step began.
+    was_refusing: bool,
+    /// Each buffer, with the marker along its length.
+    held: Vec<(Buffer, u8)>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -181,12 +240,17 @@ enum Kind {
 /// One action of a thread. The `usize` is the index of a queue.
 #[derive(Clone, Debug)]
 enum Step {
-    Allocate(Kind, u64, usize),
+    Allocate {
+        kind: Kind,
+        bytes: u64,
+        queue: usize,
+        is_range: bool,
+    },
     Free(Index),
     Use(Index, usize),
     Complete(usize),
     EmptyCache,
-    RefuseHeaps(u64),
+    Refuse(u64),
     Set(&'static str),
 }
 
@@ -200,6 +264,11 @@ const SETTINGS: &[&str] = &[
     "max_split_size_mb:2",
     "max_split_size_mb:3",
     "max_split_size_mb:100",
+    "max_split_size_mb:200",
+    "wait_before_growing:true",
+    "wait_before_growing:false",
+    "expected_peak_mb:30",
+    "expected_peak_mb:0",
     "max_pow2_roundup_size_mb:0",
     "max_pow2_roundup_size_mb:1",
     "max_pow2_roundup_size_mb:4",
@@ -209,21 +278,22 @@ const SETTINGS: &[&str] = &[
     "small_heap_divisor:4",
 ];
 
-fn steps() -> impl Strategy<Value = Vec<Step>> {
+fn steps(share_of_ranges: f64) -> impl Strategy<Value = Vec<Step>> {
     use Kind::*;
-    let queue = || 0..2_usize;
+    let queue = || 0..QUEUES;
     let kind = select(&[Scalar, Cpu, Private, Shared, Shared, Shared][..]);
     let bytes = prop_oneof![1..256_u64, 1..4 * KIB, 1..256 * KIB, 1..2 * MIB, 1..8 * MIB];
     let step = prop_oneof![
-        41 => (kind, bytes, queue()).prop_map(|(kind, bytes, queue)| Step::Allocate(kind, bytes, queue)),
+        41 => (kind, bytes, queue(), weighted(share_of_ranges))
+            .prop_map(|(kind, bytes, queue, is_range)| Step::Allocate { kind, bytes, queue, is_range }),
         36 => any::<Index>().prop_map(Step::Free),
         18 => (any::<Index>(), queue()).prop_map(|(buffer, queue)| Step::Use(buffer, queue)),
         1 => queue().prop_map(Step::Complete),
         1 => Just(Step::EmptyCache),
-        1 => (0..8_u64).prop_map(Step::RefuseHeaps),
+        1 => (0..8_u64).prop_map(Step::Refuse),
         2 => select(SETTINGS).prop_map(Step::Set),
     ];
-    vec(step, 0..3000)
+    vec(step, 0..2000)
 }
 
 impl Worker<'_> {
@@ -235,8 +305,14 @@ impl Worker<'_> {
         let Fixture {
             allocator, device, ..
         } = self.fixture;
+        self.was_refusing = device.refusals.load(Relaxed) > 0;
         match *step {
-            Step::Allocate(kind, bytes, queue) => self.allocate(kind, bytes, &self.queues[queue]),
+            Step::Allocate {
+                kind,
+                bytes,
+                queue,
+                is_range,
+            } => self.allocate(kind, bytes, &self.queues[queue], is_range),
             Step::Free(_) | Step::Use(..) if self.held.is_empty() => {}
             Step::Free(buffer) => self.free(buffer.index(self.held.len())),
             Step::Use(buffer, queue) => {
@@ -244,11 +320,14 @@ impl Worker<'_> {
                 buffer.used_until(&fence);
                 let object = buffer.device_buffer::<CheckedBuffer>().unwrap();
                 object.uses.lock().unwrap().push(fence.clone());
-                self.model().busy.push((at(buffer), fence));
+                let pieces = buffer.pieces().into_iter();
+                self.model()
+                    .busy
+                    .extend(pieces.map(|piece| (piece, fence.clone())));
             }
             Step::Complete(queue) => self.queues[queue].complete_all(),
             Step::EmptyCache => allocator.empty_cache(),
-            Step::RefuseHeaps(count) => device.refusals.store(count, Relaxed),
+            Step::Refuse(count) => device.refusals.store(count, Relaxed),
             // With several threads, the device could not know which cap was in force.
             Step::Set(setting) if setting.contains("high") && !self.is_single_threaded => {}
             Step::Set(setting) => {
@@ -260,43 +339,65 @@ impl Worker<'_> {
         }
     }
 
-    fn allocate(&mut self, kind: Kind, bytes: u64, gpu: &SimulatedQueue) {
-        let for_queue = Request::for_queue(bytes, gpu.queue());
-        let tracked = self.fixture.allocator.limits().hazard_tracking;
-        let own = Some(gpu.queue().id()).filter(|_| tracked);
-        let (request, own_queue, storage) = match kind {
+    fn allocate(&mut self, kind: Kind, bytes: u64, gpu: &SimulatedQueue, is_range: bool) {
+        let (limits, queue) = (self.fixture.allocator.limits(), gpu.queue());
+        let (request, queue, storage) = match kind {
             Kind::Scalar => (Request::for_scalar(bytes), None, Storage::Shared),
             Kind::Cpu => (Request::for_cpu(bytes), None, Storage::Shared),
-            Kind::Private => (for_queue, own, Storage::Private),
-            Kind::Shared => (for_queue.shared(), own, Storage::Shared),
+            Kind::Private => (
+                Request::for_queue(bytes, queue),
+                Some(queue),
+                Storage::Private,
+            ),
+            Kind::Shared => (
+                Request::for_queue(bytes, queue).shared(),
+                Some(queue),
+                Storage::Shared,
+            ),
         };
-        let max_split = self.fixture.allocator.limits().max_split_bytes;
-        let is_ordinary =
-            !matches!(kind, Kind::Scalar) && max_split.is_none_or(|size| bytes < size);
+        let ordering = queue.map(|queue| queue.ordering());
+        let is_tracked = ordering == Some(QueueOrdering::Tracked) && limits.hazard_tracking;
+        let is_ordered = is_tracked || ordering == Some(QueueOrdering::Serial);
+        let own_queue = queue.filter(|_| is_ordered).map(|queue| queue.id());
+        let is_scalar = matches!(kind, Kind::Scalar);
+        let is_usable = |heap: &HeapDescriptor| {
+            let may_stitch = is_range && !is_tracked && !is_scalar;
+            heap.options.storage == storage && (may_stitch || !heap.mappable)
+        };
+        let request = if is_range { request.range() } else { request };
         match self.fixture.allocator.allocate(request) {
             Ok(buffer) => {
-                if is_ordinary {
-                    self.model().ordinary.insert(at(&buffer).heap);
+                let pieces = buffer.pieces();
+                let mut model = self.model();
+                assert!(pieces.iter().all(|it| is_usable(&model.heaps[&it.heap])));
+                // A heap that a request takes whole may be a dedicated one.
+                if !is_scalar && pieces[0].size < model.heaps[&pieces[0].heap].size {
+                    model.ordinary.insert(pieces[0].heap);
                 }
-                self.check_new_buffer(buffer, bytes, own_queue);
+                drop(model);
+                assert_eq!(
+                    (buffer.len(), buffer.is_shared()),
+                    (bytes, storage == Storage::Shared)
+                );
+                assert!(buffer.offset() % 256 == 0 && (is_range || buffer.offset() == 0));
+                self.check_new_buffer(buffer, &pieces, own_queue);
             }
+            Err(AllocError::OutOfMemory(_)) if !self.is_single_threaded => {}
             Err(AllocError::OutOfMemory(figures)) => {
-                if self.is_single_threaded
-                    && is_ordinary
-                    && self.fixture.device.info.placement_heaps
-                {
-                    let gap = self.model().largest_idle_range(storage, own_queue);
+                let model = self.model();
+                if self.fixture.device.info.placement_heaps {
+                    let gap = model.largest_idle_range(is_usable, own_queue);
                     assert!(
                         gap < bytes.next_multiple_of(256),
                         "{figures}, beside a gap of {gap}"
                     );
                 }
-                if self.is_single_threaded && figures.cause == OutOfMemoryCause::HighWatermark {
-                    // Every heap that is left holds a buffer, or releasing it would not have helped.
-                    let model = self.model();
-                    let in_use = |id: &u64| model.live.iter().any(|live| live.heap == *id);
-                    let heaps = model.heaps.iter().filter(|(id, _)| in_use(id));
-                    let pinned: u64 = heaps.map(|(_, (size, _))| size).sum();
+                // Every heap that is left holds a buffer, or releasing it would not have helped,
+                // or the device refused to unmap it.
+                if figures.cause == OutOfMemoryCause::HighWatermark && !self.was_refusing {
+                    let in_use =
+                        |heap: &&HeapDescriptor| model.live.iter().any(|live| live.heap == heap.id);
+                    let pinned: u64 = model.heaps.values().filter(in_use).map(|it| it.size).sum();
                     assert!(pinned + bytes + 16 * KIB > figures.limit_bytes.unwrap());
                 }
             }
@@ -304,75 +405,100 @@ impl Worker<'_> {
         }
     }
 
-    fn check_new_buffer(&mut self, buffer: Buffer, bytes: u64, own_queue: Option<QueueId>) {
-        let place = at(&buffer);
+    fn check_new_buffer(
+        &mut self,
+        buffer: Buffer,
+        pieces: &[Placement],
+        own_queue: Option<QueueId>,
+    ) {
+        assert!(pieces.iter().map(|piece| piece.size).sum::<u64>() >= buffer.len());
         let mut model = self.model();
-        let (heap_size, storage) = model.heaps[&place.heap];
-        assert!(place.size >= bytes && place.offset + place.size <= heap_size);
-        assert_eq!(buffer.is_shared(), storage == Storage::Shared);
-        assert!(!model.live.iter().any(|&live| overlap(live, place)));
-        model.live.push(place);
         model.busy.retain(|(_, fence)| !fence.is_signaled());
-        let overlapping = model.busy.iter().filter(|(busy, _)| overlap(*busy, place));
-        let inherited: Vec<_> = overlapping.map(|(_, fence)| fence.clone()).collect();
+        let mut inherited = Vec::new();
+        for &piece in pieces {
+            assert!(piece.offset + piece.size <= model.heaps[&piece.heap].size);
+            assert!(!model.live.iter().any(|&live| overlap(live, piece)));
+            model.live.push(piece);
+            let overlapping = model.busy.iter().filter(|(busy, _)| overlap(*busy, piece));
+            inherited.extend(overlapping.map(|(_, fence)| fence.clone()));
+        }
+        model.views +=
+            usize::from(pieces.len() > 1 && buffer.offset() == 0 && pieces[0].offset > 0);
         drop(model);
         assert!(
             inherited
                 .iter()
-                .all(|fence| Some(fence.queue().id()) == own_queue)
+                .all(|it| Some(it.queue().id()) == own_queue)
+        );
+        let reported = buffer.pending_fences();
+        let is_reported = |fence: &Fence| reported.iter().any(|it| it.value() >= fence.value());
+        assert!(
+            inherited
+                .iter()
+                .all(|it| is_reported(it) || it.is_signaled())
         );
 
         let marker = self.next_marker;
         self.next_marker = marker.wrapping_add(7);
-        let written = marked_offsets(bytes).try_for_each(|offset| buffer.write(offset, &[marker]));
-        match written {
-            Ok(()) => assert!(inherited.iter().all(Fence::is_signaled)),
-            Err(AccessError::FencePending) => assert!(own_queue.is_some()),
-            Err(error) => assert_eq!((error, storage), (AccessError::Private, Storage::Private)),
+        for offset in marked_offsets(buffer.len()) {
+            // SAFETY: the offset is inside the buffer, which only this thread holds.
+            unsafe { contents(&buffer).add(offset as usize).write(marker) };
         }
-        self.held.push((buffer, written.ok().map(|()| marker)));
+        let mut last = [0];
+        match buffer.read(buffer.len() - 1, &mut last) {
+            Ok(()) => assert!(last == [marker] && inherited.iter().all(Fence::is_signaled)),
+            Err(AccessError::FencePending) => assert!(own_queue.is_some()),
+            Err(error) => assert_eq!((error, buffer.is_shared()), (AccessError::Private, false)),
+        }
+        self.held.push((buffer, marker));
     }
 
     fn free(&mut self, index: usize) {
         let (buffer, marker) = self.held.swap_remove(index);
-        if let Some(marker) = marker {
-            // This bypasses the fences, which would refuse a read. The simulated GPU writes nothing.
-            let contents = buffer
-                .device_buffer::<CheckedBuffer>()
-                .unwrap()
-                .contents()
-                .unwrap();
-            for offset in marked_offsets(buffer.len()) {
-                // SAFETY: the offset is inside the buffer, which only this thread holds.
-                assert_eq!(unsafe { contents.add(offset as usize).read() }, marker);
-            }
+        for offset in marked_offsets(buffer.len()) {
+            // SAFETY: the offset is inside the buffer, which only this thread holds.
+            assert_eq!(
+                unsafe { contents(&buffer).add(offset as usize).read() },
+                marker
+            );
         }
-        self.model().live.retain(|&live| live != at(&buffer));
+        let pieces = buffer.pieces();
+        self.model().live.retain(|live| !pieces.contains(live));
     }
 }
 
-/// Both ends of a buffer, and places between.
-fn marked_offsets(length: u64) -> impl Iterator<Item = u64> {
-    (0..=8).map(move |eighths| (length - 1) * eighths / 8)
+/// A buffer's first byte as the GPU would reach it: through its object, whatever the fences.
+fn contents(buffer: &Buffer) -> NonNull<u8> {
+    let object = buffer.device_buffer::<CheckedBuffer>().unwrap();
+    // SAFETY: the offset of a buffer is inside its object.
+    unsafe { object.contents().unwrap().add(buffer.offset() as usize) }
 }
 
-/// Runs each list of steps on a thread of its own.
-fn run(threads: &[Vec<Step>], placement_heaps: bool, tracked: bool) {
+/// Both ends of a buffer, and a place in each of its sparse pages.
+fn marked_offsets(length: u64) -> impl Iterator<Item = u64> {
+    (0..length).step_by(256 << 10).chain([length - 1])
+}
+
+/// Runs each list of steps on a thread of its own, and counts the buffers that were surely views.
+fn run(threads: &[Vec<Step>], placement_heaps: bool, settings: &str) -> usize {
     let host = HostDevice::with_working_set(WORKING_SET);
     let mut info = host.info().clone();
     info.placement_heaps = placement_heaps;
+    // A full pool then takes several arenas, and some heaps are too long for one buffer.
+    info.max_buffer_bytes = 20 * MIB;
     let device = Checked {
         host,
         info,
         model: Arc::default(),
         cap: WORKING_SET.into(),
-        refusals: 0.into(),
+        refusals: Arc::default(),
     };
-    let fixture = Fixture::new(
-        device,
-        &format!("high_watermark_ratio:1,hazard_tracking:{tracked}"),
-    );
-    let queues = [SimulatedQueue::lagging(3), SimulatedQueue::lagging(40)];
+    let fixture = Fixture::new(device, &format!("high_watermark_ratio:1,{settings}"));
+    let queues: [_; QUEUES] = [
+        SimulatedQueue::lagging(3),
+        SimulatedQueue::lagging(40).with_ordering(QueueOrdering::Serial),
+        SimulatedQueue::lagging(10).with_ordering(QueueOrdering::Unordered),
+    ];
     std::thread::scope(|scope| {
         for (index, steps) in threads.iter().enumerate() {
             let mut worker = Worker {
@@ -380,6 +506,7 @@ fn run(threads: &[Vec<Step>], placement_heaps: bool, tracked: bool) {
                 queues: &queues,
                 next_marker: 64 * index as u8,
                 is_single_threaded: threads.len() == 1,
+                was_refusing: false,
                 held: Vec::new(),
             };
             scope.spawn(move || {
@@ -389,7 +516,10 @@ fn run(threads: &[Vec<Step>], placement_heaps: bool, tracked: bool) {
                         |size: fn(&Buffer) -> u64| worker.held.iter().map(|(b, _)| size(b)).sum();
                     let stats = worker.fixture.allocator.stats();
                     assert_eq!(stats.requested_bytes, Some(sum(Buffer::len)));
-                    assert_eq!(stats.allocated_bytes, Some(sum(|buffer| at(buffer).size)));
+                    assert_eq!(
+                        stats.allocated_bytes,
+                        Some(sum(|it| it.pieces().iter().map(|piece| piece.size).sum()))
+                    );
                     assert_eq!(stats.reserved_bytes, stats.device_allocated_bytes);
                 }
                 (0..worker.held.len())
@@ -399,11 +529,13 @@ fn run(threads: &[Vec<Step>], placement_heaps: bool, tracked: bool) {
         }
     });
     queues.iter().for_each(SimulatedQueue::complete_all);
+    fixture.device.refusals.store(0, Relaxed);
     fixture.allocator.empty_cache();
     assert_eq!(
         (fixture.reserved(), fixture.device.allocated_bytes()),
         (0, 0)
     );
+    fixture.device.model.lock().unwrap().views
 }
 
 fn seeded(cases: u32) -> ProptestConfig {
@@ -415,28 +547,27 @@ fn seeded(cases: u32) -> ProptestConfig {
     }
 }
 
-proptest! {
-    #![proptest_config(seeded(24))]
-
-    #[test]
-    fn one_thread_agrees_with_the_model(
-        steps in steps(),
-        placement_heaps in prop::bool::weighted(0.75),
-        tracked in prop::bool::weighted(0.67),
-    ) {
-        run(&[steps], placement_heaps, tracked);
-    }
+#[test]
+fn one_thread_agrees_with_the_model() {
+    proptest!(seeded(24), |(steps in steps(0.3), placement in weighted(0.75), tracked in weighted(0.67))| {
+        run(&[steps], placement, &format!("hazard_tracking:{tracked}"));
+    });
 }
 
-proptest! {
-    #![proptest_config(seeded(8))]
+#[test]
+fn four_threads_agree_with_the_model() {
+    proptest!(seeded(8), |(threads in vec(steps(0.5), 4), placement in weighted(0.75), stitching: bool)| {
+        run(&threads, placement, &format!("stitching:{stitching}"));
+    });
+}
 
-    #[test]
-    fn four_threads_agree_with_the_model(
-        threads in vec(steps(), 4),
-        placement_heaps in prop::bool::weighted(0.75),
-        tracked in prop::bool::weighted(0.67),
-    ) {
-        run(&threads, placement_heaps, tracked);
-    }
+#[test]
+#[cfg(unix)]
+fn stitched_views_agree_with_the_model() {
+    let views = std::cell::Cell::new(0);
+    proptest!(seeded(24), |(steps in steps(0.95), tracked: bool)| {
+        let settings = format!("stitching:true,hazard_tracking:{tracked}");
+        views.set(views.get() + run(&[steps], true, &settings));
+    });
+    assert!(views.get() > 50, "only {} views were checked", views.get());
 }

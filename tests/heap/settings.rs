@@ -136,6 +136,35 @@ fn a_request_of_the_split_size_gets_a_heap_that_only_close_sizes_reuse() {
 }
 
 #[test]
+fn at_the_cap_a_request_of_the_split_size_takes_an_idle_range() {
+    let fixture = simulated(
+        128 * MIB,
+        "high_watermark_ratio:1,large_heap_divisor:1,max_split_size_mb:20",
+    );
+    let small = fixture.private(2 * MIB);
+    assert_eq!(at(&fixture.private(60 * MIB)).heap, at(&small).heap);
+}
+
+#[test]
+fn the_first_large_heap_has_the_expected_peak() {
+    for (settings, reserved) in [("", 1032 * MIB), (",low_watermark_ratio:0.125", 512 * MIB)] {
+        let fixture = simulated(4 * GIB, &format!("expected_peak_mb:1024{settings}"));
+        let _held = [(); 4].map(|()| fixture.private(128 * MIB));
+        let stats = fixture.allocator.stats();
+        assert_eq!(
+            (stats.heaps_created, fixture.reserved()),
+            (Some(1), reserved)
+        );
+    }
+}
+
+#[test]
+fn an_expected_peak_above_the_cap_is_reported() {
+    let diagnostics = config("expected_peak_mb:4096").findings_on(GIB);
+    assert!(diagnostics.to_string().contains("cannot fit"));
+}
+
+#[test]
 fn heaps_grow_by_three_units_while_loading_and_by_one_afterwards() {
     let fixture = simulated(8 * GIB, "growth_heap_size_mb:100");
     let first = fixture.private(MIB);

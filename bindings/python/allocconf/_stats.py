@@ -33,6 +33,7 @@ class MemoryStats(TypedDict):
     heaps_created: Optional[int]
     heaps_released: Optional[int]
     buffers_created: Optional[int]
+    mapping_calls: Optional[int]
     fence_waits: Optional[int]
     allocation_retries: Optional[int]
     out_of_memory_errors: Optional[int]

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::mps;
+use crate::allocators::device::{Device, Storage};
 use crate::diagnostic::text::quoted;
 use crate::diagnostic::{Code, Diagnostic, Diagnostics};
 use crate::settings::flag::{Flag, FlagValue, Setting, human_bytes};
@@ -47,6 +48,12 @@ pub struct HeapLimits {
     pub hazard_tracking: bool,
     /// How long a request that is out of memory waits for fences.
     pub fence_timeout: Duration,
+    /// Whether a large pool waits for outgrown heaps before it grows.
+    pub wait_before_growing: bool,
+    /// Whether ranges are stitched where the device can do that.
+    pub stitching: bool,
+    /// The peak of live memory that the first large private heap is sized for.
+    pub expected_peak_bytes: Option<u64>,
 }
 
 impl HeapLimits {
@@ -70,6 +77,10 @@ impl HeapLimits {
                 .filter(|&bytes| bytes > 0),
             hazard_tracking: snapshot.get(&mps::HAZARD_TRACKING),
             fence_timeout: Duration::from_millis(snapshot.get(&mps::FENCE_TIMEOUT_MS)),
+            wait_before_growing: snapshot.get(&mps::WAIT_BEFORE_GROWING),
+            stitching: snapshot.get(&mps::STITCHING),
+            expected_peak_bytes: Some(snapshot.get(&mps::EXPECTED_PEAK_MB) * MIB)
+                .filter(|&bytes| bytes > 0),
         }
     }
 
@@ -111,6 +122,7 @@ impl HeapLimits {
             diagnostics.extend(cap_above_ram(snapshot, cap, ram, working_set));
         }
         diagnostics.extend(cap.and_then(|cap| tiny_cap(snapshot, cap)));
+        diagnostics.extend(cap.and_then(|cap| peak_above_cap(snapshot, cap)));
         diagnostics.extend(unreachable_split_size(snapshot, working_set));
         diagnostics.tidy();
         diagnostics
@@ -159,6 +171,39 @@ fn adjusted_heap_size(
         setting.location(),
         format!("gives {}", human_bytes(quotient)),
     ))
+}
+
+/// The note for `mps.stitching` on a device that has no sparse buffers.
+pub(crate) fn stitching_unavailable(
+    snapshot: &Snapshot,
+    device: &dyn Device,
+) -> Option<Diagnostic> {
+    let is_missing =
+        snapshot.get(&mps::STITCHING) && device.sparse_page_bytes(Storage::Private).is_none();
+    let setting = snapshot.setting(&mps::STITCHING).filter(|_| is_missing)?;
+    let message = format!(
+        "{} has no placement sparse buffers, so ranges are not stitched",
+        quoted(&device.info().name)
+    );
+    let note =
+        Diagnostic::note(Code::NoEffect, message).at(setting.location(), "asks for stitching");
+    Some(note.with_help(
+        "ranges come from ordinary heaps instead; `wait_before_growing` keeps fewer of those",
+    ))
+}
+
+fn peak_above_cap(snapshot: &Snapshot, cap: u64) -> Option<Diagnostic> {
+    let peak = snapshot.get(&mps::EXPECTED_PEAK_MB) * MIB;
+    let setting = snapshot
+        .setting(&mps::EXPECTED_PEAK_MB)
+        .filter(|_| peak > cap)?;
+    let message = format!(
+        "`expected_peak_mb` is above the cap of {}, so such a job cannot fit",
+        human_bytes(cap)
+    );
+    let warning = Diagnostic::warning(Code::Conflict, message)
+        .at(setting.location(), format!("this is {}", human_bytes(peak)));
+    Some(warning.with_help("the unit is MiB"))
 }
 
 fn tiny_cap(snapshot: &Snapshot, cap: u64) -> Option<Diagnostic> {

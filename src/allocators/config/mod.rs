@@ -8,6 +8,7 @@ pub mod mps;
 use once_cell::race::OnceBox;
 
 pub use heap_limits::HeapLimits;
+pub(crate) use heap_limits::stitching_unavailable;
 
 use crate::diagnostic::Diagnostics;
 use crate::settings::flag::{Flag, FlagValue, Group, Registry};

@@ -97,6 +97,24 @@ crate::define_flags! {
 
     /// How long a request that is out of memory waits for the GPU to finish with freed ranges.
     pub static FENCE_TIMEOUT_MS: u64 = flag("fence_timeout_ms", 10_000).unit("ms").live();
+
+    /// Whether a large pool waits for the GPU to finish with outgrown heaps, instead of growing past them.
+    ///
+    /// It waits when such heaps are over a sixteenth of reserved memory. That saves memory where sizes
+    /// keep changing, and stalls the request. The pressure callback must commit the awaited work.
+    pub static WAIT_BEFORE_GROWING: bool = flag("wait_before_growing", false).live();
+
+    /// Whether a large range that fits no hole is mapped from several holes, instead of growing the pool.
+    ///
+    /// It is experimental. It applies to range requests that do not rely on hazard tracking, on a device
+    /// with sparse buffers. On the host device, stitched memory is shared with a forked child.
+    pub static STITCHING: bool = flag("stitching", false).live();
+
+    /// The peak of live memory that the job is expected to reach.
+    ///
+    /// The first large private heap is made this size, and 1/128 more, so that few others are needed.
+    /// A figure that is too high reserves all of it. At 0 the pool grows in steps. The watermarks override it.
+    pub static EXPECTED_PEAK_MB: u64 = flag("expected_peak_mb", 0).max(MAX_MIB).unit("MiB").live();
 }
 
 fn rules(rules: &mut Rules<'_>) {

@@ -8,6 +8,8 @@ use std::ptr::NonNull;
 use super::error::AccessError;
 use super::fences::merge_fence;
 use super::object::Object;
+use super::pool::HeapMemory;
+use super::state::State;
 use crate::allocators::device::{DeviceBuffer, Fence, Storage};
 use crate::sync::lock;
 
@@ -23,7 +25,7 @@ pub struct Buffer {
 
 impl Buffer {
     pub(super) fn new(object: Box<Object>) -> Self {
-        let storage = object.pool.storage();
+        let storage = object.pool.memory.storage();
         Self::from_parts(Some(object), storage)
     }
 
@@ -47,19 +49,44 @@ impl Buffer {
         self.storage == Storage::Shared
     }
 
-    /// The range that the buffer occupies, or `None` if it is empty.
+    /// The range that the buffer occupies, or `None` if it is empty. Of a stitched range, this is
+    /// the first of its [`pieces`](Self::pieces).
     pub fn placement(&self) -> Option<Placement> {
-        self.object.as_ref().map(|object| Placement {
+        let object = self.object.as_ref()?;
+        if object.pool.is_stitched() {
+            return self.pieces().first().copied();
+        }
+        Some(Placement {
             heap: object.heap_id,
             offset: object.key.offset,
             size: object.size,
         })
     }
 
+    /// The ranges of heaps that hold the buffer's bytes, in order. Only a stitched range has
+    /// several.
+    pub fn pieces(&self) -> Vec<Placement> {
+        match &self.object {
+            Some(object) if object.pool.is_stitched() => {
+                object.state_slot.with(|state| state.pieces(object))
+            }
+            _ => Vec::from_iter(self.placement()),
+        }
+    }
+
+    /// Where the buffer's bytes start in its [device object](Self::device_buffer): a multiple of
+    /// 256, which is 0 unless a [range](super::Request::range) was asked for.
+    #[inline]
+    pub fn offset(&self) -> u64 {
+        self.object
+            .as_ref()
+            .map_or(0, |object| object.offset_in_buffer())
+    }
+
     /// The device's own object, if the buffer is not empty and the object is a `T`.
     ///
-    /// The buffer starts at the object's offset 0, and the object may be longer than
-    /// [`len`](Self::len). Record every use that the GPU makes of it with
+    /// The buffer starts at [`offset`](Self::offset) in the object, and the object may be longer
+    /// than [`len`](Self::len). Record every use that the GPU makes of it with
     /// [`used_until`](Self::used_until), and do not use it after this handle is dropped: its range
     /// will belong to somebody else.
     pub fn device_buffer<T: DeviceBuffer>(&self) -> Option<&T> {
@@ -68,21 +95,24 @@ impl Buffer {
     }
 
     /// The address of the device's own object, by which the C interface identifies a buffer that is not
-    /// Metal's. On the shipped devices no two live buffers share one.
+    /// Metal's. On the shipped devices no two live buffers share one, unless they are ranges.
     #[doc(hidden)]
     pub fn object_address(&self) -> Option<NonNull<()>> {
         Some(NonNull::from(&*self.object.as_ref()?.native).cast())
     }
 
     /// The `MTLBuffer`, if this buffer is not empty and comes from a
-    /// [`MetalDevice`](crate::allocators::device::MetalDevice). Bind it at offset 0.
+    /// [`MetalDevice`](crate::allocators::device::MetalDevice). Bind it at [`offset`](Self::offset),
+    /// which is 0 unless a range was asked for.
     ///
     /// # Safety
     ///
     /// - Record all work that uses it with [`used_until`](Self::used_until), before committing
     ///   that work and before dropping this handle.
     /// - Start that work on the queue that the request named, or after
-    ///   [`pending_fences`](Self::pending_fences). Without hazard tracking, order it yourself.
+    ///   [`pending_fences`](Self::pending_fences). Without hazard tracking, order it yourself. Stitched
+    ///   memory has none.
+    /// - Touch only this handle's bytes. The rest of a range's object belongs to other handles.
     /// - Encode no work on it once this handle is dropped. Retaining the object does not keep its
     ///   range, which will belong to somebody else.
     /// - Reach its bytes from the CPU only through this handle, and leave its purgeable state,
@@ -99,10 +129,11 @@ impl Buffer {
     /// Records that the GPU uses this buffer until `fence`. Call it before committing that work.
     ///
     /// Until the fence is signalled, the CPU is refused access, and dropping the handle gives its
-    /// range to nobody who could disturb that work.
+    /// range to nobody who could disturb that work. If the work fails, the CPU stays refused for
+    /// as long as this handle lives.
     pub fn used_until(&self, fence: &Fence) {
         if let Some(object) = &self.object {
-            merge_fence(&mut lock(&object.uses), fence);
+            lock(&object.uses).add(fence, self.is_shared());
         }
     }
 
@@ -112,11 +143,12 @@ impl Buffer {
         let Some(object) = &self.object else {
             return Vec::new();
         };
-        let mut fences = lock(&object.uses).clone();
+        let mut fences = lock(&object.uses).last.clone();
         object.state_slot.with(|state| {
-            let inherited = &state.heaps[object.key.heap as usize].fences;
-            for [_, last] in inherited.fences_on(object.range()) {
-                merge_fence(&mut fences, &last);
+            for extent in state.extents(object) {
+                for [_, last] in state.heaps[extent.slot].fences.fences_on(extent.range()) {
+                    merge_fence(&mut fences, &last);
+                }
             }
         });
         fences.retain(|fence| !fence.is_signaled());
@@ -193,17 +225,36 @@ impl Buffer {
         };
         // Earlier owners can add no fence to a range that is ours, so this answer stays true.
         let inherited = object.state_slot.with(|state| {
-            let fences = &state.heaps[object.key.heap as usize].fences;
-            fences.busy_until(object.range(), None).is_some()
+            let mut extents = state.extents(object);
+            extents.any(|it| (state.heaps[it.slot].fences.busy_until(it.range(), None)).is_some())
         });
-        // The lock is held through the action, to exclude other copies and new uses by the GPU.
-        let uses = lock(&object.uses);
-        if inherited || !uses.iter().all(Fence::is_signaled) {
+        if inherited {
             return Err(AccessError::FencePending);
         }
+        // The lock is held through the action, to exclude other copies and new uses by the GPU.
+        let mut uses = lock(&object.uses);
+        uses.check_access()?;
         let contents = object.native.contents().ok_or(AccessError::NoContents)?;
-        // SAFETY: the offset is within the length asked for, which the object's length covers.
-        Ok(action(unsafe { contents.add(offset as usize) }))
+        // SAFETY: the offset is within the length asked for, which the object covers from there.
+        Ok(action(unsafe {
+            contents.add((object.offset_in_buffer() + offset) as usize)
+        }))
+    }
+}
+
+impl State {
+    fn pieces(&mut self, object: &Object) -> Vec<Placement> {
+        let mut pieces = Vec::new();
+        for extent in self.extents(object).collect::<Vec<_>>() {
+            if let HeapMemory::Arena(arena) = &mut self.heaps[extent.slot].memory {
+                pieces.extend(arena.pieces(extent.range()).map(|(heap, part)| Placement {
+                    heap: heap.id,
+                    offset: part.start,
+                    size: part.end - part.start,
+                }));
+            }
+        }
+        pieces
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::HeapAllocator;
 use super::state::State;
-use crate::allocators::config::{Config, mps};
+use crate::allocators::config::{Config, mps, stitching_unavailable};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics};
 
 impl HeapAllocator {
@@ -21,6 +21,7 @@ impl HeapAllocator {
 
     pub(super) fn unsupported_settings(&self, config: &Config) -> Diagnostics {
         let mut diagnostics = Diagnostics::default();
+        diagnostics.extend(stitching_unavailable(config.snapshot(), &*self.device));
         if let Some(error) = self.state_slot.with(|state| state.wiring_error.clone()) {
             let setting = config.snapshot().setting(&mps::WIRED_LIMIT_MB);
             let message = format!(

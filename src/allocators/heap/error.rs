@@ -76,6 +76,8 @@ pub enum AccessError {
         /// The buffer's length.
         buffer_length: u64,
     },
+    /// Work that was recorded on this handle failed, so its bytes may never have been computed.
+    WorkFailed,
 }
 
 /// Why an allocator could not be built from the environment.
@@ -142,6 +144,9 @@ impl fmt::Display for AccessError {
             Self::Private => f.write_str("the CPU cannot reach a buffer in private memory"),
             Self::NoContents => f.write_str("the device has no memory behind its buffers"),
             Self::FencePending => f.write_str("the GPU may still be using the buffer's memory"),
+            Self::WorkFailed => f.write_str(
+                "GPU work that used the buffer failed, so its bytes may never have been computed",
+            ),
             Self::OutOfBounds {
                 offset,
                 length,

@@ -45,6 +45,8 @@ pub(super) struct HeapFences {
 struct QueueSpans {
     queue: Queue,
     spans: Vec<Span>,
+    /// The latest of all its fences on the heap.
+    last: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -56,23 +58,37 @@ struct Span {
 
 impl HeapFences {
     /// Records that `range` is busy until `fence`.
+    #[inline]
     pub(super) fn add(&mut self, range: Range<u64>, fence: &Fence) {
-        let queue = fence.queue();
-        let known = self.queues.iter().position(|q| q.queue.id() == queue.id());
-        let index = known.unwrap_or_else(|| {
-            // Finished queues are removed first, since each one would slow every lookup.
-            self.prune();
-            self.queues.push(QueueSpans {
-                queue: queue.clone(),
-                spans: Vec::new(),
-            });
-            self.queues.len() - 1
-        });
-        self.queues[index].insert(Span {
+        self.add_to_heap(fence).insert(Span {
             start: range.start,
             end: range.end,
             value: fence.value(),
         });
+    }
+
+    /// Records only that the heap must stay until `fence`, which [`Self::is_idle`] alone reports.
+    pub(super) fn keep_heap_until(&mut self, fence: &Fence) {
+        self.add_to_heap(fence);
+    }
+
+    #[inline]
+    fn add_to_heap(&mut self, fence: &Fence) -> &mut QueueSpans {
+        let queue = fence.queue();
+        let known = self.queues.iter().position(|q| q.queue.id() == queue.id());
+        let index = known.unwrap_or_else(|| {
+            // Finished queues are removed first, since each one would slow every lookup.
+            self.queues.retain(|q| !q.queue.has_reached(q.last));
+            self.queues.push(QueueSpans {
+                queue: queue.clone(),
+                spans: Vec::new(),
+                last: 0,
+            });
+            self.queues.len() - 1
+        });
+        let entry = &mut self.queues[index];
+        entry.last = entry.last.max(fence.value());
+        entry
     }
 
     /// Where the last pending span inside `range` ends, leaving out those of `own_queue`.
@@ -85,45 +101,92 @@ impl HeapFences {
         }
     }
 
+    fn others(&self, own_queue: Option<QueueId>) -> impl Iterator<Item = &QueueSpans> {
+        self.queues
+            .iter()
+            .filter(move |q| Some(q.queue.id()) != own_queue)
+    }
+
     #[inline(never)]
     fn search(&self, range: Range<u64>, own_queue: Option<QueueId>) -> Option<u64> {
-        let others = self
-            .queues
-            .iter()
-            .filter(|q| Some(q.queue.id()) != own_queue);
         let last_busy = |entry: &QueueSpans| {
             let mut spans = entry.spans[entry.overlapping(&range)].iter();
             let span = spans.rfind(|span| !entry.queue.has_reached(span.value))?;
             Some(span.end)
         };
-        others.filter_map(last_busy).max()
+        self.others(own_queue).filter_map(last_busy).max()
+    }
+
+    /// An offset in `range` below which no `size` bytes are free of other queues' fences. It
+    /// skips a run of busy spans in one pass.
+    #[inline(never)]
+    pub(super) fn next_gap(&self, range: Range<u64>, size: u64, own_queue: Option<QueueId>) -> u64 {
+        self.others(own_queue)
+            .fold(range.start, |mut offset, entry| {
+                for span in entry.pending(&(offset..range.end)) {
+                    if span.start.saturating_sub(offset) >= size {
+                        break;
+                    }
+                    offset = span.end;
+                }
+                offset
+            })
+    }
+
+    /// Calls `found` with each longest part of `range` that is free of other queues' fences.
+    pub(super) fn for_each_gap(
+        &self,
+        range: Range<u64>,
+        own_queue: Option<QueueId>,
+        mut found: impl FnMut(Range<u64>),
+    ) {
+        let mut busy = Vec::new();
+        for entry in self.others(own_queue) {
+            busy.extend(entry.pending(&range).map(|span| (span.start, span.end)));
+        }
+        busy.sort_unstable();
+        let mut offset = range.start;
+        for (start, end) in busy.into_iter().chain([(range.end, range.end)]) {
+            if offset < start {
+                found(offset..start);
+            }
+            offset = offset.max(end);
+        }
     }
 
     /// The first and the last fence that each queue has not yet signalled on `range`.
     pub(super) fn fences_on(&self, range: Range<u64>) -> impl Iterator<Item = [Fence; 2]> {
         self.queues.iter().filter_map(move |entry| {
-            let done = entry.queue.signaled_value();
-            let spans = entry.spans[entry.overlapping(&range)].iter();
-            let values = spans.map(|span| span.value).filter(|&value| value > done);
-            Some([values.clone().min()?, values.max()?].map(|value| entry.queue.fence(value)))
+            let values = entry.pending(&range).map(|span| [span.value; 2]);
+            let values =
+                values.reduce(|[min, max], [value, _]| [min.min(value), max.max(value)])?;
+            Some(values.map(|value| entry.queue.fence(value)))
         })
     }
 
-    /// Removes the fences that are signalled, and says whether that was all of them.
-    pub(super) fn prune(&mut self) -> bool {
-        self.queues.retain_mut(|entry| {
-            entry.prune();
-            !entry.spans.is_empty()
-        });
-        self.queues.is_empty()
+    /// Whether every fence on the heap is signalled.
+    pub(super) fn is_idle(&self) -> bool {
+        self.queues.iter().all(|q| q.queue.has_reached(q.last))
     }
 }
 
 impl QueueSpans {
+    /// The spans inside `range` that are not yet signalled.
+    fn pending(&self, range: &Range<u64>) -> impl Iterator<Item = &Span> + use<'_> {
+        let done = self.queue.signaled_value();
+        let spans = self.spans[self.overlapping(range)].iter();
+        spans.filter(move |span| span.value > done)
+    }
+
     fn overlapping(&self, range: &Range<u64>) -> Range<usize> {
         let first = self.spans.partition_point(|span| span.end <= range.start);
-        let rest = self.spans[first..].iter();
-        first..first + rest.take_while(|span| span.start < range.end).count()
+        let rest = &self.spans[first..];
+        let starts_inside = |span: &Span| span.start < range.end;
+        // Most ranges cover a few spans, which are quicker counted than searched.
+        match rest.iter().take(8).position(|span| !starts_inside(span)) {
+            Some(count) => first..first + count,
+            None => first..first + rest.partition_point(starts_inside),
+        }
     }
 
     /// Inserts `new`, replacing the spans under it. A queue signals in order, so the later value is enough.
@@ -208,9 +271,9 @@ mod tests {
                     prop_assert_eq!(is_busy, !gpu.queue().has_reached(value));
                 }
             }
-            prop_assert!(!fences.prune());
+            prop_assert!(!fences.is_idle());
             gpu.complete_all();
-            prop_assert!(fences.prune());
+            prop_assert!(fences.is_idle());
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The heap allocator. `docs/allocator.md` describes its policy.
 
+mod attempt;
 mod buffer;
 mod debug_log;
 mod device_diagnostics;
@@ -14,9 +15,13 @@ mod pool;
 mod pressure;
 mod release;
 mod request;
+mod search;
 mod state;
 mod state_slot;
+mod stitch;
+mod uses;
 mod wait;
+mod waiters;
 
 use std::fmt;
 use std::sync::Arc;
@@ -112,12 +117,12 @@ impl HeapAllocator {
 
     /// Allocates a buffer. Zero bytes give an empty one.
     ///
-    /// This blocks only when memory runs out while the GPU still uses freed ranges, and then for
-    /// at most `mps.fence_timeout_ms`.
+    /// With default settings this blocks only when memory runs out, for this request or for an
+    /// earlier one that is still waiting. It waits for the GPU for at most `mps.fence_timeout_ms`.
     #[inline]
     pub fn allocate(&self, request: Request) -> Result<Buffer, AllocError> {
         match self.state_slot.try_allocate_fast(request) {
-            Some(object) => Ok(Buffer::from_parts(Some(object), request.storage)),
+            Some(object) => Ok(Buffer::from_parts(Some(object), request.storage())),
             None => self.allocate_slow(request),
         }
     }
@@ -125,7 +130,7 @@ impl HeapAllocator {
     #[cold]
     fn allocate_slow(&self, request: Request) -> Result<Buffer, AllocError> {
         let info = self.device.info();
-        if request.storage == Storage::Shared && !info.unified_memory {
+        if request.storage() == Storage::Shared && !info.unified_memory {
             Err(AllocError::NoSharedMemory)
         } else if request.bytes > info.max_buffer_bytes {
             Err(AllocError::BufferTooLarge {
@@ -133,7 +138,7 @@ impl HeapAllocator {
                 max_buffer_bytes: info.max_buffer_bytes,
             })
         } else if request.bytes == 0 {
-            Ok(Buffer::from_parts(None, request.storage))
+            Ok(Buffer::from_parts(None, request.storage()))
         } else {
             self.allocate_or_wait(request)
         }
@@ -246,6 +251,7 @@ impl Drop for HeapAllocator {
     fn drop(&mut self) {
         self.state_slot.release(|state| {
             state.is_allocator_dropped = true;
+            state.check_watermark();
             state.empty_cache();
         });
     }

@@ -1,10 +1,12 @@
 //! Buffer objects, and the cache that keeps them while their ranges are free.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::pool::PoolId;
 use super::state_slot::StateSlot;
-use crate::allocators::device::{DeviceBuffer, Fence};
+use super::uses::Uses;
+use crate::allocators::device::DeviceBuffer;
 use crate::allocators::range::BlockId;
 use crate::sync::Mutex;
 
@@ -15,6 +17,17 @@ pub(super) struct ObjectKey {
     pub(super) heap: u32,
     pub(super) offset: u64,
     pub(super) length: u64,
+}
+
+/// How a handle's bytes lie in its buffer object.
+#[derive(Clone, Copy)]
+pub(super) enum ObjectKind {
+    /// The object covers just them. `entry` is its slot in its heap's list of objects.
+    Own { entry: usize },
+    /// The object covers the whole heap, and other handles share it.
+    Range,
+    /// They are the first bytes of the stitched view with this index.
+    View { index: usize },
 }
 
 /// A device's buffer object with its bookkeeping. It moves between a handle and the cache, so
@@ -34,12 +47,11 @@ pub(super) struct Object {
     pub(super) freed_at: u64,
     pub(super) next_in_bucket: Option<Box<Object>>,
     pub(super) state_slot: &'static StateSlot,
-    /// The last use of this very object by each queue. The lock also orders CPU copies.
-    pub(super) uses: Mutex<Vec<Fence>>,
-    pub(super) native: Box<dyn DeviceBuffer>,
+    pub(super) kind: ObjectKind,
+    /// The lock also orders CPU copies.
+    pub(super) uses: Mutex<Uses>,
+    pub(super) native: Arc<dyn DeviceBuffer>,
     pub(super) heap_id: u64,
-    /// Its slot in its heap's list of objects.
-    pub(super) entry: usize,
 }
 
 impl Object {
@@ -48,8 +60,17 @@ impl Object {
         self.key.offset..self.key.offset + self.size
     }
 
+    /// Where the handle's bytes start in the buffer object.
     #[inline]
-    pub(super) fn uses_mut(&mut self) -> &mut Vec<Fence> {
+    pub(super) fn offset_in_buffer(&self) -> u64 {
+        match self.kind {
+            ObjectKind::Range => self.key.offset,
+            ObjectKind::Own { .. } | ObjectKind::View { .. } => 0,
+        }
+    }
+
+    #[inline]
+    pub(super) fn uses_mut(&mut self) -> &mut Uses {
         self.uses.get_mut()
     }
 }

@@ -1,53 +1,93 @@
-//! Finding a free range for a request that the cache could not serve.
+//! Serving a request that the cache could not: choosing its pool, and giving it an object.
+
+use std::sync::Arc;
 
 use super::debug_log::LogCategory;
 use super::error::OutOfMemoryCause;
-use super::object::{Object, ObjectKey};
-use super::policy::{Plan, Policy};
-use super::pool::PoolId;
+use super::object::{Object, ObjectKey, ObjectKind};
+use super::policy::Plan;
+use super::pool::{HeapMemory, PoolId, PoolKind};
 use super::request::Request;
+use super::search::Candidate;
 use super::state::State;
-use crate::allocators::device::{BufferLayout, DeviceError};
-use crate::allocators::range::BlockId;
-use crate::sync::Mutex;
+use crate::allocators::device::{DeviceBuffer, DeviceError};
 
-/// A free range that a request may use.
-pub(super) struct Candidate {
-    pool: PoolId,
-    block: BlockId,
-    key: ObjectKey,
-    size: u64,
+/// Why a request was not served at once.
+pub(super) enum Refusal {
+    /// With `mps.wait_before_growing`, busy empty heaps should be released before the pool grows.
+    OutgrownHeaps,
+    OutOfMemory(OutOfMemoryCause),
+}
+
+impl From<OutOfMemoryCause> for Refusal {
+    fn from(cause: OutOfMemoryCause) -> Self {
+        Self::OutOfMemory(cause)
+    }
 }
 
 impl State {
     /// Tries everything except waiting: reusing an object, placing a new one, growing and releasing.
-    pub(super) fn allocate(&mut self, plan: &Plan) -> Result<Box<Object>, OutOfMemoryCause> {
+    pub(super) fn allocate(&mut self, plan: &Plan, may_wait: bool) -> Result<Box<Object>, Refusal> {
         if let Some(object) = self.reuse(plan) {
             self.log_buffer(LogCategory::Recycle, "reused", &object);
             return Ok(object);
         }
-        let (candidate, plan) = self.find_or_grow(*plan)?;
+        let mut plan = *plan;
+        if plan.pool.is_stitched() {
+            if let Some(object) = self.allocate_stitched(&plan) {
+                return Ok(object);
+            }
+            plan.pool.kind = PoolKind::Large;
+        }
+        let (candidate, plan) = self.find_or_grow(plan, may_wait)?;
         let object = self.allocate_at(candidate, &plan);
-        object.map_err(OutOfMemoryCause::DeviceRefused)
+        Ok(object.map_err(OutOfMemoryCause::DeviceRefused)?)
     }
 
-    /// Serves the common cache miss, where the best-fitting block is usable but has no object yet.
+    /// Serves a range or the common cache miss, if the best-fitting block is usable.
     #[inline(never)]
     pub(super) fn allocate_best_fit(&mut self, request: Request) -> Option<Box<Object>> {
         let plan = self.policy.plan_fast(request);
-        let pool = &self.pools[plan.pool as usize];
-        let block = pool.ranges.best_fit(plan.length).filter(|_| pool.splits)?;
-        let candidate = self.fit(plan.pool, block, &plan, self.layout(plan.pool, plan.length))?;
+        if !self.pools[plan.pool].splits {
+            return None;
+        }
+        let candidate = self.best_fit(plan.pool, &plan, &mut 1)?;
+        if self.would_pin(candidate.key.heap, plan.length) {
+            return None;
+        }
         self.allocate_at(candidate, &plan).ok()
     }
 
-    fn find_or_grow(&mut self, plan: Plan) -> Result<(Candidate, Plan), OutOfMemoryCause> {
+    /// Serves a request from its own pool, without growing.
+    pub(super) fn allocate_in_pool(&mut self, plan: &Plan) -> Option<Box<Object>> {
+        self.reuse(plan).or_else(|| {
+            let candidate = self.find_candidate(plan.pool, plan, false)?;
+            self.allocate_at(candidate, plan).ok()
+        })
+    }
+
+    fn find_or_grow(
+        &mut self,
+        mut plan: Plan,
+        may_wait: bool,
+    ) -> Result<(Candidate, Plan), Refusal> {
         let mut candidate = self.find_candidate(plan.pool, &plan, false);
-        if candidate.is_none()
-            && self.pools[plan.pool as usize].splits
-            && self.flush_free_lists(plan.pool)
-        {
-            candidate = self.find_candidate(plan.pool, &plan, false);
+        if plan.pool.is_small() {
+            if candidate.is_none()
+                && self.pools[plan.pool].splits
+                && self.flush_free_lists(plan.pool)
+            {
+                candidate = self.find_candidate(plan.pool, &plan, false);
+            }
+        } else if plan.pool.kind == PoolKind::Large {
+            let medium = plan.pool.with_kind(PoolKind::Medium);
+            if (candidate.take_if(|it| self.would_pin(it.key.heap, plan.length))).is_some() {
+                plan.pool = medium;
+            }
+            candidate = candidate.or_else(|| self.find_candidate(medium, &plan, false));
+        }
+        if candidate.is_none() && may_wait && self.should_wait_before_growing(&plan) {
+            return Err(Refusal::OutgrownHeaps);
         }
         if let Some(candidate) = candidate.or_else(|| self.try_grow(&plan)) {
             return Ok((candidate, plan));
@@ -56,143 +96,130 @@ impl State {
         // Memory is short, so drop the rounding and search the other pools too.
         self.flush_all_free_lists();
         let exact = plan.exact();
-        for &pool in plan.pool.with_fallbacks() {
+        for pool in exact.usable_pools() {
             if let Some(candidate) = self.find_candidate(pool, &exact, true) {
                 return Ok((candidate, exact));
             }
         }
         self.release_empty_heaps(u64::MAX, |_| true);
-        let need = self.layout(plan.pool, exact.length).size;
+        let need = self.object_layout(plan.pool, exact.length).size;
         Ok((self.grow(&exact, need)?, exact))
     }
 
-    pub(super) fn layout(&self, pool: PoolId, length: u64) -> BufferLayout {
-        let layout = (self.device).buffer_layout(length, self.pools[pool as usize].options);
-        let alignment = layout.alignment.max(1).next_power_of_two();
-        BufferLayout {
-            size: align(layout.size.max(length), alignment),
-            alignment,
-        }
-    }
-
-    fn find_candidate(
-        &self,
-        pool: PoolId,
-        plan: &Plan,
-        memory_is_short: bool,
-    ) -> Option<Candidate> {
-        let layout = self.layout(pool, plan.length);
-        let ranges = &self.pools[pool as usize].ranges;
-        let fit = |block| self.fit(pool, block, plan, layout);
-        if self.pools[pool as usize].splits {
-            let likely = ranges.best_fit(layout.size).and_then(fit);
-            return likely.or_else(|| ranges.free_blocks(layout.size).find_map(|(id, _)| fit(id)));
-        }
-        let largest = Policy::largest_whole_heap(plan, memory_is_short);
-        (ranges.free_blocks(layout.size))
-            // Blocks of one bin come in any order, and differ by at most 1/32.
-            .take_while(|(_, block)| block.size - block.size / 32 <= largest)
-            .filter(|(_, block)| block.size <= largest)
-            .find_map(|(id, _)| fit(id))
-    }
-
-    /// The lowest place in a free block that is aligned, and under no fence that blocks the request.
-    #[inline(always)]
-    pub(super) fn fit(
-        &self,
-        pool: PoolId,
-        id: BlockId,
-        plan: &Plan,
-        layout: BufferLayout,
-    ) -> Option<Candidate> {
-        let block = self.pools[pool as usize].ranges.block(id);
-        let (length, size) = if self.pools[pool as usize].splits {
-            (plan.length, layout.size)
-        } else if self.device.info().placement_heaps {
-            (plan.length, block.size)
-        } else {
-            (block.size, block.size)
-        };
-        let fences = &self.heaps[block.region as usize].fences;
-        let mut offset = block.offset;
-        loop {
-            offset = align(offset, layout.alignment);
-            let end = offset.checked_add(size).filter(|&end| end <= block.end())?;
-            match fences.busy_until(offset..end, plan.own_queue) {
-                Some(busy_end) => offset = busy_end,
-                None => break,
-            }
-        }
-        let key = ObjectKey {
-            heap: block.region,
-            offset,
-            length,
-        };
-        Some(Candidate {
-            pool,
-            block: id,
-            key,
-            size,
-        })
-    }
-
     /// Allocates a candidate range. The object is made first, so a device error changes nothing.
-    fn allocate_at(
+    #[inline(always)]
+    pub(super) fn allocate_at(
         &mut self,
-        candidate: Candidate,
+        mut candidate: Candidate,
         plan: &Plan,
     ) -> Result<Box<Object>, DeviceError> {
-        let cached = self.cache.remove(candidate.key);
-        self.idle_objects -= usize::from(cached.is_some());
-        let (category, verb) = match cached {
-            Some(_) => (LogCategory::Recycle, "reused"),
-            None => (LogCategory::Allocate, "created"),
+        let created_before = self.counters.buffers_created;
+        let heap = &mut self.heaps[candidate.key.heap as usize];
+        let mut object = if plan.is_range && heap.holds_ranges {
+            let mut object = match heap.spare_ranges.pop() {
+                Some(spare) => spare,
+                None => self.create_range(&candidate)?,
+            };
+            if candidate.pool.is_stitched() {
+                self.choose_end(&mut candidate, plan);
+            }
+            (object.key, object.size) = (candidate.key, candidate.size);
+            object
+        } else if let Some(object) = self.cache.remove(candidate.key) {
+            self.idle_objects -= 1;
+            object
+        } else {
+            self.create_object(&candidate)?
         };
-        let mut object = cached.map_or_else(|| self.create_object(&candidate), Ok)?;
-        let ranges = &mut self.pools[candidate.pool as usize].ranges;
+        let ranges = &mut self.pools[candidate.pool].ranges;
         object.block = ranges.take_at(candidate.block, candidate.key.offset, candidate.size);
         object.size_class = plan.size_class;
         let object = self.hand_out(object, plan.requested);
-        self.log_buffer(category, verb, &object);
+        if self.log.verbosity != 0 {
+            self.log_allocation(self.counters.buffers_created > created_before, &object);
+        }
         Ok(object)
     }
 
+    #[inline(never)]
     fn create_object(&mut self, candidate: &Candidate) -> Result<Box<Object>, DeviceError> {
-        let ObjectKey { offset, length, .. } = candidate.key;
+        let native = self.create_buffer(candidate.key)?;
+        let entry = self.heaps[candidate.key.heap as usize]
+            .objects
+            .insert(candidate.key);
+        let object = self.new_object(ObjectKind::Own { entry }, native, candidate);
+        let objects = self.counters.handles + self.idle_objects + 1;
+        self.cache.reserve(objects.min(self.trim_at));
+        Ok(object)
+    }
+
+    #[inline(never)]
+    fn create_range(&mut self, candidate: &Candidate) -> Result<Box<Object>, DeviceError> {
         let slot = candidate.key.heap as usize;
-        let mut native = self.heaps[slot].native.create_buffer(offset, length);
-        if native.is_err() {
+        let native = match self.heaps[slot].whole_buffer.clone() {
+            Some(native) => native,
+            None => self.create_buffer(ObjectKey {
+                offset: 0,
+                length: self.heaps[slot].size,
+                ..candidate.key
+            })?,
+        };
+        let heap = &mut self.heaps[slot];
+        heap.whole_buffer = Some(Arc::clone(&native));
+        // No range of this heap is spare now, so this makes room for all that can be.
+        heap.spare_ranges.reserve(Arc::strong_count(&native));
+        Ok(self.new_object(ObjectKind::Range, native, candidate))
+    }
+
+    fn create_buffer(&mut self, at: ObjectKey) -> Result<Arc<dyn DeviceBuffer>, DeviceError> {
+        self.create_with_retry(|state| match &mut state.heaps[at.heap as usize].memory {
+            HeapMemory::Device(native) => native.create_buffer(at.offset, at.length),
+            HeapMemory::Arena(_) => unreachable!("an arena holds only ranges of its own buffer"),
+        })
+    }
+
+    /// Makes a buffer object with `create`, and counts it.
+    pub(super) fn create_with_retry(
+        &mut self,
+        create: impl Fn(&mut Self) -> Result<Box<dyn DeviceBuffer>, DeviceError>,
+    ) -> Result<Arc<dyn DeviceBuffer>, DeviceError> {
+        let native = create(self).or_else(|_| {
             // Metal limits the number of objects as well as their bytes.
             self.drop_cached_objects(0);
-            native = self.heaps[slot].native.create_buffer(offset, length);
-        }
-        let heap = &mut self.heaps[slot];
-        let object = Box::new(Object {
-            native: native?,
-            key: candidate.key,
-            size: candidate.size,
-            block: candidate.block,
+            self.drop_idle_views(0);
+            create(self)
+        })?;
+        self.counters.buffers_created += 1;
+        Ok(native.into())
+    }
+
+    pub(super) fn new_object(
+        &mut self,
+        kind: ObjectKind,
+        native: Arc<dyn DeviceBuffer>,
+        at: &Candidate,
+    ) -> Box<Object> {
+        self.reserve_blocks(at.pool);
+        Box::new(Object {
+            native,
+            kind,
+            key: at.key,
+            size: at.size,
+            block: at.block,
             requested: 0,
-            pool: candidate.pool,
+            pool: at.pool,
             size_class: None,
             freed_at: 0,
             next_in_bucket: None,
             state_slot: self.state_slot,
-            uses: Mutex::default(),
-            heap_id: heap.id,
-            entry: heap.objects.insert(candidate.key),
-        });
-        self.counters.buffers_created += 1;
-        // Capacity is reserved now, so that reusing any set of the objects never allocates.
-        let objects = self.counters.handles + self.idle_objects + 1;
-        let cached = objects.min(self.trim_at);
-        self.cache.reserve(cached);
-        (self.pools[candidate.pool as usize].ranges).reserve(objects, self.heaps.len());
-        Ok(object)
+            uses: Default::default(),
+            heap_id: self.heaps[at.key.heap as usize].id,
+        })
     }
-}
 
-/// Rounds up to a multiple of a power of two, without the cost of a division.
-fn align(size: u64, alignment: u64) -> u64 {
-    (size.checked_add(alignment - 1)).map_or(u64::MAX, |sum| sum & !(alignment - 1))
+    /// Reserves capacity for one more object, so that reusing any set of them never allocates.
+    fn reserve_blocks(&mut self, pool: PoolId) {
+        let objects = self.counters.handles + self.idle_objects + 1;
+        self.pools[pool].ranges.reserve(objects, self.heaps.len());
+    }
 }

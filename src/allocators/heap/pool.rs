@@ -1,80 +1,114 @@
 //! Pools: groups of heaps that serve one kind of request.
 
 use std::collections::VecDeque;
+use std::fmt;
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+
+use slab::Slab;
 
 use super::fences::HeapFences;
 use super::object::{Object, ObjectKey};
 use super::policy::SIZE_CLASSES;
-use crate::allocators::device::{DeviceHeap, MemoryOptions, Storage};
+use super::stitch::Arena;
+use crate::allocators::device::{DeviceBuffer, DeviceHeap, MemoryOptions, Storage};
 use crate::allocators::range::{BlockId, Ranges};
 
-/// The kinds of pool. Keeping sizes apart stops a small, long-lived buffer from pinning a large heap.
+/// The requests that a pool serves. Keeping sizes apart stops a small, long-lived buffer from
+/// pinning a large heap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum PoolId {
-    SmallPrivate,
-    SmallShared,
-    LargePrivate,
-    LargeShared,
+pub(super) enum PoolKind {
+    Large,
+    /// Large requests that would otherwise have pinned a far larger heap.
+    Medium,
+    Small,
+    /// Large range requests, with `mps.stitching`.
+    Stitched,
     /// Requests of `mps.max_split_size_mb` or more, one to a heap.
-    DedicatedPrivate,
-    DedicatedShared,
+    Dedicated,
+}
+
+impl PoolKind {
+    /// In the order in which a request tries them when memory is short.
+    const ALL: [Self; 5] = [
+        Self::Large,
+        Self::Medium,
+        Self::Small,
+        Self::Stitched,
+        Self::Dedicated,
+    ];
+}
+
+/// The memory that a pool's heaps consist of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum MemoryKind {
+    Private,
+    Shared,
+    /// Shared, and without hazard tracking.
     Scalar,
 }
 
-impl PoolId {
-    pub(super) const ALL: [Self; 7] = [
-        Self::SmallPrivate,
-        Self::SmallShared,
-        Self::LargePrivate,
-        Self::LargeShared,
-        Self::DedicatedPrivate,
-        Self::DedicatedShared,
-        Self::Scalar,
-    ];
+impl MemoryKind {
+    const ALL: [Self; 3] = [Self::Private, Self::Shared, Self::Scalar];
 
-    /// This private pool, or its shared counterpart.
     #[inline]
-    pub(super) fn of(self, storage: Storage) -> Self {
-        Self::ALL[self as usize + usize::from(storage == Storage::Shared)]
-    }
-
     pub(super) fn storage(self) -> Storage {
         match self {
-            Self::SmallPrivate | Self::LargePrivate | Self::DedicatedPrivate => Storage::Private,
-            _ => Storage::Shared,
+            Self::Private => Storage::Private,
+            Self::Shared | Self::Scalar => Storage::Shared,
         }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct PoolId {
+    pub(super) kind: PoolKind,
+    pub(super) memory: MemoryKind,
+}
+
+const POOL_COUNT: usize = PoolKind::ALL.len() * MemoryKind::ALL.len();
+
+impl PoolId {
+    /// Every pool, in the order of [`Self::index`].
+    pub(super) fn all() -> impl Iterator<Item = Self> {
+        let of_kind = |kind| MemoryKind::ALL.map(|memory| Self { kind, memory });
+        PoolKind::ALL.into_iter().flat_map(of_kind)
+    }
+
+    #[inline(always)]
+    pub(super) fn index(self) -> usize {
+        self.kind as usize * MemoryKind::ALL.len() + self.memory as usize
+    }
+
+    pub(super) fn with_kind(self, kind: PoolKind) -> Self {
+        Self { kind, ..self }
     }
 
     pub(super) fn is_small(self) -> bool {
-        matches!(self, Self::SmallPrivate | Self::SmallShared | Self::Scalar)
+        self.kind == PoolKind::Small
     }
 
-    pub(super) fn is_dedicated(self) -> bool {
-        matches!(self, Self::DedicatedPrivate | Self::DedicatedShared)
+    #[inline]
+    pub(super) fn is_stitched(self) -> bool {
+        self.kind == PoolKind::Stitched
     }
 
     /// The pools that may serve this pool's requests when memory is short, itself first.
-    pub(super) fn with_fallbacks(self) -> &'static [Self] {
-        match self {
-            Self::SmallPrivate => &[Self::SmallPrivate, Self::LargePrivate],
-            Self::SmallShared => &[Self::SmallShared, Self::LargeShared],
-            Self::LargePrivate => &[Self::LargePrivate, Self::SmallPrivate],
-            Self::LargeShared => &[Self::LargeShared, Self::SmallShared],
-            Self::DedicatedPrivate => &[Self::DedicatedPrivate],
-            Self::DedicatedShared => &[Self::DedicatedShared],
-            Self::Scalar => &[Self::Scalar, Self::SmallShared, Self::LargeShared],
-        }
+    pub(super) fn with_fallbacks(self) -> impl Iterator<Item = Self> {
+        let shared = (self.memory == MemoryKind::Scalar).then_some(MemoryKind::Shared);
+        let of_memory = |memory| PoolKind::ALL.map(|kind| Self { kind, memory });
+        let usable = [self.memory].into_iter().chain(shared).flat_map(of_memory);
+        [self]
+            .into_iter()
+            .chain(usable.filter(move |&pool| pool != self))
     }
+}
 
-    pub(super) fn name(self) -> &'static str {
-        match self {
-            Self::SmallPrivate => "small private",
-            Self::SmallShared => "small shared",
-            Self::LargePrivate => "large private",
-            Self::LargeShared => "large shared",
-            Self::DedicatedPrivate => "dedicated private",
-            Self::DedicatedShared => "dedicated shared",
-            Self::Scalar => "scalar",
+impl fmt::Display for PoolId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.kind, self.memory) {
+            (PoolKind::Small, MemoryKind::Scalar) => f.write_str("scalar"),
+            (kind, memory) => f.write_str(&format!("{kind:?} {memory:?}").to_lowercase()),
         }
     }
 }
@@ -84,34 +118,111 @@ pub(super) struct Pool {
     /// Whether a heap may hold several buffers.
     pub(super) splits: bool,
     pub(super) reserved_bytes: u64,
+    /// Where the search among busy blocks resumes inside [`Ranges::cursor`].
+    pub(super) cursor_offset: u64,
     /// Freed small buffers by class, newest last. They keep their blocks, unmerged, until the
     /// pool runs out of room.
     pub(super) free_lists: [VecDeque<Box<Object>>; SIZE_CLASSES],
     pub(super) ranges: Ranges,
 }
 
-impl Pool {
-    pub(super) fn new(id: PoolId, hazard_tracking: bool, placement_heaps: bool) -> Self {
-        Self {
-            options: MemoryOptions::new(id.storage(), hazard_tracking && id != PoolId::Scalar),
-            splits: placement_heaps && !id.is_dedicated(),
-            reserved_bytes: 0,
-            free_lists: std::array::from_fn(|_| VecDeque::new()),
-            ranges: Ranges::default(),
-        }
+/// Every pool. They are boxed, since together they would not fit on a small thread's stack.
+pub(super) struct Pools(Box<[Pool]>);
+
+impl Pools {
+    pub(super) fn new(hazard_tracking: bool, placement_heaps: bool) -> Self {
+        let pool = |id: PoolId| {
+            let is_tracked =
+                hazard_tracking && id.memory != MemoryKind::Scalar && !id.is_stitched();
+            Pool {
+                options: MemoryOptions::new(id.memory.storage(), is_tracked),
+                splits: placement_heaps && id.kind != PoolKind::Dedicated,
+                reserved_bytes: 0,
+                cursor_offset: 0,
+                free_lists: std::array::from_fn(|_| VecDeque::new()),
+                ranges: Ranges::default(),
+            }
+        };
+        let mut pools = Vec::with_capacity(POOL_COUNT);
+        pools.extend(PoolId::all().map(pool));
+        Self(pools.into())
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Pool> {
+        self.0.iter()
     }
 }
 
+impl Index<PoolId> for Pools {
+    type Output = Pool;
+
+    #[inline(always)]
+    fn index(&self, id: PoolId) -> &Pool {
+        &self.0[id.index()]
+    }
+}
+
+impl IndexMut<PoolId> for Pools {
+    #[inline(always)]
+    fn index_mut(&mut self, id: PoolId) -> &mut Pool {
+        &mut self.0[id.index()]
+    }
+}
+
+/// One region of a pool's ranges: a heap of the device, or in a stitched pool an arena.
 pub(super) struct Heap {
     pub(super) fences: HeapFences,
     pub(super) id: u64,
     pub(super) pool: PoolId,
     pub(super) size: u64,
+    /// Requests below this would pin the heap. It is 0 unless the heap was made for one request.
+    pub(super) pinned_below: u64,
     /// The block at offset 0, which is all of the heap once it is empty.
     pub(super) first_block: BlockId,
     /// Whether it is in the state's list of emptied heaps.
     pub(super) is_listed: bool,
-    /// Every object made in this heap and not yet dropped.
-    pub(super) objects: slab::Slab<ObjectKey>,
-    pub(super) native: Box<dyn DeviceHeap>,
+    /// The thread that last left a fence on it, or 0.
+    pub(super) last_fencing_thread: usize,
+    /// Every object made in this heap and not yet dropped, except those of ranges.
+    pub(super) objects: Slab<ObjectKey>,
+    /// Whether the device can make one buffer object over all of it, as ranges need.
+    pub(super) holds_ranges: bool,
+    /// That object, once a range has needed it.
+    pub(super) whole_buffer: Option<Arc<dyn DeviceBuffer>>,
+    /// The bookkeeping of freed ranges, which already refers to that object.
+    #[expect(clippy::vec_box, reason = "objects keep their address for life")]
+    pub(super) spare_ranges: Vec<Box<Object>>,
+    /// Declared last, so that it is dropped after its buffer objects.
+    pub(super) memory: HeapMemory,
+}
+
+pub(super) enum HeapMemory {
+    Device(Box<dyn DeviceHeap>),
+    Arena(Arena),
+}
+
+impl Heap {
+    pub(super) fn new(
+        id: u64,
+        pool: PoolId,
+        size: u64,
+        first_block: BlockId,
+        memory: HeapMemory,
+    ) -> Self {
+        Self {
+            fences: HeapFences::default(),
+            id,
+            pool,
+            size,
+            pinned_below: 0,
+            first_block,
+            is_listed: false,
+            last_fencing_thread: 0,
+            objects: Slab::new(),
+            holds_ranges: true,
+            whole_buffer: None,
+            spare_ranges: Vec::new(),
+            memory,
+        }
+    }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::state::State;
+use super::waiters::thread_id;
 use crate::allocators::device::Fence;
 use crate::sync::{Mutex, lock};
 
@@ -10,7 +11,7 @@ use crate::sync::{Mutex, lock};
 /// have taken what was freed, or the callback may only be freeing what it allocates itself.
 const MAX_UNPRODUCTIVE_CALLS: u32 = 8;
 
-/// What the pressure callback is told: a request cannot be served now.
+/// What the pressure callback is told: a request is about to wait or to fail.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Pressure {
@@ -57,12 +58,6 @@ impl PressureCallback {
             });
         }
     }
-}
-
-/// An id that is unique among live threads. Unlike `thread::current`, it works while a thread ends.
-fn thread_id() -> usize {
-    thread_local!(static MARK: u8 = const { 0 });
-    MARK.with(|mark| std::ptr::from_ref(mark).addr())
 }
 
 /// The figures that a callback can improve.

@@ -1,26 +1,31 @@
 //! What a caller asks for.
 
-use crate::allocators::device::{Queue, QueueId, Storage};
+use super::pool::MemoryKind;
+use crate::allocators::device::{Queue, QueueId, QueueOrdering, Storage};
 
 /// A request for a buffer: how large it is, and who touches it first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Request {
     pub(super) bytes: u64,
-    /// The queue whose pending work the range may still be under, if any.
+    /// The queue that touches it first, if any.
     pub(super) queue: Option<QueueId>,
-    pub(super) storage: Storage,
-    pub(super) scalar: bool,
+    /// That queue's ordering. Nothing orders the CPU.
+    pub(super) ordering: QueueOrdering,
+    pub(super) memory: MemoryKind,
+    pub(super) is_range: bool,
 }
 
 impl Request {
-    /// Private memory for work on `queue`. Earlier work on that queue may still be using it.
+    /// Private memory for work on `queue`. Earlier work on that queue may still be using it, where
+    /// the queue's [ordering](QueueOrdering) allows that.
     #[inline]
     pub fn for_queue(bytes: u64, queue: &Queue) -> Self {
         Self {
             bytes,
             queue: Some(queue.id()),
-            storage: Storage::Private,
-            scalar: false,
+            ordering: queue.ordering(),
+            memory: MemoryKind::Private,
+            is_range: false,
         }
     }
 
@@ -30,17 +35,18 @@ impl Request {
         Self {
             bytes,
             queue: None,
-            storage: Storage::Shared,
-            scalar: false,
+            ordering: QueueOrdering::Unordered,
+            memory: MemoryKind::Shared,
+            is_range: false,
         }
     }
 
-    /// Like [`Request::for_cpu`], for a small value on its way to the GPU. It comes from heaps
-    /// without hazard tracking, where it delays no other buffer.
+    /// Like [`Request::for_cpu`], for a value on its way to the GPU. It comes from heaps without
+    /// hazard tracking, where it delays no other buffer, unless memory has run out.
     #[inline]
     pub fn for_scalar(bytes: u64) -> Self {
         Self {
-            scalar: true,
+            memory: MemoryKind::Scalar,
             ..Self::for_cpu(bytes)
         }
     }
@@ -49,9 +55,28 @@ impl Request {
     #[inline]
     #[must_use]
     pub fn shared(self) -> Self {
+        let memory = match self.memory {
+            MemoryKind::Private => MemoryKind::Shared,
+            shared => shared,
+        };
+        Self { memory, ..self }
+    }
+
+    /// Asks for a range of a buffer object that other handles share, which saves making an object
+    /// for each. Bind it at [`Buffer::offset`](super::Buffer::offset).
+    ///
+    /// Only such requests are stitched, with `mps.stitching`.
+    #[inline]
+    #[must_use]
+    pub fn range(self) -> Self {
         Self {
-            storage: Storage::Shared,
+            is_range: true,
             ..self
         }
+    }
+
+    #[inline]
+    pub(super) fn storage(self) -> Storage {
+        self.memory.storage()
     }
 }

@@ -91,7 +91,7 @@ impl StateSlot {
         let state = guard.as_mut().expect(STATE_IS_PRESENT);
         action(state);
         let needs_reaper =
-            state.is_allocator_dropped && state.release_unused_heaps() && !state.has_reaper;
+            state.is_allocator_dropped && state.may_have_empty_heaps() && !state.has_reaper;
         state.has_reaper |= needs_reaper;
         let finished =
             state.is_allocator_dropped && state.counters.handles == 0 && !state.has_reaper;

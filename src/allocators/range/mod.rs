@@ -89,6 +89,8 @@ pub(crate) struct Ranges {
     blocks: Vec<Block>,
     /// Unused slots, chained through `next_in_bin`.
     unused: BlockId,
+    /// A block that the caller has marked. It follows that block through merges.
+    cursor: BlockId,
     occupancy: Occupancy,
     heads: [BlockId; BIN_COUNT],
 }
@@ -98,6 +100,7 @@ impl Default for Ranges {
         Self {
             blocks: vec![Block::UNLINKED],
             unused: NONE,
+            cursor: NONE,
             occupancy: Occupancy::default(),
             heads: [NONE; BIN_COUNT],
         }
@@ -113,6 +116,26 @@ impl Ranges {
     #[inline]
     fn block_mut(&mut self, id: BlockId) -> &mut Block {
         &mut self.blocks[id.0 as usize]
+    }
+
+    /// The block after `id` in its region.
+    pub(crate) fn next_in_region(&self, id: BlockId) -> Option<BlockId> {
+        Some(self.block(id).above).filter(|&above| above != NONE)
+    }
+
+    /// The sizes of the blocks below and above `id`, or 0 at an end of its region.
+    #[inline]
+    pub(crate) fn neighbour_sizes(&self, id: BlockId) -> [u64; 2] {
+        let Block { below, above, .. } = *self.block(id);
+        [below, above].map(|neighbour| self.block(neighbour).size)
+    }
+
+    pub(crate) fn cursor(&self) -> Option<BlockId> {
+        Some(self.cursor).filter(|&cursor| cursor != NONE)
+    }
+
+    pub(crate) fn set_cursor(&mut self, id: BlockId) {
+        self.cursor = id;
     }
 
     /// Adds a region as one free block.
@@ -132,6 +155,9 @@ impl Ranges {
         debug_assert!(self.block(id).is_whole());
         self.unlink(id);
         self.recycle_slot(id);
+        if self.cursor == id {
+            self.cursor = NONE;
+        }
     }
 
     /// Reserves capacity so that `taken` blocks can be in use without the slab growing.
@@ -159,6 +185,16 @@ impl Ranges {
             true => Some(self.first_partial_block(bin).unwrap_or(best)),
             false => Some(best),
         }
+    }
+
+    /// Like [`Self::best_fit`], for any size. It also examines the first blocks of the bin that
+    /// `size` lies in, where a freed block of just that size is.
+    #[inline(always)]
+    pub(crate) fn best_fit_unrounded(&self, size: u64) -> Option<BlockId> {
+        let nearby = self.blocks_in(bin_of(size)).take(2 * CANDIDATES);
+        let fitting = nearby.filter(|(_, block)| block.size >= size && !block.is_whole());
+        let best = fitting.min_by_key(|(_, block)| block.preference());
+        best.map(|(id, _)| id).or_else(|| self.best_fit(size))
     }
 
     /// The first block from `bin` up that is not a whole region, if a short search finds one.
@@ -281,6 +317,9 @@ impl Ranges {
     fn merge(&mut self, lower: BlockId, upper: BlockId) {
         let Block { size, above, .. } = *self.block(upper);
         self.recycle_slot(upper);
+        if self.cursor == upper {
+            self.cursor = lower;
+        }
         self.block_mut(above).below = lower;
         let lower = self.block_mut(lower);
         lower.size += size;

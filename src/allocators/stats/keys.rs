@@ -78,7 +78,7 @@ const ALLOCCONF: &[KeyField] = keys! {
     peak_reserved_bytes, device_allocated_bytes, stranded_bytes, set_aside_bytes,
     peak_set_aside_bytes, limit_bytes, reservable_limit_bytes, largest_allocation_bytes,
     largest_free_block_bytes, allocations, live_allocations, heaps_created, heaps_released,
-    buffers_created, fence_waits, allocation_retries, out_of_memory_errors,
+    buffers_created, mapping_calls, fence_waits, allocation_retries, out_of_memory_errors,
 };
 
 /// Whose key names a dump uses.

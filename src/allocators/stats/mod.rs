@@ -62,6 +62,8 @@ pub struct MemoryStats {
     pub heaps_released: Option<u64>,
     /// The buffer objects made so far.
     pub buffers_created: Option<u64>,
+    /// The calls made so far to map or unmap the pages of stitched memory.
+    pub mapping_calls: Option<u64>,
     /// The requests that had to wait for the GPU.
     pub fence_waits: Option<u64>,
     /// The requests that were tried again after the cache was emptied.

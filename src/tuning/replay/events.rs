@@ -55,16 +55,16 @@ impl<'a> EventLog<'a> {
             })
     }
 
-    pub(super) fn alloc(&mut self, id: u64, placement: Option<Placement>) -> io::Result<()> {
+    pub(super) fn alloc(&mut self, id: u64, pieces: &[Placement]) -> io::Result<()> {
         self.write_device_rows()?;
-        match placement {
-            Some(at) => writeln!(
-                self.output,
-                "alloc,{id},{},{},{}",
-                at.heap, at.offset, at.size
-            ),
-            None => writeln!(self.output, "alloc,{id},,,0"),
+        if pieces.is_empty() {
+            return writeln!(self.output, "alloc,{id},,,0");
         }
+        for (index, Placement { heap, offset, size }) in pieces.iter().enumerate() {
+            let event = if index == 0 { "alloc" } else { "piece" };
+            writeln!(self.output, "{event},{id},{heap},{offset},{size}")?;
+        }
+        Ok(())
     }
 
     pub(super) fn free(&mut self, id: u64) -> io::Result<()> {

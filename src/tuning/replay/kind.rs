@@ -19,12 +19,18 @@ pub enum AllocatorKind {
     Pytorch2022,
     /// A model of the MPS allocator of PyTorch 2.16.
     Pytorch216,
+    /// The heap allocator serving [range](crate::Request::range) requests.
+    HeapRanges,
+    /// The same with `mps.stitching`, on a serial queue.
+    HeapStitched,
 }
 
 impl AllocatorKind {
     /// Every allocator.
     pub const ALL: &[Self] = &[
         Self::Heap,
+        Self::HeapRanges,
+        Self::HeapStitched,
         Self::Bfc,
         Self::Pool,
         Self::Pytorch2022,
@@ -35,11 +41,18 @@ impl AllocatorKind {
     pub fn name(self) -> &'static str {
         match self {
             Self::Heap => "heap",
+            Self::HeapRanges => "heap-ranges",
+            Self::HeapStitched => "heap-stitched",
             Self::Bfc => "bfc",
             Self::Pool => "pool",
             Self::Pytorch2022 => "pytorch-2022",
             Self::Pytorch216 => "pytorch-2.16",
         }
+    }
+
+    /// Whether it is this crate's heap allocator, in any of its modes.
+    pub(crate) fn is_heap(self) -> bool {
+        matches!(self, Self::Heap | Self::HeapRanges | Self::HeapStitched)
     }
 
     /// Whether it only models another program's allocator.

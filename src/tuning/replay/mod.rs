@@ -104,7 +104,7 @@ impl<'a> Replay<'a> {
         operations: impl IntoIterator<Item = Result<Operation, TraceError>>,
     ) -> Result<Report, ReplayError> {
         let operations = &mut operations.into_iter();
-        if self.allocator != AllocatorKind::Heap && (self.events.is_some() || self.gpu_lag > 0) {
+        if !self.allocator.is_heap() && (self.events.is_some() || self.gpu_lag > 0) {
             return Err(ReplayError::HeapOnly(self.allocator));
         }
         let mut log = None;
@@ -114,10 +114,11 @@ impl<'a> Replay<'a> {
         }
         let info = self.device.info();
         match self.allocator {
-            AllocatorKind::Heap => {
+            AllocatorKind::Heap | AllocatorKind::HeapRanges | AllocatorKind::HeapStitched => {
                 let allocator = HeapAllocator::new(self.config, Arc::clone(&self.device));
                 let allocator = allocator.map_err(ReplayError::Settings)?;
-                self.drive(HeapSubject::new(allocator, self.gpu_lag), operations, log)
+                let subject = HeapSubject::of_kind(self.allocator, allocator, self.gpu_lag);
+                self.drive(subject, operations, log)
             }
             AllocatorKind::Bfc => self.drive_cpu(Strategy::Bfc, operations),
             AllocatorKind::Pool => self.drive_cpu(Strategy::Pool, operations),
@@ -161,12 +162,12 @@ impl<'a> Replay<'a> {
                             break;
                         }
                     };
-                    let placement = S::placement(&handle);
+                    if let Some(log) = &mut log {
+                        log.alloc(id, &S::pieces(&handle))?;
+                    }
                     slot.insert((handle, bytes));
                     live_bytes += bytes;
                     peak_live_bytes = live_bytes.max(peak_live_bytes);
-                    log.as_mut()
-                        .map_or(Ok(()), |log| log.alloc(id, placement))?;
                 }
                 Operation::Free { id } => {
                     let freed = live.remove(&id).ok_or_else(|| invalid(id, "is not live"));
@@ -203,6 +204,7 @@ impl<'a> Replay<'a> {
             low_watermark_limit_bytes: subject.low_watermark_limit_bytes(),
             heaps_created: stats.heaps_created.unwrap_or(0),
             buffers_created: stats.buffers_created.unwrap_or(0),
+            mapping_calls: stats.mapping_calls.unwrap_or(0),
             fence_waits: stats.fence_waits.unwrap_or(0),
             failure,
         })

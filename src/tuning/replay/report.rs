@@ -34,6 +34,8 @@ pub struct Report {
     pub heaps_created: u64,
     /// The buffer objects made.
     pub buffers_created: u64,
+    /// The calls to map or unmap pages, which only stitching makes.
+    pub mapping_calls: u64,
     /// The requests that waited for the GPU.
     pub fence_waits: u64,
     /// The request that was refused, if one was.

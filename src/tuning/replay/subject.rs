@@ -2,7 +2,8 @@
 
 use std::fmt::Display;
 
-use crate::allocators::device::SimulatedQueue;
+use super::AllocatorKind;
+use crate::allocators::device::{QueueOrdering, SimulatedQueue};
 use crate::{AllocError, Buffer, HeapAllocator, MemoryStats, Placement, Request};
 
 /// An allocator as a trace sees it: sizes in, handles out.
@@ -27,8 +28,8 @@ pub trait Subject {
     }
 
     /// Where an allocation lies, for the event log.
-    fn placement(_handle: &Self::Handle) -> Option<Placement> {
-        None
+    fn pieces(_handle: &Self::Handle) -> Vec<Placement> {
+        Vec::new()
     }
 }
 
@@ -38,15 +39,28 @@ pub struct HeapSubject {
     allocator: HeapAllocator,
     gpu: SimulatedQueue,
     lags: bool,
+    asks_for_ranges: bool,
 }
 
 impl HeapSubject {
     /// Each freed buffer stays in use for `gpu_lag` more operations. At 0 the GPU is idle.
     pub fn new(allocator: HeapAllocator, gpu_lag: u64) -> Self {
+        Self::of_kind(AllocatorKind::Heap, allocator, gpu_lag)
+    }
+
+    /// Like [`new`](Self::new), in the mode that `kind` names.
+    pub fn of_kind(kind: AllocatorKind, allocator: HeapAllocator, gpu_lag: u64) -> Self {
+        let mut gpu = SimulatedQueue::lagging(gpu_lag);
+        if kind == AllocatorKind::HeapStitched {
+            gpu = gpu.with_ordering(QueueOrdering::Serial);
+            let updated = allocator.set_allocator_settings("stitching:true");
+            updated.expect("stitching can be turned on in any valid config");
+        }
         Self {
             allocator,
-            gpu: SimulatedQueue::lagging(gpu_lag),
+            gpu,
             lags: gpu_lag > 0,
+            asks_for_ranges: kind != AllocatorKind::Heap,
         }
     }
 }
@@ -60,7 +74,12 @@ impl Subject for HeapSubject {
         if self.lags {
             self.gpu.submit();
         }
-        (self.allocator).allocate(Request::for_queue(bytes, self.gpu.queue()))
+        let request = Request::for_queue(bytes, self.gpu.queue());
+        (self.allocator).allocate(if self.asks_for_ranges {
+            request.range()
+        } else {
+            request
+        })
     }
 
     #[inline]
@@ -78,8 +97,8 @@ impl Subject for HeapSubject {
         self.allocator.limits().low_watermark_limit_bytes
     }
 
-    fn placement(buffer: &Buffer) -> Option<Placement> {
-        buffer.placement()
+    fn pieces(buffer: &Buffer) -> Vec<Placement> {
+        buffer.pieces()
     }
 }
 
