@@ -1,51 +1,35 @@
 //! `allocconf explain`.
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
-
 use super::console::{BAD, BOLD, Console, GOOD};
 use super::outcome::{Failure, Outcome, Status};
 use crate::allocators::device::DeviceSpec;
+use crate::allocators::stats::DumpError;
 use crate::diagnostic::text::quoted;
 use crate::diagnostic::{Code, Diagnostic};
-use crate::explain::{Advice, Cause, Context, Explanation, explain};
+use crate::explain::{Cause, Explanation, Report, explain};
 use crate::settings::flag::human_bytes;
 use crate::settings::source::{Environment, text_file};
+use crate::tuning::trace::TraceReader;
 
 const MAX_INPUT_BYTES: u64 = 64 << 20;
 const WIDTH: usize = 80;
 const BAR_WIDTH: f64 = 20.0;
+const GIVE_AN_ERROR: &str = "give an out-of-memory error, or a dump such as `torch.cuda.memory_stats()`; to pipe a \
+                             job's errors in, add `2>&1`; a trace or a snapshot goes to `allocconf replay`";
 
 #[derive(clap::Args)]
 pub(super) struct Explain {
-    /// A log or a pasted text that holds the error or the dump [default: -, standard input]
-    file: Option<PathBuf>,
+    /// A log that holds the error or the dump, or the error itself in quotes [default: -, standard input]
+    #[arg(value_name = "FILE")]
+    input: Option<PathBuf>,
 
     /// The Mac that ran the job: metal, sim:SIZE or a preset such as mac-16gb [default: told from the limit]
     #[arg(long)]
     device: Option<DeviceSpec>,
-}
-
-/// The output of `allocconf explain --format json`.
-#[derive(Serialize, schemars::JsonSchema)]
-pub(super) struct ExplainReport<'a> {
-    /// The runtime that wrote the text.
-    source: &'a str,
-    /// What happened.
-    headline: &'a str,
-    cause: Cause,
-    /// How the figures lead to the cause.
-    reason: &'a str,
-    /// The figures that the text gives, and those worked out from them.
-    figures: &'a BTreeMap<&'static str, u64>,
-    /// What to do, best first.
-    advice: Vec<String>,
-    /// What was assumed or left out.
-    notes: &'a [String],
 }
 
 impl Explain {
@@ -59,35 +43,63 @@ impl Explain {
             .transpose()
             .map_err(Failure::message)?;
         let working_set = device.map(|device| device.info().recommended_working_set_bytes);
-        let path = self.file.filter(|path| path.as_os_str() != "-");
-        let name = path
-            .as_ref()
-            .map_or(console.input_name().to_owned(), |path| {
-                quoted(&path.to_string_lossy())
-            });
-        let cannot_read = |cause: &str| unreadable(format!("cannot read {name}: {cause}"));
-        let bytes = read(path.as_deref(), console)
-            .map_err(|error| cannot_read(&text_file::cause(&error)))?;
-        let (text, flaw) = decode(bytes);
-        let explanation = explain(&text, Context::new(environment, working_set))
-            .map_err(|error| cannot_read(&error.to_string()))?
-            .ok_or_else(|| match flaw {
-                Some(flaw) => cannot_read(flaw),
-                None if text.trim().is_empty() => unreadable(format!("{name} is empty")),
-                None => unreadable(format!(
-                    "found no out-of-memory error and no statistics in {name}"
-                )),
-            })?;
-        console.report(&report(&explanation), |console| {
+        let explain = |text: &str| explain(text, environment, working_set);
+        let explanation = match self.pasted().map(|text| explain(&text)) {
+            Some(Ok(Some(explanation))) => explanation,
+            _ => {
+                let path = self.input.as_deref().filter(|path| path.as_os_str() != "-");
+                explain_input(path, explain, console)?
+            }
+        };
+        console.report(&Report::new(&explanation), |console| {
             print(console, &explanation)
         });
         Ok(Status::Fine)
     }
+
+    /// The argument, unless it names a file.
+    fn pasted(&self) -> Option<String> {
+        let argument = self.input.as_ref().filter(|path| !path.exists())?;
+        Some(argument.to_string_lossy().into_owned())
+    }
 }
 
-fn unreadable(message: String) -> Failure {
-    let help = "give the out-of-memory error of PyTorch, TensorFlow, JAX or allocconf, or a dump such as \
-                `torch.cuda.memory_stats()`; to pipe a job's errors in, add `2>&1`";
+fn explain_input(
+    path: Option<&Path>,
+    explain: impl Fn(&str) -> Result<Option<Explanation>, DumpError>,
+    console: &mut Console,
+) -> Result<Explanation, Failure> {
+    let name = path.map_or(console.input_name().to_owned(), |path| {
+        quoted(&path.to_string_lossy())
+    });
+    let cannot_read =
+        |cause: &str| unreadable(format!("cannot read {name}: {cause}"), GIVE_AN_ERROR);
+    let bytes = read(path, console).map_err(|error| cannot_read(&text_file::cause(&error)))?;
+    let (text, flaw) = decode(bytes.clone());
+    let failure = match explain(&text) {
+        Ok(Some(explanation)) => return Ok(explanation),
+        _ if TraceReader::new(&bytes[..])
+            .is_ok_and(|mut trace| matches!(trace.next(), Some(Ok(_)))) =>
+        {
+            unreadable(
+                format!("{name} is a trace or a snapshot of allocations, not an error"),
+                "give it to `allocconf replay`, which shows what holds the peak, or to `allocconf tune`",
+            )
+        }
+        Err(error) => cannot_read(&error.to_string()),
+        Ok(None) => match flaw {
+            Some(flaw) => cannot_read(flaw),
+            None if text.trim().is_empty() => unreadable(format!("{name} is empty"), GIVE_AN_ERROR),
+            None => unreadable(
+                format!("found no out-of-memory error and no statistics in {name}"),
+                GIVE_AN_ERROR,
+            ),
+        },
+    };
+    Err(failure)
+}
+
+fn unreadable(message: String, help: &str) -> Failure {
     Failure::Input(
         Diagnostic::error(Code::UnreadableFile, message)
             .with_help(help)
@@ -134,20 +146,18 @@ fn decode(mut bytes: Vec<u8>) -> (String, Option<&'static str>) {
     }
 }
 
-fn report(explanation: &Explanation) -> ExplainReport<'_> {
-    ExplainReport {
-        source: explanation.source,
-        headline: &explanation.headline,
-        cause: explanation.cause,
-        reason: &explanation.reason,
-        figures: &explanation.figures,
-        advice: explanation.advice.iter().map(Advice::to_string).collect(),
-        notes: &explanation.notes,
-    }
-}
-
 fn print(console: &mut Console, explanation: &Explanation) {
     console.line(format_args!("{BOLD}{}.{BOLD:#}", explanation.headline));
+    if let Some(site) = &explanation.site {
+        console.line(format_args!("  at {}:{}", site.file, site.line));
+        if let Some(code) = &site.code {
+            console.line(format_args!("     {code}"));
+        }
+    }
+    if !explanation.diagnostics.is_empty() {
+        console.line("");
+        console.diagnostics(&explanation.diagnostics);
+    }
     print_memory(console, explanation);
     let style = if explanation.cause == Cause::Unknown {
         BOLD

@@ -6,13 +6,13 @@ use serde_json::Value;
 
 use super::check::CheckReport;
 use super::console::Console;
-use super::explain::ExplainReport;
 use super::export::ExportReport;
 use super::flags::FlagsReport;
 use super::outcome::{Outcome, Status};
 use super::replay::ReplayReport;
 use super::show::ShowReport;
 use super::tune::TuneReport;
+use crate::explain::Report as ExplainReport;
 use crate::runtimes::registry;
 
 #[derive(clap::Args)]

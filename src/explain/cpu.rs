@@ -1,12 +1,13 @@
 //! This library's own CPU allocators.
 
+use super::Context;
 use super::explanation::{Cause, Explanation, MIB};
-use super::fields::Field;
+use super::format::Field;
 use super::heap::SOURCE;
 use super::message::Message;
 use crate::settings::flag::human_bytes;
 
-pub(super) fn explain(message: &Message) -> Explanation {
+pub(super) fn explain(message: &Message, _: &Context<'_>) -> Explanation {
     let [requested, allocated, reserved, limit] = [
         Field::Requested,
         Field::Allocated,

@@ -6,6 +6,8 @@ use std::fmt;
 use serde::Serialize;
 
 use super::message::MAX_SIZE;
+use super::traceback::Site;
+use crate::diagnostic::Diagnostics;
 use crate::settings::flag::human_bytes;
 
 pub(super) const MIB: u64 = 1 << 20;
@@ -51,12 +53,25 @@ impl Cause {
     }
 }
 
-/// One thing to do. It holds no text of the user's.
+/// What a piece of advice is about, where that decides how it is fitted to the situation.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Topic {
+    General,
+    /// Making the job smaller, by this many bytes if that is known. It is worded last, in the runtime's own terms.
+    Shrink(Option<u64>),
+    /// The job's inputs, which have no part in a failure while loading weights.
+    Inputs,
+    /// Settings that are valid only together.
+    Pair,
+}
+
+/// One thing to do.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Advice {
     pub(crate) text: String,
     /// The variables to set together, and their values.
     pub(crate) settings: Vec<(&'static str, String)>,
+    pub(super) topic: Topic,
 }
 
 impl fmt::Display for Advice {
@@ -83,6 +98,9 @@ pub(crate) struct Explanation {
     pub(crate) bounds: Vec<(&'static str, u64)>,
     pub(crate) advice: Vec<Advice>,
     pub(crate) notes: Vec<String>,
+    pub(crate) site: Option<Site>,
+    /// What `check` says of the variables, where the runtime refused one.
+    pub(crate) diagnostics: Diagnostics,
 }
 
 impl Explanation {
@@ -97,6 +115,8 @@ impl Explanation {
             bounds: Vec::new(),
             advice: Vec::new(),
             notes: Vec::new(),
+            site: None,
+            diagnostics: Diagnostics::default(),
         }
     }
 
@@ -136,9 +156,23 @@ impl Explanation {
         text: impl Into<String>,
         settings: impl Into<Vec<(&'static str, String)>>,
     ) {
+        self.advise_on(Topic::General, text, settings);
+    }
+
+    pub(super) fn advise_on_inputs(&mut self, text: impl Into<String>) {
+        self.advise_on(Topic::Inputs, text, []);
+    }
+
+    pub(super) fn advise_on(
+        &mut self,
+        topic: Topic,
+        text: impl Into<String>,
+        settings: impl Into<Vec<(&'static str, String)>>,
+    ) {
         self.advice.push(Advice {
             text: text.into(),
             settings: settings.into(),
+            topic,
         });
     }
 
@@ -148,21 +182,23 @@ impl Explanation {
 
     /// The advice for a job that is too large, by `shortfall` if that is known.
     pub(super) fn advise_shrinking(&mut self, shortfall: Option<u64>) {
-        let goal = match shortfall.filter(|&bytes| bytes > 0) {
-            Some(bytes) => format!(
-                "Free at least {}, and more if the job had not reached its peak",
-                human_bytes(bytes)
-            ),
-            None => "Make the job smaller".to_owned(),
-        };
-        self.advise(format!(
-            "{goal}: lower the batch size, sequence length or resolution, use 16-bit or quantised \
-             weights, checkpoint activations when training, or choose a smaller model."
-        ));
+        self.advise_on(Topic::Shrink(shortfall.filter(|&bytes| bytes > 0)), "", []);
+    }
+
+    /// Memory that is nine tenths live tensors needs a smaller job, whatever else helps.
+    pub(super) fn advise_if_nearly_full(&mut self, live: Option<u64>, capacity: Option<u64>) {
+        let is_advised = (self.advice.iter()).any(|it| matches!(it.topic, Topic::Shrink(_)));
+        let is_full = live
+            .zip(capacity)
+            .is_some_and(|(live, all)| live >= all - all / 10);
+        if is_full && !is_advised {
+            self.reason += " Live tensors alone take over nine tenths of the memory, so the job must probably shrink too.";
+            self.advise_shrinking(None);
+        }
     }
 
     pub(super) fn advise_splitting(&mut self) {
-        self.advise(
+        self.advise_on_inputs(
             "Look at the shapes in the last line of the traceback: an unintended broadcast or a \
              full attention matrix is the usual reason. If the shape is right, split the tensor: \
              slice the attention, tile the image or chunk the batch.",
@@ -187,7 +223,7 @@ impl Explanation {
             "The text lacks some of the figures that tell the causes apart.",
         );
         self.advise("Paste the whole message, with all the figures after \"out of memory\".");
-        self.advise("Meanwhile, a smaller batch or input helps with most causes.");
+        self.advise_on_inputs("Meanwhile, a smaller batch or input helps with most causes.");
     }
 }
 

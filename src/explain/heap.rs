@@ -2,7 +2,7 @@
 
 use super::Context;
 use super::explanation::{Cause, Explanation, MIB};
-use super::fields::Field;
+use super::format::Field;
 use super::mac::{self, Watermark};
 use super::message::Message;
 use crate::settings::flag::human_bytes;
@@ -12,7 +12,7 @@ const TUNE: &str =
     "With a trace of the job, `allocconf tune` finds the settings that leave the fewest gaps.";
 pub(super) const SOURCE: &str = "allocconf";
 
-pub(super) fn explain(message: &Message, context: Context) -> Explanation {
+pub(super) fn explain(message: &Message, context: &Context<'_>) -> Explanation {
     let mut explanation =
         Explanation::new(SOURCE, "The allocconf heap allocator ran out of memory");
     let requested = message
@@ -87,7 +87,7 @@ fn fence_timeout(explanation: &mut Explanation, waited_ms: u64) {
 fn at_the_limit(
     explanation: &mut Explanation,
     [requested, allocated, unused, other, limit]: [u64; 5],
-    context: Context,
+    context: &Context<'_>,
 ) {
     let needed = allocated + other + requested;
     let shortfall = needed.checked_sub(limit).filter(|&bytes| bytes > 0);
@@ -123,6 +123,7 @@ fn at_the_limit(
             )],
         );
         explanation.advise(TUNE);
+        explanation.advise_if_nearly_full(Some(allocated), Some(limit));
     } else if other * 3 >= allocated * 2 && other * 4 >= needed {
         explanation.conclude(
             Cause::OutsideAllocator,

@@ -56,7 +56,7 @@ fn known_working_set(limit: u64, ratio: f64) -> Option<u64> {
 
 impl Watermark {
     /// Takes the device's word, then the user's unless the cap belies it, and last a guess.
-    pub(super) fn behind(limit: u64, context: Context) -> Option<Self> {
+    pub(super) fn behind(limit: u64, context: &Context<'_>) -> Option<Self> {
         let at = |ratio: f64| Self {
             ratio,
             working_set: known_working_set(limit, ratio).unwrap_or((limit as f64 / ratio) as u64),
@@ -71,7 +71,7 @@ impl Watermark {
             });
         }
         let is_default = known_working_set(limit, DEFAULT_RATIO).is_some();
-        match context.high_ratio.filter(|&ratio| ratio > 0.0) {
+        match context.high_ratio().filter(|&ratio| ratio > 0.0) {
             Some(ratio) if !is_default || known_working_set(limit, ratio).is_some() => {
                 Some(at(ratio))
             }

@@ -1,32 +1,38 @@
-//! Gathers the fields found in a text into messages.
+//! Gathers the formats that match in a text into messages.
 
 use std::collections::BTreeMap;
 
-use super::fields::{Family, Field, PATTERNS, Pattern};
-use super::normalize::WRAP;
+use super::format::{Field, Meaning, Runtime};
+use super::formats::{ANY, allocconf, pytorch, xla};
+use super::pattern::{Match, matches};
 
-/// Fields further apart than this many characters belong to different messages.
+/// Parts further apart than this many characters belong to different messages.
 const MAX_GAP: usize = 400;
-/// The figures of a message that settle its cause.
-const ENOUGH_FIGURES: usize = 4;
+/// The detail of a message that gives all the figures that settle a cause.
+pub(super) const FULL_DETAIL: usize = 4;
 /// Sizes are held to this, which no device comes near, so that sums of them cannot overflow.
 pub(super) const MAX_SIZE: u64 = 1 << 60;
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone)]
 pub(super) struct Message {
-    pub(super) family: Option<Family>,
+    pub(super) runtime: &'static Runtime,
+    /// The other runtimes that may have printed it.
+    pub(super) shared_with: &'static [&'static Runtime],
+    pub(super) meaning: Option<&'static Meaning>,
+    has_start: bool,
     /// A phrase has no figure.
-    fields: BTreeMap<Field, Option<u64>>,
+    fields: BTreeMap<Field, Option<f64>>,
     /// Each process's id and memory.
     pub(super) processes: Vec<(u64, u64)>,
-    /// The ratio that PyTorch called invalid.
-    pub(super) bad_ratio: Option<f64>,
-    /// The high ratio that the text last set before this message.
-    pub(super) stated_ratio: Option<f64>,
 }
 
 impl Message {
     pub(super) fn get(&self, field: Field) -> Option<u64> {
+        self.number(field)
+            .map(|it| (it.round() as u64).min(MAX_SIZE))
+    }
+
+    pub(super) fn number(&self, field: Field) -> Option<f64> {
         self.fields.get(&field).copied().flatten()
     }
 
@@ -34,141 +40,125 @@ impl Message {
         self.fields.contains_key(&field)
     }
 
-    /// How much the message tells. Whole messages all tell the same, and a bare heading tells 0.
+    /// How much the message tells, from 0 for a bare heading or a warning to [`FULL_DETAIL`].
     pub(super) fn detail(&self) -> usize {
         use Field::*;
-        let conclusive = [
-            BufferTooLarge,
-            BadLowRatio,
-            BadHighRatio,
-            Rejected,
-            UnknownKey,
-        ];
-        if conclusive.into_iter().any(|field| self.has(field)) {
-            return ENOUGH_FIGURES;
-        }
-        let parts: [&[Field]; ENOUGH_FIGURES] = match self.family {
-            Some(Family::Cuda) if self.has(Async) => {
-                [&[Requested], &[Allocated], &[Capacity], &[Free]]
-            }
-            Some(Family::Cuda) => [&[Requested], &[Allocated], &[Free], &[Unused, Reserved]],
-            _ => [
+        let has_any = |fields: &[Field]| fields.iter().any(|&field| self.has(field));
+        let count = |parts: &[&[Field]]| parts.iter().filter(|part| has_any(part)).count();
+        if self.has(Weak) {
+            0
+        } else if has_any(&[BufferTooLarge, BadLowRatio, BadHighRatio, Rejected]) {
+            FULL_DETAIL
+        } else if self.runtime.is(&pytorch::CUDA) {
+            let last: &[Field] = if self.has(Async) {
+                &[Capacity]
+            } else {
+                &[Unused, Reserved]
+            };
+            count(&[&[Requested], &[Allocated], &[Free], last])
+                + usize::from(self.has(Xpu) && self.has(Allocated) && !self.has(Free))
+        } else if self.is_matched_in_parts() {
+            count(&[
                 &[Requested],
                 &[Allocated, Reserved],
                 &[Other],
                 &[Limit, NoLimit],
-            ],
-        };
-        parts
-            .iter()
-            .filter(|part| part.iter().any(|&field| self.has(field)))
-            .count()
-    }
-
-    fn is_continued_by(&self, pattern: &Pattern, gap: usize) -> bool {
-        let is_same_family = self
-            .family
-            .zip(pattern.family)
-            .is_none_or(|(ours, theirs)| ours == theirs);
-        let may_repeat = matches!(pattern.field, Field::Process | Field::OldWording);
-        // A list of chunks, of any length, stands between BFC's request and its totals.
-        let is_near = gap <= MAX_GAP || pattern.family == Some(Family::Bfc);
-        is_same_family && is_near && !pattern.is_start && (may_repeat || !self.has(pattern.field))
-    }
-
-    fn add(&mut self, pattern: &Pattern, figures: &[&str]) {
-        self.family = self.family.or(pattern.family);
-        let first = figures.first().copied();
-        match (pattern.field, figures) {
-            (Field::Process, [id, size]) => self.processes.extend(amount(id).zip(amount(size))),
-            (Field::BadLowRatio | Field::BadHighRatio, _) => self.bad_ratio = first.and_then(ratio),
-            _ => {}
+            ])
+        } else {
+            let figures = self.fields.values().flatten().count();
+            (1 + figures).min(FULL_DETAIL)
         }
-        self.fields.insert(pattern.field, first.and_then(amount));
+    }
+
+    /// Whether it is one of the long messages, of which any part may be missing.
+    fn is_matched_in_parts(&self) -> bool {
+        let long = [
+            &pytorch::MPS,
+            &pytorch::CUDA,
+            &allocconf::HEAP,
+            &allocconf::CPU,
+            &ANY,
+        ];
+        long.iter().any(|runtime| runtime.is(self.runtime))
+    }
+
+    /// One stray part may be any program's words.
+    fn is_recognized(&self) -> bool {
+        let has_request = self.has(Field::Requested) && !self.runtime.is(&pytorch::CUDA);
+        let has_several_parts = self.fields.len() > 1 && self.detail() > 0;
+        self.has_start || has_request || has_several_parts
+    }
+
+    fn is_continued_by(&self, part: &Match, gap: usize) -> bool {
+        let is_same_runtime =
+            self.runtime.is(part.runtime) || self.runtime.is(&ANY) || part.runtime.is(&ANY);
+        let is_new = |field: &Field| {
+            !self.has(*field)
+                || matches!(
+                    field,
+                    Field::Process | Field::ProcessBytes | Field::OldWording
+                )
+        };
+        // A list of chunks, of any length, stands between BFC's request and its totals.
+        let is_near = gap <= MAX_GAP || part.runtime.is(&xla::BFC) && part.format.meaning.is_none();
+        // Old releases of TensorFlow print the totals first.
+        let may_follow = !part.format.is_start()
+            || part.runtime.is(&xla::BFC) && !self.has_start && gap <= MAX_GAP;
+        is_same_runtime && is_near && may_follow && part.format.fields.iter().all(is_new)
+    }
+
+    fn new(first: &Match) -> Self {
+        let mut message = Self {
+            runtime: first.runtime,
+            shared_with: first.format.shared_with,
+            meaning: None,
+            has_start: false,
+            fields: BTreeMap::new(),
+            processes: Vec::new(),
+        };
+        message.add(first);
+        message
+    }
+
+    fn add(&mut self, part: &Match) {
+        if self.runtime.is(&ANY) {
+            self.runtime = part.runtime;
+        }
+        self.has_start |= part.format.is_start();
+        self.meaning = part.format.meaning.or(self.meaning);
+        let figures = part.figures.iter().copied().chain(std::iter::repeat(None));
+        let figures = figures.map(|figure| figure.filter(|it| !it.is_nan()));
+        self.fields
+            .extend(part.format.fields.iter().copied().zip(figures));
+        if part.format.fields.contains(&Field::Process) {
+            let process = self.get(Field::Process).zip(self.get(Field::ProcessBytes));
+            self.processes.extend(process);
+        }
     }
 }
 
 /// The messages in `compacted`, in order.
 pub(super) fn find(compacted: &str) -> Vec<Message> {
-    let mut found = Vec::new();
-    for pattern in PATTERNS.iter() {
-        for captures in pattern.regex.captures_iter(compacted) {
-            let figures: Vec<_> = captures.iter().skip(1).flatten().collect();
-            // Text that starts inside a number has lost the first digits.
-            let is_truncated = |figure: &regex::Match<'_>| {
-                matches!(&compacted[..figure.start()], "" | ".") && !figure.as_str().contains('.')
-            };
-            if !figures.iter().any(is_truncated) {
-                let figures: Vec<&str> = figures.iter().map(|figure| figure.as_str()).collect();
-                found.push((captures.get_match().range(), pattern, figures));
-            }
-        }
-    }
-    found.sort_by_key(|(range, ..)| range.start);
-
     let mut messages: Vec<Message> = Vec::new();
-    let (mut end, mut stated_ratio) = (0, None);
-    for (range, pattern, figures) in found {
-        if pattern.field == Field::StatedRatio {
-            stated_ratio = figures
-                .first()
-                .and_then(|text| ratio(text))
-                .or(stated_ratio);
-            continue;
+    let (mut end, mut end_of_start) = (0, 0);
+    for part in matches(compacted) {
+        if part.format.is_start() {
+            // The words that start one message may contain those that start a more general one.
+            if part.range.start < end_of_start {
+                continue;
+            }
+            end_of_start = part.range.end;
         }
-        let gap = range.start.saturating_sub(end);
-        end = range.end;
+        let gap = part.range.start.saturating_sub(end);
+        end = part.range.end;
         match messages
             .last_mut()
-            .filter(|message| message.is_continued_by(pattern, gap))
+            .filter(|it| it.is_continued_by(&part, gap))
         {
-            Some(message) => message.add(pattern, &figures),
-            None => {
-                let mut message = Message {
-                    stated_ratio,
-                    ..Message::default()
-                };
-                message.add(pattern, &figures);
-                messages.push(message);
-            }
+            Some(message) => message.add(&part),
+            None => messages.push(Message::new(&part)),
         }
     }
-    messages.retain(is_recognized);
+    messages.retain(Message::is_recognized);
     messages
-}
-
-/// One stray field may be any program's words.
-fn is_recognized(message: &Message) -> bool {
-    use Field::*;
-    let headings = [Heading, Hip, OtherBackend, Async, Driver, Host];
-    let has_heading = headings.into_iter().any(|field| message.has(field));
-    let has_request = message.has(Requested) && message.family != Some(Family::Cuda);
-    has_heading
-        || has_request
-        || message.detail() > 1
-        || message.detail() == 1 && message.fields.len() > 1
-}
-
-fn ratio(text: &str) -> Option<f64> {
-    text.parse().ok().filter(|ratio: &f64| ratio.is_finite())
-}
-
-/// A count or a size. Every unit is binary, also where older messages write GB.
-fn amount(text: &str) -> Option<u64> {
-    let text = text.replace(WRAP, "");
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let has_decimal_comma = !number.contains('.')
-        && number
-            .rsplit_once(',')
-            .is_some_and(|(_, tail)| tail.len() < 3);
-    let number: f64 = number
-        .replace(',', if has_decimal_comma { "." } else { "" })
-        .parse()
-        .ok()?;
-    let power = unit
-        .chars()
-        .next()
-        .and_then(|letter| "bkmgtpe".find(letter))
-        .unwrap_or(0);
-    Some(((number * 1024_f64.powi(power as i32)).round() as u64).min(MAX_SIZE))
 }

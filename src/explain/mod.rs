@@ -1,106 +1,139 @@
 //! Advice on an out-of-memory error or a dump of statistics.
 //!
-//! Pasted text is [normalized](normalize), its [fields] are matched one by one and gathered into messages,
-//! and the module for the allocator that wrote the message finds the cause.
+//! The pasted text is [normalized](normalize) and matched against each runtime's [formats]. The
+//! shared [rules] find the cause from the figures, or an allocator's own rules do where its messages
+//! give more. Then the [advice] is fitted to what the [log] and the [traceback] show.
 
-mod bfc;
+mod advice;
 mod cpu;
 mod cuda;
 mod explanation;
-mod fields;
+mod format;
+mod formats;
 mod heap;
+mod log;
 mod mac;
 mod message;
 mod mps;
 mod normalize;
+mod pattern;
 mod prefix;
+mod report;
+mod rules;
+mod setting;
 mod statistics;
+mod traceback;
 
-pub(crate) use self::explanation::{Advice, Cause, Explanation};
-use self::fields::{Family, Field};
-use self::message::Message;
+pub(crate) use self::explanation::{Cause, Explanation};
+use self::format::{Field, Runtime};
+use self::log::Log;
+use self::message::{FULL_DETAIL, Message};
+pub(crate) use self::report::Report;
+use self::traceback::{Phase, Traceback};
 use crate::allocators::stats::{DumpError, dump};
 use crate::settings::source::Environment;
 
-/// What is known beside the text.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Context {
+/// The words with which llama.cpp, which has no traceback, says that it was loading weights.
+const LOADING_WEIGHTS: &str = "error loading model: (?:unable|failed) to allocate";
+
+/// What is known beside a message.
+struct Context<'a> {
+    log: &'a Log,
+    /// All the messages of the text, in order.
+    messages: &'a [Message],
+    /// The runtime in whose terms to advise.
+    runtime: &'static Runtime,
+    phase: Phase,
     /// The recommended working set of the Mac that ran the job.
     working_set: Option<u64>,
-    /// The high watermark ratio that the user set for stock PyTorch.
-    high_ratio: Option<f64>,
 }
 
-impl Context {
-    pub(crate) fn new(environment: &Environment, working_set: Option<u64>) -> Self {
-        let ratio = environment
-            .get(mps::HIGH)
-            .and_then(|text| text.to_str()?.trim().parse().ok());
-        Self {
-            working_set,
-            high_ratio: ratio.filter(|ratio| (0.0..=mac::HIGHEST_RATIO).contains(ratio)),
-        }
+impl Context<'_> {
+    /// The high watermark ratio that the user set for stock PyTorch.
+    fn high_ratio(&self) -> Option<f64> {
+        let ratio = self.log.variable(mps::HIGH)?.parse().ok()?;
+        (0.0..=mac::HIGHEST_RATIO).contains(&ratio).then_some(ratio)
     }
 }
 
-/// Explains the error or the dump in `text`, if it holds one.
-pub(crate) fn explain(text: &str, context: Context) -> Result<Option<Explanation>, DumpError> {
+/// Explains the error or the dump in `text`, if it holds one. `working_set` is that of the Mac that ran the job.
+pub(crate) fn explain(
+    text: &str,
+    environment: &Environment,
+    working_set: Option<u64>,
+) -> Result<Option<Explanation>, DumpError> {
     let plain = normalize::plain(text);
     let lines = prefix::strip(&plain);
-    let messages = message::find(&normalize::compacted(&lines));
+    let messages = find_messages(&plain, &lines);
+    let log = Log::new(&plain, &lines, environment);
+    let context = Context {
+        log: &log,
+        messages: &messages,
+        runtime: &formats::ANY,
+        phase: Phase::Unknown,
+        working_set,
+    };
     // A tie goes to the last message, which is the one that ended the job.
-    let best = messages.iter().max_by_key(|message| message.detail());
+    let best = (messages.iter()).max_by_key(|it| (it.detail(), !it.has(Field::Weak)));
     if best.is_none_or(|message| message.detail() == 0) {
         // A terminal wraps a dump in the middle of keys and numbers.
         let dumps = dump::read(&text.replace('\n', "")).or_else(|_| dump::find(&lines.concat()))?;
-        if let Some(explanation) = statistics::explain(&dumps) {
+        if let Some(mut explanation) = statistics::explain(&dumps) {
+            explanation.tailor(None, &context);
             return Ok(Some(explanation));
         }
     }
-    Ok(best.map(|message| explain_message(message, &messages, context)))
+    // Undoing escapes would damage the paths of Windows, so the text as it came is tried first.
+    let traceback = || {
+        Traceback::find(text)
+            .or_else(|| Traceback::find(&plain))
+            .unwrap_or_default()
+    };
+    Ok(best.map(|message| explain_message(message, traceback(), context)))
 }
 
-fn explain_message(message: &Message, all: &[Message], context: Context) -> Explanation {
-    let context = Context {
-        high_ratio: message.stated_ratio.or(context.high_ratio),
-        ..context
+/// A line that is repeated looks like one long prefix, so the lines are also read with their prefixes on.
+fn find_messages(plain: &str, stripped: &[&str]) -> Vec<Message> {
+    let detail = |messages: &[Message]| messages.iter().map(Message::detail).max();
+    let messages = message::find(&normalize::compacted(stripped));
+    if detail(&messages) == Some(FULL_DETAIL) {
+        return messages;
+    }
+    let unstripped = message::find(&normalize::compacted(&Vec::from_iter(plain.lines())));
+    if detail(&unstripped) > detail(&messages) {
+        unstripped
+    } else {
+        messages
+    }
+}
+
+fn explain_message(
+    message: &Message,
+    traceback: Traceback,
+    mut context: Context<'_>,
+) -> Explanation {
+    let log = context.log;
+    let shown = |runtimes: &[&'static Runtime]| runtimes.iter().copied().find(|it| log.shows(it));
+    let mut message = message.clone();
+    message.runtime = shown(message.shared_with).unwrap_or(message.runtime);
+    context.runtime = shown(message.runtime.embedded_in).unwrap_or(message.runtime);
+    context.phase = if log.has(LOADING_WEIGHTS) {
+        Phase::Loading
+    } else {
+        traceback.phase
     };
-    let mut explanation = match message.family {
-        Some(Family::Mps) => mps::explain(message, all, context),
-        Some(Family::Cuda) => cuda::explain(message),
-        Some(Family::Heap) => heap::explain(message, context),
-        Some(Family::Cpu) => cpu::explain(message),
-        Some(Family::Bfc) => bfc::explain(message),
-        None => explain_request(message),
-    };
-    let peers = all
-        .iter()
-        .filter(|other| other.detail() == message.detail());
-    if let count @ 2.. = peers.filter(|other| other.detail() > 0).count() {
+
+    let mut explanation = (message.runtime.rules)(&message, &context);
+    explanation.tailor(Some(&message), &context);
+    explanation.site = traceback
+        .site
+        .filter(|_| explanation.cause != Cause::BadSetting);
+    let peers = (context.messages.iter()).filter(|other| other.detail() == message.detail());
+    if let count @ 2.. = peers.filter(|other| other.detail() == FULL_DETAIL).count() {
         explanation.note(format!(
             "The text holds {count} such messages; this explains the last."
         ));
     }
-    explanation
-}
-
-/// A message that gives at most the size asked for.
-fn explain_request(message: &Message) -> Explanation {
-    let mut explanation = if message.has(Field::Host) {
-        let mut explanation = Explanation::new("pytorch-cpu", "PyTorch ran out of system memory");
-        explanation.conclude(
-            Cause::DoesNotFit,
-            "This is the machine's RAM, not a GPU's memory. No allocator setting will help.",
-        );
-        explanation.advise_shrinking(None);
-        explanation.advise("Use fewer data-loader workers, and look at the memory limit of the container or the batch job.");
-        explanation
-    } else {
-        let mut explanation = Explanation::new("unknown", "An allocation failed");
-        explanation.too_few_figures();
-        explanation
-    };
-    explanation.request(message.get(Field::Requested));
     explanation
 }
 
@@ -110,7 +143,7 @@ mod tests;
 /// The sentences that `allocconf explain` prints.
 #[cfg(fuzzing)]
 pub fn sentences(text: &str) -> Vec<String> {
-    match explain(text, Context::default()) {
+    match explain(text, &Environment::default(), None) {
         Ok(Some(explanation)) => (explanation.advice.iter().map(ToString::to_string))
             .chain([explanation.headline, explanation.reason])
             .chain(explanation.notes)

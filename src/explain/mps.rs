@@ -1,8 +1,9 @@
 //! Stock PyTorch on a Mac. It reads only the two ratio variables, never a conf string of ours.
 
 use super::Context;
-use super::explanation::{Cause, Explanation, GIB};
-use super::fields::{Family, Field};
+use super::explanation::{Cause, Explanation, GIB, Topic};
+use super::format::Field;
+use super::formats::pytorch::MPS;
 use super::mac::{self, HIGHEST_RATIO, Watermark};
 use super::message::Message;
 use crate::settings::flag::human_bytes;
@@ -38,7 +39,7 @@ fn ratios(high: f64) -> [(&'static str, String); 2] {
     [(HIGH, high.to_string()), (LOW, low.to_string())]
 }
 
-pub(super) fn explain(message: &Message, all: &[Message], context: Context) -> Explanation {
+pub(super) fn explain(message: &Message, context: &Context<'_>) -> Explanation {
     if message.has(Field::BadLowRatio) || message.has(Field::BadHighRatio) {
         return bad_ratio(message, context);
     }
@@ -78,7 +79,7 @@ pub(super) fn explain(message: &Message, all: &[Message], context: Context) -> E
             let is_near = figures.needed() >= limit - limit / 10;
             if is_near {
                 at_the_limit(&mut explanation, figures, limit, context);
-                advise_on_growth(&mut explanation, all);
+                advise_on_growth(&mut explanation, context.messages);
             } else if requested.is_some() || figures.needed() == 0 {
                 refused(
                     &mut explanation,
@@ -107,7 +108,8 @@ fn command_buffer_failed() -> Explanation {
     );
     explanation.advise_shrinking(None);
     explanation.advise("Close other programs that use much memory.");
-    explanation.advise_setting(
+    explanation.advise_on(
+        Topic::Pair,
         "In PyTorch, hold the job to the recommended working set, so that it commits work sooner, and stops with \
          an error that has figures if it needs more:",
         ratios(1.0),
@@ -150,13 +152,19 @@ fn without_limit(explanation: &mut Explanation, figures: Figures) {
     if figures.is_mostly_other() {
         advise_on_graphs(explanation);
     }
-    explanation.advise_setting(
+    explanation.advise_on(
+        Topic::Pair,
         "Restore the limit, so that the job fails before it brings the Mac down:",
         ratios(mac::DEFAULT_RATIO),
     );
 }
 
-fn at_the_limit(explanation: &mut Explanation, figures: Figures, limit: u64, context: Context) {
+fn at_the_limit(
+    explanation: &mut Explanation,
+    figures: Figures,
+    limit: u64,
+    context: &Context<'_>,
+) {
     let needed = figures.needed();
     let shortfall = needed.checked_sub(limit).filter(|&bytes| bytes > 0);
     explanation.figure("shortfall_bytes", shortfall);
@@ -217,7 +225,7 @@ fn at_the_limit(explanation: &mut Explanation, figures: Figures, limit: u64, con
     }
 
     if let Some(ratio) = raised {
-        explanation.advise_setting(mac::raising(ratio), ratios(ratio));
+        explanation.advise_on(Topic::Pair, mac::raising(ratio), ratios(ratio));
     } else if explanation.cause != Cause::BufferTooLarge {
         explanation.advise(
             "No setting will make more memory. A ratio of 0.0, as the message suggests, only trades this error for \
@@ -238,7 +246,7 @@ fn at_the_limit(explanation: &mut Explanation, figures: Figures, limit: u64, con
     let is_in_force = |set: f64| {
         set > 0.0 && watermark.is_none_or(|watermark| (watermark.ratio - set).abs() < 0.02)
     };
-    if let Some(set) = context.high_ratio.filter(|&set| !is_in_force(set)) {
+    if let Some(set) = context.high_ratio().filter(|&set| !is_in_force(set)) {
         ratio_not_applied(explanation, set, limit);
     }
 }
@@ -253,14 +261,15 @@ fn ratio_not_applied(explanation: &mut Explanation, set: f64, limit: u64) {
     explanation.conclude(Cause::BadSetting, reason);
     explanation.advise(format!(
         "Export the variable in the shell that starts Python, or put it in `os.environ` before the first use of \
-         MPS. A plain Python variable and a notebook's `!export` do nothing. Give {CHECK} your script to find the slip."
+         MPS. A plain Python variable and a notebook's `!export` do nothing. Give {CHECK} your script to find the mistake."
     ));
     explanation.advice.rotate_right(1);
 }
 
 fn advise_on_graphs(explanation: &mut Explanation) {
-    explanation
-        .advise("Pad or bucket the inputs to a few fixed shapes, so that graphs are reused.");
+    explanation.advise_on_inputs(
+        "Pad or bucket the inputs to a few fixed shapes, so that graphs are reused.",
+    );
     explanation
         .advise("Call `torch.mps.empty_cache()` every few steps, and try the newest PyTorch.");
 }
@@ -270,9 +279,7 @@ fn advise_on_growth(explanation: &mut Explanation, all: &[Message]) {
     if explanation.cause != Cause::DoesNotFit {
         return;
     }
-    let of_mps = all
-        .iter()
-        .filter(|message| message.family == Some(Family::Mps));
+    let of_mps = all.iter().filter(|message| message.runtime.is(&MPS));
     let heaps: Vec<u64> = of_mps
         .filter_map(|message| message.get(Field::Reserved))
         .collect();
@@ -286,33 +293,35 @@ fn advise_on_growth(explanation: &mut Explanation, all: &[Message]) {
         }
         _ => "If it fails only after many steps,".to_owned(),
     };
-    explanation.advise(format!(
+    explanation.advise_on_inputs(format!(
         "{opening} look for tensors that are kept (store `loss.item()`, not `loss`) and bucket varying shapes. \
          Lowering {LOW} makes PyTorch give back its cache sooner."
     ));
 }
 
-fn bad_ratio(message: &Message, context: Context) -> Explanation {
+fn bad_ratio(message: &Message, context: &Context<'_>) -> Explanation {
     let mut explanation = Explanation::new(
         SOURCE,
         "PyTorch refused a watermark ratio; it did not run out of memory",
     );
-    let shown = message
-        .bad_ratio
-        .map_or_else(String::new, |ratio| format!(", but is {ratio}"));
+    let bad_ratio = (message
+        .number(Field::BadLowRatio)
+        .or(message.number(Field::BadHighRatio)))
+    .filter(|it| it.is_finite());
+    let shown = bad_ratio.map_or_else(String::new, |ratio| format!(", but is {ratio}"));
     let is_usable = |ratio: &f64| *ratio > 0.0 && *ratio <= HIGHEST_RATIO;
     let high = if message.has(Field::BadHighRatio) {
         explanation.conclude(
             Cause::BadSetting,
             format!("{HIGH} is a multiple of the recommended working set. It must be from 0 to 2{shown}."),
         );
-        let percentage = message.bad_ratio.filter(|&ratio| ratio >= 10.0);
+        let percentage = bad_ratio.filter(|&ratio| ratio >= 10.0);
         percentage
             .map(|percent| percent / 100.0)
             .filter(is_usable)
             .or(Some(mac::DEFAULT_RATIO))
     } else {
-        let reason = if message.bad_ratio == Some(DEFAULT_LOW) {
+        let reason = if bad_ratio == Some(DEFAULT_LOW) {
             "The low ratio must not be above the high one. You need not have typed 1.4: it is the low ratio's \
              default, so a high ratio under 1.4 fails unless the low one is set too."
                 .to_owned()
@@ -321,20 +330,21 @@ fn bad_ratio(message: &Message, context: Context) -> Explanation {
         };
         explanation.conclude(Cause::BadSetting, reason);
         // A low ratio that the default high one refuses says nothing of a lowered high one.
-        let is_low_at_fault = message
-            .bad_ratio
-            .is_some_and(|low| !(0.0..=mac::DEFAULT_RATIO).contains(&low));
+        let is_low_at_fault =
+            bad_ratio.is_some_and(|low| !(0.0..=mac::DEFAULT_RATIO).contains(&low));
         context
-            .high_ratio
+            .high_ratio()
             .filter(is_usable)
             .or(is_low_at_fault.then_some(mac::DEFAULT_RATIO))
     };
     match high {
-        Some(high) => explanation.advise_setting(
+        Some(high) => explanation.advise_on(
+            Topic::Pair,
             "Set both ratios, the low one at or under the high one:",
             ratios(high),
         ),
-        None => explanation.advise_setting(
+        None => explanation.advise_on(
+            Topic::Pair,
             "Keep your high ratio, and set the low one at or under it. For example:",
             ratios(0.7),
         ),

@@ -1,7 +1,8 @@
 //! A dump of statistics. It shows a state and no failed request, so it may show no trouble at all.
 
 use super::explanation::{Cause, Explanation, MIB};
-use super::{bfc, cuda, heap};
+use super::formats::xla::{JAX_ASYNC, MORE_OF_THE_GPU};
+use super::{cuda, heap};
 use crate::allocators::stats::MemoryStats;
 use crate::allocators::stats::dump::Dump;
 use crate::allocators::stats::keys::Platform;
@@ -107,10 +108,7 @@ fn diagnose(explanation: &mut Explanation, platform: Platform, stats: &MemorySta
         explanation.conclude(Cause::DoesNotFit, reason);
         explanation.advise_shrinking(peak.checked_sub(limit));
         if platform == Platform::Jax && stats.reservable_limit_bytes.is_none() {
-            explanation.advise(
-                "This limit is the allocator's, often 75% of the GPU. If the GPU has more and is yours alone, raise \
-                 XLA_CLIENT_MEM_FRACTION (or its older name, XLA_PYTHON_CLIENT_MEM_FRACTION, but never both) to 0.95.",
-            );
+            explanation.advise_remedy(&MORE_OF_THE_GPU, "");
         }
     } else if platform == Platform::PyTorchMps
         && is_near_limit(stats.reserved_bytes).is_some()
@@ -135,7 +133,7 @@ fn diagnose(explanation: &mut Explanation, platform: Platform, stats: &MemorySta
                 "Let PyTorch grow its segments in place (2.1 and newer):",
                 [(cuda::CONF, "expandable_segments:True".to_owned())],
             ),
-            Platform::Jax => bfc::advise_on_fragments(explanation),
+            Platform::Jax => explanation.advise_remedy(&JAX_ASYNC, ""),
             _ => {}
         }
         explanation

@@ -2,7 +2,7 @@
 
 use super::*;
 
-const MESSAGES: [&str; 10] = [
+const MESSAGES: [&str; 17] = [
     "RuntimeError: MPS backend out of memory (MPS allocated: 15.10 GB, other allocations: 2.45 GB, max allowed: 18.13 GB). \
      Tried to allocate 812.50 MB on private pool. Use PYTORCH_MPS_HIGH_WATERMARK_RATIO=0.0 to disable the limit.",
     "MPS backend out of memory (MPS allocated: 52.25 GiB, other allocations: 1.75 GiB). Tried to allocate 256 bytes on shared pool.",
@@ -21,6 +21,15 @@ const MESSAGES: [&str; 10] = [
      PyTorch limit (set by user-supplied memory fraction)\n                        : 7.20 GiB",
     "out of memory allocating 1.50 GiB: a new heap would pass the high watermark (allocated 12.00 GiB, reserved 17.25 GiB, \
      other allocations 0 B, limit 18.13 GiB)",
+    "ValueError: Free memory on device cuda:0 (12.50/40.00 GiB) on startup is less than desired GPU memory utilization",
+    "ValueError: To serve at least one request with the model's max seq len (65536), (8.00 GiB KV cache is needed, which is \
+     larger than the available KV cache memory (2.50 GiB). Based on the available memory, the estimated maximum model length is 20480.",
+    "Error: model requires more system memory (20.50 GiB) than is available (12.00 GiB)",
+    "Attempting to allocate 21474836480 bytes which is greater than the maximum allowed buffer size of 8589934592 bytes.",
+    "Ran out of memory in memory space hbm. Used 19.50G of 15.50G hbm. Exceeded hbm capacity by 4.00G.",
+    "Error allocating device buffer: Attempting to allocate 256.00M. That was not possible. There are 64.00M free.",
+    "XPU out of memory. Tried to allocate 3.00 GiB (GPU 0; 11.50 GiB total capacity; 10.25 GiB already allocated; \
+     10.50 GiB reserved in total by PyTorch)",
     "{'bytes_in_use': 11811160064, 'bytes_limit': 12884901888, 'num_allocs': 10, 'pool_bytes': 12884901888}",
     "OrderedDict([('allocated_bytes.all.current', 4294967296), ('num_alloc_retries', 0), ('num_ooms', 0), \
      ('reserved_bytes.all.current', 8589934592)])",
@@ -44,7 +53,8 @@ const PREFIXES: [&str; 13] = [
 ];
 
 fn read(text: &str) -> Option<Explanation> {
-    explain(text, Context::default()).unwrap()
+    let explanation = explain(text, &Environment::default(), None).unwrap();
+    explanation.map(|it| Explanation { site: None, ..it })
 }
 
 fn wrapped_anywhere(text: &str, width: usize) -> Vec<String> {
@@ -175,17 +185,14 @@ fn any_figures_get_an_answer() {
     let size = normalize::pattern("[0-9.]+ [MG]i?B");
     let mut random = fastrand::Rng::with_seed(6);
     for _ in 0..3000 {
-        let message = MESSAGES[random.usize(..8)];
+        let message = MESSAGES[random.usize(..15)];
         let text = size.replace_all(message, |_: &regex::Captures<'_>| {
             sizes[random.usize(..sizes.len())]
         });
-        let context = Context {
-            working_set: random.choice([None, Some(1), Some(8 << 30)]).unwrap(),
-            high_ratio: random
-                .choice([None, Some(0.0), Some(1e-9), Some(0.6)])
-                .unwrap(),
-        };
-        let explanation = explain(&text, context).unwrap().unwrap();
+        let working_set = random.choice([None, Some(1), Some(8 << 30)]).unwrap();
+        let ratio = random.choice(["", "0", "1e-9", "0.6"]).unwrap();
+        let environment = Environment::from_iter([(mps::HIGH, ratio)]);
+        let explanation = explain(&text, &environment, working_set).unwrap().unwrap();
         assert!(!explanation.advice.is_empty(), "{text}");
         for advice in &explanation.advice {
             let is_for_us = advice.to_string().contains("PYTORCH_MPS_ALLOC_CONF");

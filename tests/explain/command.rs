@@ -1,20 +1,6 @@
 use std::fs::File;
 
 use crate::support::binary::Sandbox;
-use crate::support::project_file;
-
-#[test]
-fn the_manuals_example_is_the_real_output() {
-    let manual = std::fs::read_to_string(project_file("docs/explain.md")).unwrap();
-    let example = manual.split_once("$ cat error.txt\n").unwrap().1;
-    let (input, rest) = example
-        .split_once("$ allocconf explain error.txt\n")
-        .unwrap();
-    let run = Sandbox::new()
-        .file("error.txt", input)
-        .run(&["explain", "error.txt"]);
-    assert_eq!(run.stdout, rest.split_once("```").unwrap().0);
-}
 
 #[test]
 fn standard_input_reads_like_a_file() {

@@ -4,12 +4,15 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod cases;
 mod command;
 mod cuda;
 mod dumps;
 mod heap;
 mod mps;
+mod runtimes;
 mod settings;
+mod situation;
 
 use serde_json::Value;
 use support::binary::Sandbox;

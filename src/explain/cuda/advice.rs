@@ -2,8 +2,10 @@
 
 use super::{Analysis, CONF};
 use crate::explain::explanation::{Cause, GIB, MIB};
-use crate::explain::fields::Field;
+use crate::explain::format::Field;
 use crate::settings::flag::human_bytes;
+
+const EXPANDABLE: &str = "expandable_segments:True";
 
 impl Analysis<'_> {
     pub(super) fn advise_fraction(&mut self, fraction: f64) {
@@ -39,28 +41,67 @@ impl Analysis<'_> {
             1 << (requested / MIB).clamp(32, 512).ilog2()
         );
         let variable = self.variable();
+        let log = self.context.log;
+        let is_unsupported = log.has("expandable_segments not supported")
+            || log.has(r"[a-z]:\\[^\n]*\\site-packages\\torch");
+        let is_split_set = log.conf_key("max_split_size_mb").is_some();
         if self.message.has(Field::Expandable) {
             self.out.advise("Expandable segments are already on, so no setting will help further. Each stream has a cache of its own: use fewer.");
-        } else if self.message.has(Field::OldWording) {
-            let release = if self.message.has(Field::SplitHint) {
-                ""
+        } else if self.message.has(Field::OtherBackend) {
+            self.out
+                .advise("If this device's allocator has `expandable_segments`, turn it on.");
+        } else if self.message.has(Field::Xpu) {
+            self.out.advise_setting(
+                "With PyTorch 2.10 or newer, let it grow its segments in place:",
+                [(variable, EXPANDABLE.to_owned())],
+            );
+        } else if is_unsupported || self.message.has(Field::OldWording) {
+            let release = match is_unsupported || self.message.has(Field::SplitHint) {
+                true => "",
+                false => " (it takes PyTorch 1.10 or newer)",
+            };
+            if is_split_set {
+                self.out
+                    .note("`max_split_size_mb` is already set, and was not enough.");
             } else {
-                " (it takes PyTorch 1.10 or newer)"
+                self.out.advise_setting(
+                    format!("Keep large blocks from being split{release}:"),
+                    [(variable, split)],
+                );
+            }
+            if is_unsupported {
+                self.out.note("The text shows a platform, such as Windows, that does not support expandable segments.");
+            } else {
+                self.out.advise("Upgrade PyTorch. This wording is from 2.0 or older, which lacks the better remedy, expandable segments.");
+            }
+        } else if log.conf_key("expandable_segments") == Some("True") {
+            self.out.advise(
+                "`expandable_segments` is already set. With gaps this large it may not have taken effect: it must be set \
+                 before PyTorch starts, and does nothing on Windows. `allocconf check` on your script looks for that.",
+            );
+        } else {
+            let support = if self.message.has(Field::Hip) {
+                " On ROCm this takes PyTorch 2.12 and ROCm 7.0."
+            } else {
+                ""
+            };
+            let how = if is_split_set {
+                "set this in place of `max_split_size_mb`"
+            } else {
+                "set (or add to the keys that you have)"
             };
             self.out.advise_setting(
-                format!("Keep large blocks from being split{release}:"),
-                [(variable, split)],
+                format!(
+                    "Let PyTorch grow its segments in place.{support} Before Python starts, {how}:"
+                ),
+                [(variable, EXPANDABLE.to_owned())],
             );
-            self.out.advise("Or upgrade PyTorch. This wording is from 2.0 or older, which lacks the better remedy, expandable segments.");
-        } else {
-            self.out.advise_setting(
-                "Let PyTorch grow its segments in place. Before Python starts, set (or add to the keys that you have):",
-                [(variable, "expandable_segments:True".to_owned())],
-            );
-            self.out.advise_setting(
-                "Only where that is unsupported or fails, as on Windows, use this instead:",
-                [(variable, split)],
-            );
+            if !is_split_set {
+                self.out.advise_setting(
+                    "Only where that is unsupported or fails, as on Windows, use this instead:",
+                    [(variable, split)],
+                );
+            }
         }
     }
 
@@ -71,9 +112,11 @@ impl Analysis<'_> {
         let is_large =
             |&bytes: &u64| bytes >= (2 * GIB).min(self.card.capacity.unwrap_or(u64::MAX) / 10);
         if self.out.cause != Cause::BufferTooLarge {
+            self.out
+                .advise_if_nearly_full(self.card.allocated, self.card.capacity);
             if let Some(bytes) = pools.filter(is_large) {
                 self.out.advise(format!(
-                    "Capture fewer CUDA graphs: their private pools hold {}. In vLLM, `enforce_eager=True` turns them off.",
+                    "Capture fewer CUDA graphs: their private pools hold {}.",
                     human_bytes(bytes)
                 ));
             }
@@ -103,6 +146,8 @@ impl Analysis<'_> {
     pub(super) fn variable(&self) -> &'static str {
         if self.message.has(Field::Hip) {
             "PYTORCH_HIP_ALLOC_CONF"
+        } else if self.message.has(Field::Xpu) {
+            "PYTORCH_ALLOC_CONF"
         } else {
             CONF
         }
@@ -111,6 +156,8 @@ impl Analysis<'_> {
     pub(super) fn monitor(&self) -> &'static str {
         if self.message.has(Field::Hip) {
             "rocm-smi"
+        } else if self.message.has(Field::Xpu) {
+            "xpu-smi"
         } else {
             "nvidia-smi"
         }

@@ -1,7 +1,7 @@
 //! Who holds a GPU's memory, worked out from a message of PyTorch's CUDA allocator.
 
 use crate::explain::explanation::Explanation;
-use crate::explain::fields::Field;
+use crate::explain::format::Field;
 use crate::explain::message::{MAX_SIZE, Message};
 
 /// `None` is a figure that the message lacks.

@@ -1,18 +1,25 @@
 //! What to say for each cause.
 
-use super::{Analysis, CONF, Figures};
+use super::{Analysis, Figures};
 use crate::explain::explanation::{Cause, MIB, ratio_for};
+use crate::explain::traceback::Phase;
 use crate::settings::flag::human_bytes;
 
 const MAX_PROCESSES_NAMED: usize = 3;
+
+/// A fraction with two decimals, or with two digits if it is smaller than those can show.
+fn significant(fraction: f64) -> String {
+    let decimals = (1.0 - fraction.log10().floor()).clamp(2.0, 9.0) as usize;
+    format!("{fraction:.decimals$}")
+}
 
 impl Analysis<'_> {
     pub(super) fn capped(&mut self, figures: Figures, limit: u64) {
         let needed = figures.allocated + figures.unused + figures.requested;
         let reason = format!(
-            "With the request, PyTorch would hold {}, and a memory fraction of {:.2} allows it {}.",
+            "With the request, PyTorch would hold {}, and a memory fraction of {} allows it {}.",
             human_bytes(needed),
-            limit as f64 / figures.capacity as f64,
+            significant(limit as f64 / figures.capacity as f64),
             human_bytes(limit)
         );
         self.out.conclude(Cause::LimitTooLow, reason);
@@ -86,7 +93,7 @@ impl Analysis<'_> {
         );
         self.out.conclude(Cause::OtherProcess, reason);
         self.out.advise(format!(
-            "Find it with `{}` and stop it, or pick another GPU with CUDA_VISIBLE_DEVICES. Old notebook kernels and \
+            "Find it with `{}` and stop it, or pick another GPU. Old notebook kernels and \
              runs that crashed are the usual holders.",
             self.monitor()
         ));
@@ -114,8 +121,8 @@ impl Analysis<'_> {
             .map(|&(id, bytes)| format!("process {id} ({})", human_bytes(bytes)))
             .collect();
         self.out.advise(format!(
-            "See with `{}` what they are: {}. Stop those that are yours, or pick another GPU with \
-             CUDA_VISIBLE_DEVICES. No allocator setting will free their memory.",
+            "See with `{}` what they are: {}. Stop those that are yours, or pick another \
+             GPU. No allocator setting will free their memory.",
             self.monitor(),
             named.join(", ")
         ));
@@ -167,22 +174,34 @@ impl Analysis<'_> {
             self.out.advise_splitting();
         }
         self.out.advise_shrinking(shortfall);
-        self.out.advise("If the job only runs a model, wrap it in `torch.inference_mode()`, so that no activations are kept.");
+        // A runtime that embeds PyTorch has settings of its own.
+        let is_stock = self.context.runtime.is(self.message.runtime);
+        if is_stock && self.context.phase == Phase::Unknown {
+            self.out.advise("If the job only runs a model, wrap it in `torch.inference_mode()`, so that no activations are kept.");
+        }
         if is_marginal {
             self.out
                 .advise("If the job was at its peak, fewer gaps may just be enough.");
             self.advise_on_fragments(figures.requested);
-        } else {
+        } else if is_stock {
             self.out.advise(
                 "No setting will help: ignore any hint about fragmentation in the message.",
             );
         }
     }
 
-    pub(super) fn unknown_key(&mut self) {
-        self.out.headline =
-            "PyTorch refused an allocator setting; it did not run out of memory".to_owned();
-        self.out.conclude(Cause::BadSetting, format!("{CONF} or PYTORCH_ALLOC_CONF has a key that is misspelt, or newer than this PyTorch."));
-        self.out.advise("Run `allocconf check --target pytorch-cuda@VERSION`, with your PyTorch's version, in the same shell. It names the key.");
+    pub(super) fn unlisted_or_refused(&mut self, figures: Figures) {
+        let reason = format!(
+            "PyTorch holds only {} of {}, yet the driver refused. This wording does not say how much is free, so \
+             another process may hold the rest.",
+            human_bytes(figures.allocated + figures.unused),
+            human_bytes(figures.capacity)
+        );
+        self.out.conclude(Cause::DeviceRefused, reason);
+        self.out.advise(format!(
+            "See with `{}` whether another process is using the GPU.",
+            self.monitor()
+        ));
+        self.out.advise_shrinking(None);
     }
 }

@@ -5,8 +5,9 @@ mod card;
 mod causes;
 
 use self::card::Card;
+use super::Context;
 use super::explanation::{Cause, Explanation, GIB, MIB};
-use super::fields::Field;
+use super::format::Field;
 use super::message::Message;
 use crate::settings::flag::human_bytes;
 
@@ -15,9 +16,13 @@ pub(super) const CONF: &str = "PYTORCH_CUDA_ALLOC_CONF";
 /// A driver's context and its libraries take up to this much in any process.
 const MAX_CONTEXT_BYTES: u64 = 3 * GIB / 2;
 
+/// Intel's Arc A-series refuses a buffer of this size or more.
+const MAX_ARC_BUFFER: u64 = 4 * GIB;
+
 /// A message, and the explanation that is being written for it.
 struct Analysis<'a> {
     message: &'a Message,
+    context: &'a Context<'a>,
     card: Card,
     out: Explanation,
 }
@@ -48,16 +53,24 @@ impl Figures {
     }
 }
 
-pub(super) fn explain(message: &Message) -> Explanation {
+pub(super) fn explain(message: &Message, context: &Context<'_>) -> Explanation {
     let gpu = message
         .get(Field::Gpu)
         .map_or("the GPU".to_owned(), |index| format!("GPU {index}"));
+    // Any program may pass on the driver's words.
+    let is_named = !message.has(Field::Driver) || context.log.shows(message.runtime);
+    let name = if is_named {
+        message.runtime.name
+    } else {
+        "A program"
+    };
     let out = Explanation::new(
-        "pytorch-cuda",
-        format!("PyTorch ran out of memory on {gpu}"),
+        message.runtime.source,
+        format!("{name} ran out of memory on {gpu}"),
     );
     let mut case = Analysis {
         message,
+        context,
         card: Card::new(message),
         out,
     };
@@ -77,9 +90,6 @@ impl Analysis<'_> {
             unused,
             ..
         } = self.card;
-        if self.message.has(Field::UnknownKey) {
-            return self.unknown_key();
-        }
         if self.message.has(Field::BufferTooLarge) {
             return self
                 .out
@@ -107,6 +117,20 @@ impl Analysis<'_> {
         }
         if self.message.has(Field::Driver) {
             return self.driver_error();
+        }
+        if let (true, Some(requested), Some(capacity), Some(allocated)) =
+            (self.message.has(Field::Xpu), requested, capacity, allocated)
+        {
+            // Until recently XPU gave no free figure, so other processes are taken to hold nothing.
+            let unused = unused.unwrap_or(0);
+            let free = free.unwrap_or(capacity.saturating_sub(allocated + unused));
+            return self.diagnose_xpu(Figures {
+                requested,
+                capacity,
+                free,
+                allocated,
+                unused,
+            });
         }
         // A message that lost its start still has the parts that add up to the capacity.
         let capacity = capacity.or_else(|| {
@@ -160,7 +184,33 @@ impl Analysis<'_> {
                 );
                 self.out.advise_shrinking(None);
             }
+            _ if self.message.has(Field::NamesGpu)
+                && !self.message.has(Field::Gpu)
+                && self.card.capacity.is_none() =>
+            {
+                self.out.conclude(
+                    Cause::Unknown,
+                    "PyTorch 2.3 itself ends this message after \"GPU\" on device 0, so the figures that tell the causes apart are lost.",
+                );
+                self.out.advise(format!(
+                    "See with `{}` whether another process is using the GPU.",
+                    self.monitor()
+                ));
+                self.out.advise_shrinking(None);
+                self.out.advise("To get the figures, upgrade PyTorch, or catch the error and give `explain` the output of `torch.cuda.memory_stats()`.");
+            }
             _ => self.out.too_few_figures(),
+        }
+    }
+
+    fn diagnose_xpu(&mut self, figures: Figures) {
+        if figures.requested >= MAX_ARC_BUFFER && figures.free >= figures.requested {
+            let bound = "4 GiB. The GPU has room for it, but Intel's Arc A-series refuses one buffer of that size";
+            self.out.buffer_too_large(Some(figures.requested), bound);
+        } else if self.card.free.is_none() && figures.missing() == 0 && !figures.is_fragmented() {
+            self.unlisted_or_refused(figures);
+        } else {
+            self.diagnose_native(figures);
         }
     }
 
@@ -212,7 +262,7 @@ impl Analysis<'_> {
             );
             self.out.conclude(Cause::Fragmentation, reason);
             self.advise_on_fragments(requested);
-            self.out.advise("Pad or bucket inputs to a few fixed shapes, or run the largest batch first, so that blocks are reused.");
+            self.out.advise_on_inputs("Pad or bucket inputs to a few fixed shapes, or run the largest batch first, so that blocks are reused.");
             if figures.is_to_blame(unlisted) {
                 self.out.advise(format!(
                     "Another {} is in use outside PyTorch; see with `{}` who holds it.",

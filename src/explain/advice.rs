@@ -1,0 +1,138 @@
+//! Fits the advice to the situation: the runtime's own terms, the job's phase, and what is set already.
+
+use super::Context;
+use super::explanation::{Advice, Cause, Explanation, Topic};
+use super::format::{Condition, Field, Remedy};
+use super::message::Message;
+use super::traceback::Phase;
+use crate::settings::flag::human_bytes;
+
+/// Advice about a variable is also needless where its other name is set.
+const SYNONYMS: [(&str, &str); 1] = [("XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION")];
+
+impl Explanation {
+    /// Adds those of `remedies` that apply.
+    pub(super) fn advise_remedies(
+        &mut self,
+        remedies: &[Remedy],
+        message: &Message,
+        context: &Context<'_>,
+    ) {
+        for remedy in remedies {
+            let value = remedy
+                .value
+                .map_or(Some(String::new()), |value| value(message));
+            let holds = |condition: &Condition| condition.holds(message, context);
+            if let Some(value) = value.filter(|_| remedy.conditions.iter().all(holds)) {
+                self.advise_remedy(remedy, &value);
+            }
+        }
+    }
+
+    pub(super) fn advise_remedy(&mut self, remedy: &Remedy, value: &str) {
+        let setting = remedy.setting.map(|(name, value)| (name, value.to_owned()));
+        self.advise_setting(remedy.text.replace("{}", value), Vec::from_iter(setting));
+    }
+
+    /// Words each piece of advice for the runtime and the phase, and drops what cannot help.
+    pub(super) fn tailor(&mut self, message: Option<&Message>, context: &Context<'_>) {
+        for advice in std::mem::take(&mut self.advice) {
+            match advice.topic {
+                Topic::Shrink(shortfall) => self.word_shrinking(shortfall, message, context),
+                Topic::Inputs if matches!(context.phase, Phase::Loading | Phase::Optimizer) => {}
+                _ => self.advice.push(advice),
+            }
+        }
+        for advice in std::mem::take(&mut self.advice) {
+            self.keep_unless_set(advice, context);
+        }
+        if self.advice.is_empty() {
+            self.word_shrinking(None, None, context);
+        }
+        if context.phase == Phase::Loading && self.cause == Cause::DoesNotFit {
+            self.reason += " The job failed while it loaded weights, before any input had run.";
+        }
+    }
+
+    fn keep_unless_set(&mut self, mut advice: Advice, context: &Context<'_>) {
+        let log = context.log;
+        let is_set = |(name, value): &(&str, String)| {
+            let has_other_value = SYNONYMS.iter().any(|&(first, second)| {
+                *name == first && log.variable(first).or(log.variable(second)).is_some()
+            });
+            log.is_set(name, value) || has_other_value
+        };
+        if advice.settings.is_empty() || !advice.settings.iter().all(is_set) {
+            // The two watermarks are valid only as a pair, so both stay.
+            if advice.topic != Topic::Pair {
+                advice.settings.retain(|setting| !is_set(setting));
+            }
+            return self.advice.push(advice);
+        }
+        let names: Vec<_> = advice.settings.iter().map(|(name, _)| *name).collect();
+        self.note(format!(
+            "The usual remedy, {}, is set already. If it was set for this run, `allocconf check` on your script shows \
+             whether it takes effect.",
+            names.join(" with ")
+        ));
+    }
+
+    fn word_shrinking(
+        &mut self,
+        shortfall: Option<u64>,
+        message: Option<&Message>,
+        context: &Context<'_>,
+    ) {
+        let goal = shortfall.map(|bytes| {
+            format!(
+                "Free at least {}, and more if the job had not reached its peak",
+                human_bytes(bytes)
+            )
+        });
+        let count = self.advice.len();
+        if let Some(message) = message {
+            self.advise_remedies(context.runtime.shrink, message, context);
+        }
+        if self.advice.len() > count {
+            self.notes.extend(goal.map(|goal| goal + "."));
+            return;
+        }
+        let means = match context.phase {
+            Phase::Loading => {
+                "load the weights in 16 bits or quantised, spread or offload them (`device_map=\"auto\"` in \
+                 Transformers), or choose a smaller model. Check that no earlier copy of the model is still loaded"
+            }
+            Phase::Optimizer => {
+                "the optimizer's state follows from the weights, not from the inputs, so use an 8-bit optimizer or \
+                 Adafactor, train fewer weights (LoRA), or shard the state (FSDP or ZeRO)"
+            }
+            _ if context
+                .log
+                .has(r"utils[/\\]checkpoint|gradient.checkpointing['\x22:= ]+true")
+                || context.phase == Phase::Inference =>
+            {
+                "lower the batch size, sequence length or resolution, use 16-bit or quantised weights, or choose a \
+                 smaller model"
+            }
+            _ => {
+                "lower the batch size, sequence length or resolution, use 16-bit or quantised weights, checkpoint \
+                 activations when training, or choose a smaller model"
+            }
+        };
+        let goal = goal.unwrap_or_else(|| "Make the job smaller".to_owned());
+        self.advise(format!("{goal}: {means}."));
+    }
+}
+
+impl Condition {
+    fn holds(self, message: &Message, context: &Context<'_>) -> bool {
+        match self {
+            Self::LogHas(pattern) => context.log.has(pattern),
+            Self::LogLacks(pattern) => !context.log.has(pattern),
+            Self::Loading => context.phase == Phase::Loading,
+            Self::NotLoading => context.phase != Phase::Loading,
+            Self::OnDevice => !message.has(Field::Host),
+            Self::OnHost => message.has(Field::Host),
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! The runtimes that serve language models: vLLM, llama.cpp, Ollama and MLX.
+
+use crate::explain::explanation::Cause;
+use crate::explain::format::Condition::{self, Loading, LogHas, LogLacks, NotLoading, OnDevice};
+use crate::explain::format::Field::*;
+use crate::explain::format::{Meaning, Remedy, Runtime, remedy, row};
+use crate::explain::message::Message;
+
+pub(super) static VLLM: Runtime = Runtime {
+    signature: Some(
+        r"vllm[/\\](?:v1|engine|worker|executor|model_executor|entrypoints)|\(enginecore|vllm serve",
+    ),
+    shrink: &[
+        remedy(
+            "Lower `gpu_memory_utilization` by 0.05. vLLM fills that share of the GPU with its KV cache, and the \
+             rest must hold what its estimate missed.",
+        )
+        .when(&[NotLoading]),
+        remedy("Lower `max_num_seqs` and `max_num_batched_tokens`.").when(&[NotLoading]),
+        EAGER.when(&[NotLoading, NOT_EAGER]),
+        SMALLER_WEIGHTS.when(&[Loading]),
+    ],
+    formats: &[
+        row(
+            r"^free memory on device (?:[a-z]+ [0-9]+ GAP)? GIB GAP SIZE \) on startup is less than desired",
+            &[Free, Capacity],
+        )
+        .means(&Meaning {
+            event: Some("found too little free memory to start"),
+            cause: Cause::OtherProcess,
+            reason: "vLLM claims a share of the whole GPU, `gpu_memory_utilization`, and less than that was free \
+                     before it loaded anything.",
+            remedies: &[
+                remedy(
+                    "See with `nvidia-smi` what holds the GPU, and stop it or pick another GPU. The workers of an \
+                     earlier vLLM often outlive it.",
+                ),
+                remedy("If the model fits in what is free, share the GPU: set `gpu_memory_utilization` to {}.")
+                    .with(free_share),
+            ],
+        }),
+        row("^SIZE kv cache is needed", &[Requested]).means(&NO_ROOM_FOR_CACHE),
+        row("the available kv cache memory SIZE", &[Free]),
+        row("^maximum number of tokens that can be stored in kv cache (?:COUNT \\))?", &[Tokens])
+            .means(&NO_ROOM_FOR_CACHE),
+        row(r"estimated maximum model length is COUNT \.", &[Tokens]),
+        row("^no available memory for the cache blocks", &[]).means(&Meaning {
+            remedies: &[
+                RAISE_SHARE,
+                remedy("Lower `max_num_batched_tokens` and `max_num_seqs`, which size the memory kept for activations."),
+                SMALLER_WEIGHTS,
+            ],
+            ..NO_ROOM_FOR_CACHE
+        }),
+        row("^cuda out of memory occurred when warming up", &[]).means(&Meaning {
+            event: Some("ran out of memory while it warmed up"),
+            cause: Cause::DoesNotFit,
+            reason: "The weights and the KV cache leave too little for a trial run with `max_num_seqs` requests.",
+            remedies: &[],
+        }),
+    ],
+    ..Runtime::new("vllm", "vLLM")
+};
+
+const NO_ROOM_FOR_CACHE: Meaning = Meaning {
+    event: Some("has too little room for its KV cache"),
+    cause: Cause::DoesNotFit,
+    reason: "The weights and activations leave too little of vLLM's share of the GPU for one request of the full \
+             context length.",
+    remedies: &[
+        remedy("Set `max_model_len` to {} or less, which vLLM says will fit.").with(|message| {
+            Some(
+                message
+                    .get(Tokens)
+                    .filter(|&tokens| tokens > 0)?
+                    .to_string(),
+            )
+        }),
+        remedy("Lower `max_model_len` to the longest request that you need.")
+            .with(|message| message.get(Tokens).is_none().then(String::new)),
+        RAISE_SHARE,
+        remedy("Halve the cache with `kv_cache_dtype=\"fp8\"`, at a small cost in accuracy.")
+            .when(&[LogLacks(r#"kv.cache.dtype['":= ]+fp8"#)]),
+        SMALLER_WEIGHTS,
+    ],
+};
+
+const RAISE_SHARE: Remedy =
+    remedy("If the GPU is yours alone, raise `gpu_memory_utilization`, up to 0.95.").when(&[
+        LogLacks(r#"gpu.memory.utilization['":=( ]+(?:0?\.9[5-9]|1)"#),
+    ]);
+const SMALLER_WEIGHTS: Remedy = remedy(
+    "Use a quantised or smaller model, or spread its weights over more GPUs with `tensor_parallel_size`.",
+);
+const EAGER: Remedy =
+    remedy("Turn off CUDA graphs, which hold memory of their own, with `enforce_eager=True`.");
+const NOT_EAGER: Condition = LogLacks(r#"enforce_eager['":= ]+true|--enforce-eager"#);
+
+/// The share of the GPU that is free, less a little for vLLM's own context. None if no model would fit in it.
+fn free_share(message: &Message) -> Option<String> {
+    let percent = (message.get(Free)? as f64 * 100.0 / message.get(Capacity)? as f64).floor() - 1.0;
+    (5.0..100.0)
+        .contains(&percent)
+        .then(|| format!("{:.2}", percent / 100.0))
+}
+
+pub(super) static LLAMA_CPP: Runtime = Runtime {
+    signature: Some(r"ggml[-_](?:cuda|metal|backend|vulkan|assert)|llama\.cpp|llama-server|llama runner"),
+    embedded_in: &[&OLLAMA],
+    shrink: &[
+        remedy("Put fewer layers on the GPU: lower `--n-gpu-layers` (`-ngl`). The others run on the CPU, more slowly.")
+            .when(&[OnDevice, LogLacks(r"(?:-ngl|gpu.layers)[ =]+0")]),
+        remedy("Shorten the context length with `--ctx-size` (`-c`), which sizes the KV cache.").when(&[NotLoading]),
+        remedy("Lower `--ubatch-size` (`-ub`), which sizes the compute buffers.")
+            .when(&[NotLoading, LogHas("gallocr|compute (?:pp |tg )?buffers")]),
+        SMALLER_QUANTISATION,
+    ],
+    formats: &[
+        row(
+            "^allocating SIZE on device [0-9]+ (?:cuda|hip) malloc failed",
+            &[Requested],
+        ),
+        row("^cuda malloc failed out of memory", &[]),
+        row(
+            "^failed to allocate (?:cuda|rocm|vulkan|metal|mtl|sycl) (?:[0-9]+|private)? buffer of size COUNT",
+            &[Requested],
+        ),
+        row("^device memory allocation of size COUNT failed", &[Requested]),
+        row("^failed to allocate buffer size SIZE", &[Requested]),
+        row(
+            "^(?:failed to allocate (?:cpu|cpu repack|[a-z]{4,6} host) | cpu buffer type alloc buffer failed to allocate) buffer of size COUNT",
+            &[Requested, Host],
+        ),
+        row("^insufficient memory attempted to allocate SIZE", &[Requested, Host]),
+        row(
+            "^unable to allocate (?:cuda|rocm|vulkan|metal|mtl|sycl|backend) [0-9]* buffer | failed to allocate buffer for kv cache",
+            &[],
+        ),
+    ],
+    ..Runtime::new("llama.cpp", "llama.cpp")
+};
+
+pub(super) static OLLAMA: Runtime = Runtime {
+    signature: Some("ollama|llama runner"),
+    shrink: &[
+        remedy("Shorten the context length: lower `num_ctx`, or OLLAMA_CONTEXT_LENGTH for the server."),
+        remedy("Put fewer layers on the GPU with the `num_gpu` parameter. The others run on the CPU, more slowly.")
+            .when(&[OnDevice]),
+        remedy("Unload other models: `ollama ps` lists them, and `ollama stop MODEL` unloads one."),
+        SMALLER_QUANTISATION,
+    ],
+    formats: &[
+        row(
+            r"^model requires more system memory (?:SIZE \) than is available SIZE)?",
+            &[Requested, Free, Host],
+        ),
+        row("^memory layout cannot be allocated", &[]),
+        row("^llama runner process has terminated signal killed", &[Host]),
+    ],
+    ..Runtime::new("ollama", "Ollama")
+};
+
+const SMALLER_QUANTISATION: Remedy =
+    remedy("Use a smaller model, or a smaller quantisation of this one.");
+
+pub(super) static MLX: Runtime = Runtime {
+    signature: Some(r"\[metal\] command buffer|mlx"),
+    shrink: &[
+        remedy("Shorten the prompt or the context length (`--max-kv-size` in mlx-lm), or lower the batch size.")
+            .when(&[NotLoading]),
+        remedy("Use a 4-bit or smaller model, and close other programs that use much memory."),
+        remedy("In a loop of your own, call `mx.eval` on each step's results, so that the pending graph does not grow.")
+            .when(&[NotLoading]),
+    ],
+    formats: &[
+        row(
+            "^attempting to allocate SIZE which is greater than the maximum allowed buffer size (?:of SIZE)?",
+            &[Requested, LargestBuffer, BufferTooLarge],
+        ),
+        row("^malloc (?:or wait)? unable to allocate SIZE", &[Requested]),
+        row("^metal command buffer execution failed insufficient memory", &[]),
+        row(r"^malloc resource limit [0-9~]+ \) exceeded", &[]).means(&Meaning {
+            event: Some("ran out of Metal buffers"),
+            cause: Cause::DeviceRefused,
+            reason: "The limit is on the number of buffers, not on their size, so a smaller model will not help.",
+            remedies: &[remedy(
+                "Look for arrays that pile up from step to step, and call `mx.eval` on all the state that a step changes.",
+            )],
+        }),
+    ],
+    ..Runtime::new("mlx", "MLX")
+};

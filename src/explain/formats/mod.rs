@@ -1,0 +1,41 @@
+//! Every runtime's messages and remedies, as rows of data. The wordings are those of each runtime's source.
+
+pub(super) mod allocconf;
+mod host;
+mod inference;
+pub(super) mod pytorch;
+mod settings;
+pub(super) mod xla;
+
+use super::format::Field::{Other, Requested};
+use super::format::{Runtime, row};
+
+/// The parts that several runtimes' messages have.
+pub(super) static ANY: Runtime = Runtime {
+    formats: &[
+        row("tried to allocate SIZE", &[Requested]),
+        row("other allocations (?:SIZE | COUNT b limit)", &[Other]),
+    ],
+    ..Runtime::new("unknown", "An allocator")
+};
+
+/// Where two formats start at the same place, the one whose runtime comes first here wins.
+pub(super) static RUNTIMES: &[&Runtime] = &[
+    &inference::VLLM,
+    &inference::OLLAMA,
+    &inference::LLAMA_CPP,
+    &inference::MLX,
+    &pytorch::MPS,
+    &pytorch::CUDA,
+    &pytorch::CPU,
+    &allocconf::HEAP,
+    &allocconf::CPU,
+    &xla::BFC,
+    &xla::TPU,
+    &host::HOST,
+    &settings::PYTORCH,
+    &settings::TENSORFLOW,
+    &settings::JAX,
+    &settings::ALLOCCONF,
+    &ANY,
+];

@@ -1,0 +1,49 @@
+//! Each runtime's refusal of an allocator setting. The `source` is the target that `check` takes for it.
+
+use crate::explain::format::Field::Refused;
+use crate::explain::format::{Runtime, row};
+use crate::explain::setting;
+
+pub(super) static PYTORCH: Runtime = Runtime {
+    rules: setting::explain,
+    formats: &[row(
+        "^unrecognized caching allocator option | unrecognized key [a-z0-9]{0,60} allocator config \
+             | caching allocator option [a-z]{1,40} (?:too small | must be) | garbage collect threshold (?:too|is invalid) \
+             | for roundups the (?:divisi?ons|intervals) | per process memory fraction is invalid \
+             | unknown allocator backend | allocator backend parsed at runtime | in config tokenizer \
+             | expected a single true false argument for | number of register threads (?:has to|should) be \
+             | error parsing (?:caching allocator settings | backend | [a-z]{1,40} mb | pinned | garbage | roundup)",
+        &[Refused],
+    )],
+    ..Runtime::new("pytorch-cuda", "PyTorch")
+};
+
+pub(super) static TENSORFLOW: Runtime = Runtime {
+    rules: setting::explain,
+    formats: &[row(
+        "^failed to parse the env var tf [a-z]{0,40} (?:mem|alloc) \
+         | tf (?:force gpu allow growth | enable gpu garbage collection) environment variable is set but",
+        &[Refused],
+    )],
+    ..Runtime::new("tensorflow", "TensorFlow")
+};
+
+pub(super) static JAX: Runtime = Runtime {
+    rules: setting::explain,
+    formats: &[row(
+        "^xla python client allocator env var must be | xla client mem fraction is specified together \
+         | failed to parse the env var xla [a-z]{0,40} memory \
+         | float memory fraction \\) .{0,40} could not convert string to float",
+        &[Refused],
+    )],
+    ..Runtime::new("jax", "JAX")
+};
+
+pub(super) static ALLOCCONF: Runtime = Runtime {
+    rules: setting::explain,
+    formats: &[row(
+        "^pytorch mps alloc conf 1 GAP [0-9]+ GAP 1 GAP? pytorch mps alloc conf",
+        &[Refused],
+    )],
+    ..Runtime::new("allocconf", "A runtime that embeds allocconf")
+};

@@ -1,0 +1,159 @@
+//! TensorFlow and JAX, which share XLA's allocators and their messages.
+
+use crate::explain::explanation::Cause;
+use crate::explain::format::Condition::{LogLacks, NotLoading, OnDevice, OnHost};
+use crate::explain::format::Field::*;
+use crate::explain::format::{Meaning, Remedy, Runtime, remedy, row};
+
+pub(in crate::explain) static BFC: Runtime = Runtime {
+    embedded_in: &[&TENSORFLOW, &JAX],
+    defragment: &[JAX_ASYNC, TENSORFLOW_ASYNC],
+    formats: &[
+        row(
+            r"^(?:cpu | host bfc | for gpu) \) ran out of memory trying to allocate TERSE",
+            &[Requested, Host],
+        ),
+        row(
+            "^(?:ran out of memory | out of memory while) trying to allocate TERSE",
+            &[Requested],
+        ),
+        row(r"^failed to allocate request for TERSE [0-9~]+ b \) on device", &[Requested]),
+        row("^resource exhausted out of memory allocating SIZE", &[Requested, Host]),
+        row("^cu mem alloc async failed to allocate SIZE", &[Requested]),
+        row("free memory total memory COUNT GAP COUNT", &[Free, Capacity]),
+        row("^failed to allocate memory (?:op | node | type) | resource exhausted failed to allocate memory", &[]),
+        row(
+            r"^failed to allocate [0-9.~]+ [kmg] (?:ib)? SIZE \) from device (?:cuda|hip) error out of memory",
+            &[Requested, Weak],
+        )
+        .means(&Meaning {
+            event: Some("could not reserve all the GPU memory that it wanted"),
+            cause: Cause::Unknown,
+            reason: "This alone is not a failure: the allocator tries again with a smaller region. It usually \
+                     means that another process holds part of the GPU.",
+            remedies: &[remedy("If the job fails later, see with `nvidia-smi` what else is using the GPU.")],
+        }),
+        // The async allocator has no limit, and prints 0.
+        row("limit (?:0 | COUNT) in use [0-9]", &[Limit]),
+        row("[0-9] in use COUNT max in use", &[Allocated]),
+        row("total allocation TERSE", &[Needed]),
+        row("^oom when allocating tensor (?:(?:with|of) shape SHAPE)?", &[Requested]),
+        row(
+            "by allocator (?:cpu | mklcpu | (?:gpu|cuda) host bfc | bfc cpu)",
+            &[Host],
+        ),
+        row("caller indicates that this is not a failure", &[Weak]).means(&Meaning {
+            event: Some("warns that it is short of memory"),
+            cause: Cause::Unknown,
+            reason: "This is not a failure. The memory was optional, usually as workspace for a faster convolution, \
+                     and the job goes on without it.",
+            remedies: &[
+                remedy("If the job runs, nothing needs to change. If it later fails, give `explain` that error."),
+            ],
+        }),
+        row(
+            "^allocation of COUNT exceeds 10 of (?:free)? system memory",
+            &[Requested, Host, Weak],
+        )
+        .means(&Meaning {
+            event: Some("warns of a large allocation"),
+            cause: Cause::Unknown,
+            reason: "This is not a failure. One tensor takes over a tenth of the free RAM, and the job goes on.",
+            remedies: &[remedy(
+                "If the job runs, nothing needs to change. If it is killed later, load the data in batches with `tf.data`.",
+            )],
+        }),
+        row("^dst tensor is not initialized", &[]).means(&Meaning {
+            event: None,
+            cause: Cause::DoesNotFit,
+            reason: "These words mean that the GPU had no room for a tensor that was being copied to it.",
+            remedies: &[
+                remedy(
+                    "If you pass whole NumPy arrays to `fit` or `predict`, they are copied to the GPU at once. Feed \
+                     batches from a generator, or build the dataset under `with tf.device(\"CPU\"):`.",
+                ),
+                remedy("See with `nvidia-smi` whether another process holds the GPU. Otherwise lower the batch size."),
+            ],
+        }),
+    ],
+    ..Runtime::new("bfc", "TensorFlow or JAX")
+};
+
+static TENSORFLOW: Runtime = Runtime {
+    signature: Some(
+        r"oom when allocating tensor|dst tensor|resourceexhaustederror|tensorflow[./\\]python|local_(?:xla|tsl)|[ew] tensorflow/",
+    ),
+    shrink: &[
+        remedy("Lower the batch size, sequence length or resolution.").when(&[NotLoading]),
+        remedy("Use mixed precision, with `keras.mixed_precision.set_global_policy(\"mixed_float16\")`, or a smaller model.")
+            .when(&[OnDevice, LogLacks("mixed_b?float16|type (?:half|bfloat16)")]),
+        remedy("Stream the data with `tf.data`, and keep `shuffle` buffers and `cache()` small.").when(&[OnHost]),
+        remedy(
+            "See with `nvidia-smi` whether another process holds the GPU. TensorFlow takes nearly all that is free \
+             when it starts, so a second one gets little.",
+        )
+        .when(&[OnDevice]),
+    ],
+    defragment: &[TENSORFLOW_ASYNC],
+    ..Runtime::new("tensorflow", "TensorFlow")
+};
+
+static JAX: Runtime = Runtime {
+    signature: Some("jax|xlaruntimeerror"),
+    shrink: &[SMALLER_PROGRAM, MORE_OF_THE_GPU],
+    defragment: &[JAX_ASYNC],
+    ..Runtime::new("jax", "JAX")
+};
+
+pub(super) static TPU: Runtime = Runtime {
+    shrink: &[
+        SMALLER_PROGRAM,
+        remedy("Shard the weights and the optimizer's state over more chips."),
+    ],
+    defragment: &[remedy(
+        "Delete arrays that are no longer needed, and donate the old state to the step with `donate_argnums`.",
+    )],
+    formats: &[
+        row("^ran out of memory in memory space hbm", &[]),
+        row("used SHORT of SHORT hbm", &[Needed, Capacity]),
+        row(
+            r"^temporaries SHORT \) exceeds available hbm SHORT \)",
+            &[Needed, Capacity],
+        ),
+        row(
+            r"^attempting to (?:allocate|reserve) SHORT (?:at the bottom of memory)? \. that was not possible",
+            &[Requested],
+        ),
+        row(r"\. there are SHORT free", &[Free]),
+        row("^ran out of memory in memory space [vs]mem", &[]).means(&Meaning {
+            event: Some("ran out of a kernel's scratch memory"),
+            cause: Cause::DoesNotFit,
+            reason: "One kernel needs more of the chip's small scratch memory than it may use. This is not the HBM \
+                     that holds the tensors.",
+            remedies: &[remedy("Use smaller blocks in the kernel that the message names.")],
+        }),
+    ],
+    ..Runtime::new("tpu", "A TPU")
+};
+
+const SMALLER_PROGRAM: Remedy = remedy(
+    "Lower the batch size or sequence length, use `bfloat16`, or recompute activations, as `jax.checkpoint` does.",
+)
+.when(&[NotLoading]);
+
+pub(in crate::explain) const MORE_OF_THE_GPU: Remedy = remedy(
+    "Most releases of JAX keep to three quarters of the GPU, while the newest grow past that unasked. If yours stops \
+     there and the GPU is yours alone, let it take more:",
+)
+.setting("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.95")
+.when(&[OnDevice]);
+
+pub(in crate::explain) const JAX_ASYNC: Remedy =
+    remedy("With JAX on CUDA, let the driver's allocator place the buffers:")
+        .setting("XLA_PYTHON_CLIENT_ALLOCATOR", "cuda_async")
+        .when(&[OnDevice]);
+
+const TENSORFLOW_ASYNC: Remedy =
+    remedy("With TensorFlow on CUDA, let the driver's allocator place the buffers:")
+        .setting("TF_GPU_ALLOCATOR", "cuda_malloc_async")
+        .when(&[OnDevice]);

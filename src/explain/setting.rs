@@ -1,0 +1,54 @@
+//! Hands a runtime's refusal of an allocator setting on to `check`.
+
+use std::sync::Arc;
+
+use super::Context;
+use super::explanation::{Cause, Explanation};
+use super::message::Message;
+use crate::allocators::device::{Device, SimulatedDevice};
+use crate::diagnostic::{Diagnostics, Severity};
+use crate::runtimes::check::check;
+use crate::runtimes::{Delivery, Target};
+use crate::settings::source::Sources;
+
+/// No refusal depends on the device, so any size serves where the user named none.
+const SOME_WORKING_SET: u64 = 16 << 30;
+
+pub(super) fn explain(message: &Message, context: &Context<'_>) -> Explanation {
+    let (target, name) = (message.runtime.source, message.runtime.name);
+    let headline = format!("{name} refused an allocator setting; it did not run out of memory");
+    let mut explanation = Explanation::new(target, headline);
+    explanation.conclude(
+        Cause::BadSetting,
+        "A variable has a key or a value that is misspelt, out of range, or newer than this release.",
+    );
+    explanation.diagnostics = diagnostics(target, context).unwrap_or_default();
+    let helps = explanation.diagnostics.iter().filter_map(|it| it.help());
+    for help in helps.map(str::to_owned).collect::<Vec<_>>() {
+        let mut letters = help.chars();
+        let first = letters.next().unwrap_or_default().to_ascii_uppercase();
+        let end = if help.ends_with('?') { "" } else { "." };
+        explanation.advise(format!("{first}{}{end}", letters.as_str()));
+    }
+    explanation.advise(format!(
+        "Run `allocconf check --target {target}` in the shell and the Python environment that start the job. If a \
+         script sets the variable, add the script's path."
+    ));
+    explanation
+}
+
+/// What `check` says of the variables that the text and the environment show.
+fn diagnostics(target: &str, context: &Context<'_>) -> Option<Diagnostics> {
+    let target: Target = target.parse().ok()?;
+    let sources = Sources::new().environment(context.log.variables.clone());
+    let working_set = context.working_set.unwrap_or(SOME_WORKING_SET);
+    let device: Arc<dyn Device> = Arc::new(SimulatedDevice::new(working_set));
+    let all = check(&sources, Delivery::AsIs, Some(&target), &device)
+        .ok()?
+        .diagnostics;
+    Some(
+        all.into_iter()
+            .filter(|it| it.severity() > Severity::Note)
+            .collect(),
+    )
+}

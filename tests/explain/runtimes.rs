@@ -1,0 +1,101 @@
+//! The runtimes that the shared rules serve.
+
+use crate::{GIB, explain};
+
+#[test]
+fn each_wording_names_its_runtime_and_advises_in_its_terms() {
+    #[rustfmt::skip]
+    let rows = [
+        ("No available memory for the cache blocks. Try increasing it.", "vLLM", "does-not-fit", "max_num_batched_tokens"),
+        ("CUDA out of memory occurred when warming up sampler with 64 dummy requests.", "vLLM", "does-not-fit", "max_num_seqs"),
+        ("Free memory on device cuda:0 (10.0/20.0 GiB) on startup is less than desired GPU memory utilization (0.9, 18.0 GiB)", "vLLM", "other-process", "to 0.49"),
+        ("ggml_vulkan: Device memory allocation of size 705695744 failed.", "llama.cpp", "does-not-fit", "-ngl"),
+        ("ggml_metal_buffer_init: error: failed to allocate buffer, size =  9000.00 MiB", "llama.cpp", "does-not-fit", "--ctx-size"),
+        ("ggml_aligned_malloc: insufficient memory (attempted to allocate 4685.30 MB)", "llama.cpp", "does-not-fit", "RAM"),
+        ("ggml-cuda.cu:88: CUDA error\nCUDA error: out of memory", "llama.cpp", "does-not-fit", "-ngl"),
+        ("Error: llama runner process has terminated: CUDA error: out of memory", "Ollama", "does-not-fit", "num_ctx"),
+        ("Error: llama runner process has terminated: signal: killed", "Ollama", "does-not-fit", "RAM"),
+        ("[METAL] Command buffer execution failed: Insufficient Memory (00000008:kIOGPUCommandBufferCallbackErrorOutOfMemory)", "MLX", "does-not-fit", "4-bit"),
+        ("[metal::malloc] Resource limit (499000) exceeded.", "MLX", "device-refused", "mx.eval"),
+        ("[malloc] Unable to allocate 268435456 bytes.", "MLX", "does-not-fit", "context length"),
+        ("XlaRuntimeError: RESOURCE_EXHAUSTED: Failed to allocate request for 32.00MiB (33554432B) on device ordinal 0", "JAX", "unknown", "jax.checkpoint"),
+        ("XlaRuntimeError: RESOURCE_EXHAUSTED: Out of memory allocating 8589934592 bytes.", "JAX", "does-not-fit", "RAM"),
+        ("ResourceExhaustedError: failed to allocate memory [Op:AddV2]", "TensorFlow", "unknown", "mixed_float16"),
+        ("Allocator (mklcpu) ran out of memory trying to allocate 2.00GiB", "TensorFlow or JAX", "does-not-fit", "RAM"),
+        ("W tensorflow/core/a.cc:82] Allocation of 614400000 exceeds 10% of free system memory.", "TensorFlow", "unknown", "not a failure"),
+        ("failed to allocate 7.92G (8504035072 bytes) from device: CUDA_ERROR_OUT_OF_MEMORY", "TensorFlow or JAX", "unknown", "not a failure"),
+        ("the total memory required for HLO temporaries (21.67G) exceeds available HBM (15.75G)", "A TPU", "does-not-fit", "5.92 GiB"),
+        ("Attempting to allocate 1.00G. That was not possible. There are 3.00G free.", "A TPU", "fragmentation", "donate"),
+        ("Ran out of memory in memory space vmem while allocating on stack", "A TPU", "does-not-fit", "blocks"),
+        ("RuntimeError: Native API returns: 39 (UR_RESULT_ERROR_OUT_OF_DEVICE_MEMORY)", "PyTorch", "device-refused", "xpu-smi"),
+        ("unable to write to file </torch_77_1_0>: No space left on device (28)", "The job", "limit-too-low", "--shm-size"),
+        ("Detected 1 oom-kill event(s) in StepId=1.batch. Killed by the cgroup out-of-memory handler.", "The job", "limit-too-low", "--mem"),
+        ("Last State: Terminated\n  Reason: OOMKilled", "The job", "limit-too-low", "--memory"),
+        ("OSError: [WinError 1455] The paging file is too small for this operation to complete.", "The job", "limit-too-low", "page file"),
+        ("Unable to allocate 184. MiB for an array with shape (64, 26)", "The job", "does-not-fit", "184.00 MiB"),
+        ("CUDA error: out of memory", "A program", "device-refused", "nvidia-smi"),
+    ];
+    for (text, name, cause, words) in rows {
+        let report = explain(text);
+        let headline = report.0["headline"].as_str().unwrap();
+        assert!(headline.starts_with(name), "{text}: {headline}");
+        report.cause(cause).says(words).never_says("whole message");
+    }
+}
+
+#[test]
+fn a_tensors_size_follows_from_its_shape_and_type() {
+    for (name, bytes) in [
+        ("float", 4),
+        ("half", 2),
+        ("bfloat16", 2),
+        ("double", 8),
+        ("int64", 8),
+        ("uint8", 1),
+        ("bool", 1),
+        ("complex64", 8),
+    ] {
+        explain(&format!(
+            "OOM when allocating tensor of shape [1024, 1024,1024] and type {name}"
+        ))
+        .figure("requested_bytes", bytes * GIB);
+    }
+    explain("OOM when allocating tensor with shape[8,8] and type string")
+        .never_says("requested_bytes");
+}
+
+#[test]
+fn totals_are_read_before_the_request_and_without_a_limit() {
+    let totals = |limit: u64| format!("Limit: {limit}\nInUse: {}\nMaxInUse: 1\n", 9 * GIB);
+    explain(&format!(
+        "{}Ran out of memory trying to allocate 2.00GiB.",
+        totals(10 * GIB)
+    ))
+    .cause("does-not-fit")
+    .figure("shortfall_bytes", GIB);
+    let free = format!(
+        "Reported by CUDA: Free memory/Total memory: {GIB}/{}",
+        12 * GIB
+    );
+    explain(&format!(
+        "cuMemAllocAsync failed to allocate {} bytes\n{free}\nStats: {}",
+        4 * GIB,
+        totals(0)
+    ))
+    .cause("does-not-fit")
+    .figure("shortfall_bytes", 3 * GIB);
+}
+
+#[test]
+fn a_failure_outranks_warnings_and_vague_echoes() {
+    let warning = "Ran out of memory trying to allocate 1.00GiB. The caller indicates that this is not a failure\n";
+    explain(&format!(
+        "{warning}Dst tensor is not initialized.\n{warning}"
+    ))
+    .cause("does-not-fit");
+    let worker = "ERROR: Unexpected bus error encountered in worker. This might be caused by insufficient shared memory (shm).\n";
+    explain(
+        &(worker.repeat(4) + "RuntimeError: DataLoader worker (pid(s) 12, 13) exited unexpectedly"),
+    )
+    .says("/dev/shm");
+}

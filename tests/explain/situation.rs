@@ -1,0 +1,162 @@
+//! Advice that depends on the traceback, and on what is set already.
+
+use serde_json::json;
+
+use crate::cuda::message;
+use crate::support::binary::Sandbox;
+use crate::{explain, explain_in};
+
+const CONF: &str = "PYTORCH_CUDA_ALLOC_CONF";
+
+fn full() -> String {
+    message(0.5, 0.1, "", 23.5, 0.01)
+}
+
+fn fragmented() -> String {
+    message(2.0, 0.1, "", 15.0, 8.5)
+        + "If reserved but unallocated memory is large try setting\nPYTORCH_CUDA_ALLOC_CONF=expandable_segments:True to avoid it."
+}
+
+fn traceback(file: &str, function: &str) -> String {
+    format!(
+        "Traceback (most recent call last):\n  File \"C:\\new\\train.py\", line 41, in main\n    run(model)\n  \
+         File \"/env/site-packages/{file}\", line 7, in {function}\n    return t\n{}\n",
+        full()
+    )
+}
+
+#[test]
+fn the_users_own_line_is_quoted() {
+    let text = traceback("torch/nn/linear.py", "forward");
+    let prefixed: String = text
+        .lines()
+        .map(|line| format!("[rank0]: {line}\n"))
+        .collect();
+    let launcher = "Traceback (most recent call last):\n  File \"launch.py\", line 1, in <module>\n    go()\nChildFailedError";
+    for text in [text.clone() + launcher, prefixed, text] {
+        let site = json!({"file": "C:\\new\\train.py", "line": 41, "code": "run(model)"});
+        assert_eq!(explain(&text).says("batch size").0["site"], site);
+    }
+    for head in [
+        "Cell In[3], line 2",
+        "<ipython-input-3-ab12> in <cell line: 2>()",
+    ] {
+        let report = explain(&format!(
+            "{head}\n      1 import x\n----> 2 fit(\x1b]x)\n{}",
+            full()
+        ));
+        assert_eq!(report.0["site"]["code"], "fit(\\u{1b}]x)");
+    }
+}
+
+#[test]
+fn the_batch_is_not_blamed_where_it_has_no_part() {
+    explain(&traceback(
+        "transformers/modeling_utils.py",
+        "from_pretrained",
+    ))
+    .says("device_map")
+    .never_says("batch");
+    explain(&traceback("torch/optim/adam.py", "_init_group"))
+        .says("8-bit optimizer")
+        .never_says("batch");
+    explain(&traceback("torch/_tensor.py", "backward")).never_says("inference_mode");
+    explain(&traceback("torch/utils/checkpoint.py", "forward"))
+        .never_says("checkpoint activations");
+}
+
+#[test]
+fn vllm_gets_its_own_terms_for_pytorchs_error() {
+    let running = traceback("vllm/v1/worker/gpu_model_runner.py", "execute_model");
+    explain(&running)
+        .says("gpu_memory_utilization")
+        .says("enforce_eager")
+        .never_says("No setting");
+    explain(&format!("config: enforce_eager=True\n{running}")).never_says("enforce_eager");
+    explain(&traceback("vllm/v1/worker/gpu_worker.py", "load_model"))
+        .says("tensor_parallel_size")
+        .never_says("gpu_memory_utilization");
+}
+
+#[test]
+fn what_is_set_already_is_not_advised() {
+    let advised = "ALLOC_CONF=expandable_segments:True";
+    explain(&fragmented()).says(advised).never_says("already");
+    for set in [
+        format!("export {CONF}=\"garbage_collection_threshold:0.6, expandable_segments:True\""),
+        "os.environ['PYTORCH_ALLOC_CONF'] = 'expandable_segments:True'".to_owned(),
+    ] {
+        explain(&format!("{set}\n{}", fragmented()))
+            .says("already")
+            .never_says(advised);
+    }
+    explain_in(
+        Sandbox::new().env(CONF, "max_split_size_mb:64"),
+        &fragmented(),
+        &[],
+    )
+    .says("in place of `max_split_size_mb`")
+    .never_says("=max_split_size_mb");
+    explain(&format!(
+        "UserWarning: expandable_segments not supported on this platform\n{}",
+        fragmented()
+    ))
+    .says("=max_split_size_mb")
+    .never_says(advised);
+
+    let jax = "XlaRuntimeError: Out of memory while trying to allocate 4096 bytes.";
+    explain(jax).says("MEM_FRACTION=0.95");
+    explain_in(
+        Sandbox::new().env("XLA_CLIENT_MEM_FRACTION", ".9"),
+        jax,
+        &[],
+    )
+    .never_says("=0.95");
+    let cache = "No available memory for the cache blocks.";
+    explain(cache).says("raise `gpu_memory_utilization`");
+    explain(&format!(
+        "vllm serve m --gpu-memory-utilization 0.97\n{cache}"
+    ))
+    .never_says("raise `gpu");
+}
+
+#[test]
+fn a_refused_setting_gets_the_fix_that_check_gives() {
+    let sandbox = Sandbox::new().env(CONF, "expandable_segments:true");
+    explain_in(
+        sandbox,
+        "Expected 'True' or 'False' at index 2 in ConfigTokenizer but got 'true'",
+        &[],
+    )
+    .cause("bad-setting")
+    .says("Write `expandable_segments:True`");
+    explain("Failed to parse the env-var ${TF_CPU_ALLOCATOR_USE_BFC} into bool: yes. Use the default value: 0")
+        .says("TF_CPU_ALLOCATOR_USE_BFC=true");
+    explain(r#"XLA_PYTHON_CLIENT_ALLOCATOR env var must be "default" or "bfc", got "cuda_malloc_async""#)
+        .says("XLA_PYTHON_CLIENT_ALLOCATOR=cuda_async");
+    let sandbox = Sandbox::new().env("PYTORCH_MPS_ALLOC_CONF", "high_watermark_ratio:70%");
+    let refusal = sandbox.run(&["check", "--target", "allocconf"]).stdout;
+    explain(&refusal)
+        .cause("bad-setting")
+        .says("high_watermark_ratio:0.7");
+}
+
+#[test]
+fn the_argument_may_be_the_message_or_a_trace() {
+    let run = Sandbox::new().run(&["explain", &full()]);
+    assert!(
+        run.stdout.contains("Cause: the job does not fit"),
+        "{run:?}"
+    );
+    let snapshot = crate::support::project_file("tests/data/snapshots/protocol-4.pickle");
+    for content in [
+        b"op,id,bytes\nalloc,1,4096\n".to_vec(),
+        std::fs::read(snapshot).unwrap(),
+    ] {
+        let run = Sandbox::new().file("t", content).run(&["explain", "t"]);
+        assert!(
+            run.status == 2 && run.stderr.contains("is a trace or a snapshot"),
+            "{run:?}"
+        );
+    }
+}
