@@ -4,6 +4,7 @@
 //! cargo run --example own_flags
 //! ENGINE_CONF=workers:8,precision:fp16 cargo run --example own_flags
 //! ENGINE_CONF=wokers=8,cache:lots cargo run --example own_flags
+//! cargo run --example own_flags -- --print-declarations > engine.flags.toml
 //! ```
 
 use std::process::ExitCode;
@@ -61,6 +62,10 @@ fn start() -> Result<(), Diagnostics> {
         &[&ENGINE],
         &Sources::from_environment(Environment::from_process()),
     )?;
+    if std::env::args_os().any(|word| word == "--print-declarations") {
+        print!("{}", config.snapshot().registry().to_declarations());
+        return Ok(());
+    }
     for warning in config.warnings() {
         eprintln!("{warning}\n");
     }

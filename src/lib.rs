@@ -5,6 +5,7 @@
 //!
 //! - [`Config`] resolves the shipped [`flags`] from [`Sources`]: TOML, variables, arguments and figment providers.
 //! - [`define_flags!`] declares a runtime's own flags, which a [`Registry`] resolves into a [`Snapshot`].
+//!   [`Declarations`] reads the same from a file.
 //! - [`HeapAllocator`] hands out GPU [`Buffer`]s from a [`device`], and [`cpu`] has the allocators of host memory.
 //! - Every mistake is a [`Diagnostic`]: data with a stable [`Code`], rendered as rustc would.
 
@@ -28,7 +29,7 @@ pub mod sync;
 #[cfg(feature = "replay")]
 mod tuning;
 
-pub use allocators::config::{Config, HeapLimits};
+pub use allocators::config::{Config, Declarations, HeapLimits};
 pub use allocators::heap::{
     AccessError, AllocError, Buffer, HeapAllocator, InitError, OutOfMemory, OutOfMemoryCause,
     Placement, Pressure, Request,
@@ -64,6 +65,8 @@ mod manual {
     struct Arguments;
     #[doc = include_str!("../docs/cpu.md")]
     struct Cpu;
+    #[doc = include_str!("../docs/declarations.md")]
+    struct Declarations;
     #[doc = include_str!("../docs/flags.md")]
     struct Flags;
     #[doc = include_str!("../docs/host.md")]

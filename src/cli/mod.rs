@@ -4,6 +4,7 @@ mod analysis_text;
 mod check;
 mod completions;
 mod console;
+mod declarations;
 mod exec;
 mod explain;
 mod export;
@@ -32,6 +33,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 pub use self::console::Captured;
 use self::console::{Console, FormatChoice};
+use self::declarations::WithDeclarations;
 pub use self::exec::assume_default_sigpipe;
 use self::outcome::{Failure, Outcome};
 use crate::settings::source::Environment;
@@ -76,19 +78,19 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Find what is wrong with the settings, where, and what to write instead
-    Check(check::Check),
+    Check(WithDeclarations<check::Check>),
     /// Print every setting's value, and where it came from
-    Show(show::Show),
+    Show(WithDeclarations<show::Show>),
     /// Print the settings as the variables that a runtime reads
-    Export(export::Export),
+    Export(WithDeclarations<export::Export>),
     /// Check the settings, set a runtime's variables, and become a command
-    Run(run::Run),
+    Run(WithDeclarations<run::Run>),
     /// Describe all the settings, or one
-    Flags(flags::Flags),
+    Flags(WithDeclarations<flags::Flags>),
     /// Say where the memory went and what to do, from an out-of-memory error or statistics
     Explain(explain::Explain),
     /// Print the JSON Schema of allocconf.toml, or of a JSON report
-    Schema(schema::Schema),
+    Schema(WithDeclarations<schema::Schema>),
     /// Run a PyTorch script, and write a trace of its allocations
     Record(record::Record),
     /// Run a trace of allocations through an allocator, and report the memory that it needs
@@ -155,15 +157,15 @@ fn run_command(arguments: Arguments, environment: Environment, console: &mut Con
         }
         Command::Completions(script) => script.run(Arguments::command(), console),
         Command::Man(man) => man.run(Arguments::command(), console),
-        Command::Check(check) => check.run(environment, console),
-        Command::Show(show) => show.run(environment, console),
-        Command::Export(export) => export.run(environment, console),
-        Command::Run(run) => run.run(environment, console),
-        Command::Flags(flags) => flags.run(console),
+        Command::Check(check) => check.load()?.run(environment, console),
+        Command::Show(show) => show.load()?.run(environment, console),
+        Command::Export(export) => export.load()?.run(environment, console),
+        Command::Run(run) => run.load()?.run(environment, console),
+        Command::Flags(flags) => flags.load()?.run(console),
         Command::Record(record) => record.run(&environment, console),
         Command::Replay(replay) => replay.run(environment, console),
         Command::Tune(tune) => tune.run(environment, console),
         Command::Explain(explain) => explain.run(&environment, console),
-        Command::Schema(schema) => schema.run(console),
+        Command::Schema(schema) => schema.load()?.run(console),
     }
 }

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::declared::registries;
 use super::env_changes::cannot_express;
 use super::export::{Destination, Export};
 use super::framework::Framework;
@@ -9,8 +10,8 @@ use super::origin::overridden;
 use super::resolved::{Limits, Resolved};
 use super::resolver::Resolver;
 use super::runtime::Runtime;
-use super::{EnvChanges, foreign_runtimes, registry, without_foreign_tables};
-use crate::allocators::config::{self, Config, HeapLimits};
+use super::{EnvChanges, foreign_runtimes, without_foreign_tables};
+use crate::allocators::config::{Config, HeapLimits, mps};
 use crate::diagnostic::text::{listed, quoted};
 use crate::diagnostic::{Code, Diagnostic, OWN_TARGET, Severity};
 use crate::settings::flag::{Layer, Setting};
@@ -39,7 +40,6 @@ static FRAMEWORK: Framework = Framework {
 pub(super) static RUNTIME: Runtime = Runtime {
     title: "a program that embeds allocconf",
     reads_config_file: true,
-    tables: config::SHIPPED_GROUPS,
     other_variables: &[CONFIG_VARIABLE],
     read,
     rules,
@@ -50,6 +50,7 @@ pub(super) static RUNTIME: Runtime = Runtime {
 
 fn read(resolver: &mut Resolver<'_>) {
     let sources = resolver.sources;
+    resolver.collector = Collector::new(&registries().own_and_foreign);
     sources.read_into(&mut resolver.collector);
     resolver.diagnostics = std::mem::take(&mut resolver.collector.diagnostics);
     if sources.is_only_environment() {
@@ -64,7 +65,7 @@ fn read(resolver: &mut Resolver<'_>) {
         .retain(|setting| setting.origin.is_some());
     // Other runtimes' tables are listed, but their mistakes are not this target's.
     if resolver.is_named {
-        let mut collector = Collector::new(registry());
+        let mut collector = Collector::new(&registries().own_and_foreign);
         without_foreign_tables(sources).read_into(&mut collector);
         resolver.diagnostics = collector.diagnostics;
     }
@@ -76,14 +77,14 @@ fn rules(resolver: &mut Resolver<'_>) {
         diagnostics,
         ..
     } = &mut **resolver;
-    apply_rules(config::registry(), settings, diagnostics, false);
+    apply_rules(&registries().own, settings, diagnostics, false);
 }
 
 fn limits(resolver: &mut Resolver<'_>) {
     let device = resolver.device;
     let working_set = device.recommended_working_set_bytes;
     let snapshot = Snapshot::new(
-        config::registry(),
+        &registries().own,
         resolver.settings.clone(),
         Default::default(),
     );
@@ -96,7 +97,8 @@ fn limits(resolver: &mut Resolver<'_>) {
         .filter(|it| starts || it.severity > Severity::Note);
     resolver.diagnostics.extend(on_device);
     let limits = HeapLimits::new(&snapshot, working_set);
-    resolver.limits = Some(Limits {
+    let has_allocator = registries().own.registered(&mps::GROUP).is_some();
+    resolver.limits = has_allocator.then_some(Limits {
         high_watermark_limit_bytes: limits.high_watermark_limit_bytes,
         low_watermark_limit_bytes: limits.low_watermark_limit_bytes,
         small_heap_bytes: limits.small_heap_bytes,
@@ -151,7 +153,7 @@ pub(super) fn allow_for_other_runtimes(
     if destination == Destination::Process {
         unset.retain(|name| !is_read_by_another(name));
     }
-    let snapshot = config::registry().resolve_leniently(sources);
+    let snapshot = registries().own.resolve_leniently(sources);
     let tables = snapshot
         .warnings()
         .iter()

@@ -5,6 +5,7 @@
 
 mod allocconf;
 pub(crate) mod check;
+mod declared;
 mod env_changes;
 pub(crate) mod export;
 #[cfg(feature = "scan")]
@@ -32,9 +33,8 @@ mod tests;
 mod toy;
 mod translate;
 
-use once_cell::sync::Lazy;
-
 pub(crate) use allocconf::NOT_FOR_STOCK_PYTORCH;
+pub(crate) use declared::declare;
 pub use env_changes::EnvChanges;
 #[cfg(feature = "scan")]
 pub(crate) use facts::*;
@@ -71,11 +71,7 @@ fn foreign_runtimes() -> impl DoubleEndedIterator<Item = &'static Runtime> + Clo
 
 /// Every table that the config file can hold.
 pub(crate) fn registry() -> &'static Registry {
-    static REGISTRY: Lazy<Registry> = Lazy::new(|| {
-        let groups: Vec<_> = runtimes().flat_map(|it| it.tables).copied().collect();
-        Registry::new(&groups).expect("every test of the command line registers them")
-    });
-    &REGISTRY
+    &declared::registries().all
 }
 
 /// `sources` as a program that embeds allocconf reads them.

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use once_cell::sync::Lazy;
 
+use super::declared::registries;
 use super::runtime::Runtime;
 use super::{Framework, foreign_runtimes, runtimes};
 use crate::diagnostic::similar::similar;
@@ -29,6 +30,7 @@ pub(crate) fn name_markers() -> impl Iterator<Item = &'static str> + Clone {
     runtimes()
         .flat_map(|runtime| runtime.framework.markers)
         .copied()
+        .chain(registries().markers.iter().map(String::as_str))
 }
 
 pub(crate) fn is_known(name: &str) -> bool {

@@ -1,5 +1,6 @@
 //! The description of a runtime: how it reads its variables, its rules, and how it spells a value.
 
+use super::declared::registries;
 use super::export::{Destination, Export};
 use super::framework::{Framework, Startup};
 use super::release::Release;
@@ -80,9 +81,17 @@ impl Runtime {
         }
     }
 
+    /// Its `tables`, or for a program that embeds allocconf, the groups that it loads.
+    fn groups(&self) -> &'static [&'static Group] {
+        match self.reads_config_file {
+            true => registries().own.groups(),
+            false => self.tables,
+        }
+    }
+
     /// Its settings, in the order that `show` lists them.
     pub(super) fn flags(&self) -> impl Iterator<Item = &'static FlagInfo> + Clone + use<> {
-        let groups = self.shared.into_iter().chain(self.tables.iter().copied());
+        let groups = self.shared.into_iter().chain(self.groups().iter().copied());
         groups.flat_map(Group::flags)
     }
 
@@ -103,7 +112,7 @@ impl Runtime {
     /// Every variable that some release reads.
     pub(super) fn variables(&self) -> impl Iterator<Item = &'static str> + Clone + use<> {
         let rows = self.rows.iter().filter(|row| row.place == Place::Variable);
-        let declared = self.tables.iter().filter_map(|it| it.conf_variable());
+        let declared = self.groups().iter().filter_map(|it| it.conf_variable());
         let own_flags = (self.reads_config_file.then(|| self.flags()).into_iter()).flatten();
         let of_flag = |flag: &'static FlagInfo| {
             let legacy = flag.legacy.iter().map(|&(name, _)| name);

@@ -1,5 +1,6 @@
 //! Declares flags, reads sources and layers their values. Nothing here knows an allocator.
 
+pub(crate) mod declarations;
 pub(crate) mod flag;
 mod look_alike;
 pub(crate) mod resolve;

@@ -33,7 +33,7 @@ fn an_option_that_is_not_given_hides_no_lower_layer() {
 }
 
 #[test]
-fn bad_values_get_the_findings_that_they_get_without_clap() {
+fn bad_values_get_the_diagnostics_that_they_get_without_clap() {
     let line =
         "--torch_lazy_reuse_ir=yes --torch_lazy_metrics_samples=-1 --torch_lazy_metrics_samples=2";
     let errors = through_clap(line, Sources::new()).unwrap_err();
@@ -81,4 +81,41 @@ fn a_name_that_selects_a_subcommand_is_an_error() {
     let subcommand = Command::new("reuse").long_flag("torch_lazy_reuse_ir");
     let errors = registry().augment_command(Command::new("engine").subcommand(subcommand));
     assert_eq!(errors.unwrap_err()[0].code(), Code::InvalidDeclaration);
+}
+
+#[test]
+fn a_bare_boolean_is_true_and_dashes_stand_for_underscores() {
+    for (line, reuse_ir) in [
+        ("model.bin --torch_lazy_reuse_ir", true),
+        ("--torch-lazy-reuse-ir --cpu.numa", true),
+        (
+            "--torch_lazy_reuse_ir --torch-lazy-reuse-ir false model.bin",
+            false,
+        ),
+    ] {
+        let config = through_clap(line, Sources::new()).unwrap();
+        assert_eq!(config.get(&lazy::REUSE_IR), reuse_ir, "{line}");
+    }
+}
+
+#[test]
+fn an_option_of_the_command_keeps_its_dashed_name() {
+    let own = Command::new("engine").arg(Arg::new("ir").long("torch-lazy-reuse-ir"));
+    let command = registry().augment_command(own).unwrap();
+    let matches = command.get_matches_from(["engine", "--torch-lazy-reuse-ir=mine"]);
+    assert_eq!(matches.get_one::<String>("ir").unwrap(), "mine");
+}
+
+#[test]
+fn an_expanded_switch_leaves_the_next_word_alone() {
+    let line = "engine --cpu.numa false --torch-lazy-reuse-ir model.bin";
+    let matches = command().get_matches_from(registry().expand_switches(line.split(' ')));
+    assert_eq!(matches.get_one::<String>("model").unwrap(), "model.bin");
+    let config =
+        Config::load(&Sources::new().arguments(registry().arguments_in(&matches))).unwrap();
+    assert!(config.get(&lazy::REUSE_IR) && !config.get(&allocconf::flags::cpu::NUMA));
+    assert_eq!(
+        registry().expand_switches(["--", "--cpu.numa"]),
+        ["--", "--cpu.numa"]
+    );
 }

@@ -3,6 +3,7 @@
 #[cfg(feature = "clap")]
 mod clap_command;
 mod lazy_flags;
+mod parsing;
 mod splitting;
 
 use std::ffi::OsString;

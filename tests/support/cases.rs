@@ -15,9 +15,15 @@ pub struct Case {
     pub env: BTreeMap<String, String>,
     pub config: Option<String>,
     pub file: Option<CaseFile>,
+    #[serde(default)]
+    pub files: BTreeMap<String, String>,
+    #[serde(default)]
+    pub args: Vec<String>,
     pub expect: Vec<String>,
     #[serde(default)]
     pub mentions: Vec<String>,
+    #[serde(default)]
+    pub never_mentions: Vec<String>,
     pub line: Option<u64>,
     #[serde(default)]
     pub values: BTreeMap<String, Value>,
@@ -62,6 +68,10 @@ impl Case {
             .fold(super::binary::Sandbox::new(), |sandbox, (name, value)| {
                 sandbox.env(name, value)
             });
+        for (name, text) in &self.files {
+            sandbox = sandbox.file(name, text);
+        }
+        arguments.extend(self.args.iter().map(String::as_str));
         if let Some(target) = &self.target {
             arguments.extend(["--target", target]);
         }
@@ -102,7 +112,11 @@ impl Case {
             && self
                 .line
                 .is_none_or(|line| problems.iter().any(|diagnostic| diagnostic["line"] == line))
-            && self.mentions.iter().all(|mention| text.contains(mention));
+            && self.mentions.iter().all(|mention| text.contains(mention))
+            && !self
+                .never_mentions
+                .iter()
+                .any(|mention| text.contains(mention));
         if !is_right {
             return Some(format!("status {} with {text}, for {self:?}", check.status));
         }

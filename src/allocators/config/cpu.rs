@@ -80,17 +80,21 @@ fn check_limit_is_used(rules: &mut Rules<'_>) {
     };
     let warning = Diagnostic::warning(Code::NoEffect, "the BFC limit has no effect, as BFC is off")
         .at(at, "the pool allocator has no limit")
-        .with_related(switch.location(), "BFC is turned off here")
-        .with_suggestion("TF_CPU_ALLOCATOR_USE_BFC", "true");
+        .with_related(switch.location(), "BFC is turned off here");
     let lead = "remove the limit, or turn BFC on with";
-    rules.report(if switch.location().is_some() {
-        switch.suggest(warning, lead, true)
-    } else if at.source.is_variable {
-        warning.with_help(format!("{lead} `TF_CPU_ALLOCATOR_USE_BFC=true`"))
-    } else {
-        warning.with_help(format!(
-            "{lead} `cpu.use_bfc = true` or `TF_CPU_ALLOCATOR_USE_BFC=true`"
-        ))
+    // A renamed group has no variable for the switch.
+    let variable = switch.flag().variable();
+    rules.report(match variable.filter(|_| switch.location().is_none()) {
+        None => switch.suggest(warning, lead, true),
+        Some(name) => {
+            let in_file = if at.source.is_variable {
+                ""
+            } else {
+                "`cpu.use_bfc = true` or "
+            };
+            let help = format!("{lead} {in_file}`{name}=true`");
+            warning.with_help(help).with_suggestion(name, "true")
+        }
     });
 }
 

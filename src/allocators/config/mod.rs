@@ -1,12 +1,14 @@
 //! The shipped flags, the rules between them, and the validated config that allocators are built from.
 
 pub mod cpu;
+mod declarations;
 mod heap_limits;
 pub mod lazy;
 pub mod mps;
 
 use once_cell::race::OnceBox;
 
+pub use declarations::Declarations;
 pub use heap_limits::HeapLimits;
 pub(crate) use heap_limits::stitching_unavailable;
 
@@ -25,7 +27,7 @@ pub(crate) fn registry() -> &'static Registry {
     })
 }
 
-/// Valid values for all the shipped flags. Only a config can build an allocator.
+/// Valid values for the flags that a program loads. Only a config can build an allocator.
 ///
 /// ```
 /// use allocconf::{Config, Environment, Sources, flags};
@@ -46,16 +48,38 @@ pub struct Config {
 impl Config {
     /// Resolves the shipped flags from `sources`. It fails with every diagnostic if any is an error.
     pub fn load(sources: &Sources) -> Result<Self, Diagnostics> {
-        Ok(Self {
-            snapshot: registry().resolve(sources)?,
-        })
+        Self::load_from(registry(), sources)
     }
 
-    /// As [`load`](Self::load), with a runtime's own groups beside the shipped ones.
+    /// As [`load`](Self::load), with a runtime's own groups beside the shipped ones. A
+    /// [renamed](Group::renamed) group takes the place of its original.
     pub fn load_with(groups: &[&'static Group], sources: &Sources) -> Result<Self, Diagnostics> {
-        Ok(Self {
-            snapshot: Registry::new(&[SHIPPED_GROUPS, groups].concat())?.resolve(sources)?,
-        })
+        let mut all = SHIPPED_GROUPS.to_vec();
+        for original in groups.iter().filter_map(|group| group.spec.original) {
+            all.retain(|&group| !std::ptr::eq(group, original));
+        }
+        all.extend(groups);
+        Self::load_from(&Registry::new(&all)?, sources)
+    }
+
+    /// Loads only the groups of `registry`. The variables of other shipped groups are not read, and
+    /// their tables are skipped.
+    ///
+    /// ```
+    /// use allocconf::{Config, Environment, Registry, Sources, flags::mps};
+    ///
+    /// let heap = mps::GROUP.renamed("runtime.engine.heap", Some("ENGINE_ALLOC_CONF"));
+    /// let environment = Environment::from_iter([
+    ///     ("ENGINE_ALLOC_CONF", "high_watermark_ratio:0.9"),
+    ///     ("TF_CPU_BFC_MEM_LIMIT_IN_MB", "4G"),
+    /// ]);
+    /// let config = Config::load_from(&Registry::new(&[heap])?, &Sources::from_environment(environment))?;
+    /// assert_eq!(config.get(&mps::HIGH_WATERMARK_RATIO), 0.9);
+    /// # Ok::<(), allocconf::Diagnostics>(())
+    /// ```
+    pub fn load_from(registry: &Registry, sources: &Sources) -> Result<Self, Diagnostics> {
+        let snapshot = registry.resolve(sources)?;
+        Ok(Self { snapshot })
     }
 
     /// Loads from the variables of `environment`, and the file that its `ALLOCCONF_CONFIG` names.
@@ -63,9 +87,14 @@ impl Config {
         Self::load(&Sources::from_environment(environment))
     }
 
-    /// The value of `flag`.
+    /// The value of `flag`. If its group was not loaded, this logs a warning once and gives the default.
     pub fn get<T: FlagValue>(&self, flag: &Flag<T>) -> T {
         self.snapshot.get(flag)
+    }
+
+    /// As [`get`](Self::get), but it fails if the flag's group was not loaded.
+    pub fn try_get<T: FlagValue>(&self, flag: &Flag<T>) -> Result<T, Diagnostics> {
+        self.snapshot.try_get(flag)
     }
 
     /// The warnings and notes that came with it.
@@ -78,11 +107,15 @@ impl Config {
         &self.snapshot
     }
 
-    /// A config with the `mps` keys that `conf_string` names changed, as [`Snapshot::updated`] describes.
+    /// A config with the keys of `group` that `conf_string` names changed, as [`Snapshot::updated`] describes.
+    pub fn updated(&self, group: &Group, conf_string: &str) -> Result<Self, Diagnostics> {
+        let snapshot = self.snapshot.updated(group, conf_string)?;
+        Ok(Self { snapshot })
+    }
+
+    /// [`updated`](Self::updated) for the heap allocator's group, under whatever name it was loaded.
     pub fn with_mps_settings(&self, conf_string: &str) -> Result<Self, Diagnostics> {
-        Ok(Self {
-            snapshot: self.snapshot.updated(&mps::GROUP, conf_string)?,
-        })
+        self.updated(&mps::GROUP, conf_string)
     }
 
     /// The heap allocator's limits on a device with this recommended working set.

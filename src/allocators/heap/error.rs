@@ -80,7 +80,7 @@ pub enum AccessError {
     WorkFailed,
 }
 
-/// Why an allocator could not be built from the environment.
+/// Why the global allocator could not be built.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum InitError {
@@ -88,6 +88,8 @@ pub enum InitError {
     Settings(Diagnostics),
     /// The device could not be opened.
     Device(DeviceError),
+    /// The global allocator had already been built.
+    AlreadyBuilt,
 }
 
 impl fmt::Display for AllocError {
@@ -165,6 +167,9 @@ impl fmt::Display for InitError {
         match self {
             Self::Settings(diagnostics) => diagnostics.fmt(f),
             Self::Device(error) => write!(f, "cannot open the device: {error}"),
+            Self::AlreadyBuilt => f.write_str(
+                "the global allocator is already built; call `init_global` once, before any call of `global`",
+            ),
         }
     }
 }

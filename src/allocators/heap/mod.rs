@@ -7,6 +7,7 @@ mod device_diagnostics;
 mod discard;
 mod error;
 mod fences;
+mod global;
 mod grow;
 mod object;
 mod place;
@@ -26,15 +27,13 @@ mod waiters;
 use std::fmt;
 use std::sync::Arc;
 
-use once_cell::race::OnceBox;
-
 pub use buffer::{Buffer, Placement};
 pub use error::{AccessError, AllocError, InitError, OutOfMemory, OutOfMemoryCause};
 pub use pressure::Pressure;
 pub use request::Request;
 
 use crate::allocators::config::{Config, HeapLimits};
-use crate::allocators::device::{Device, DeviceSpec, Storage};
+use crate::allocators::device::{Device, Storage};
 use crate::allocators::stats::MemoryStats;
 use crate::diagnostic::Diagnostics;
 use crate::settings::source::Environment;
@@ -99,20 +98,6 @@ impl HeapAllocator {
         warnings.extend(allocator.device_diagnostics());
         warnings.log_once();
         Ok((allocator, warnings))
-    }
-
-    /// The process's own allocator, built on first use from its environment, on
-    /// [`DeviceSpec::Auto`]. After a failure, the next call tries again.
-    pub fn global() -> Result<&'static Self, InitError> {
-        static GLOBAL: OnceBox<HeapAllocator> = OnceBox::new();
-        if let Some(allocator) = GLOBAL.get() {
-            return Ok(allocator);
-        }
-        // It is built outside the cell, because building logs, and a logger may call this function.
-        let device = DeviceSpec::Auto.open().map_err(InitError::Device)?;
-        let built = Self::from_environment(Environment::from_process(), device);
-        let (allocator, _) = built.map_err(InitError::Settings)?;
-        Ok(GLOBAL.get_or_init(|| Box::new(allocator)))
     }
 
     /// Allocates a buffer. Zero bytes give an empty one.

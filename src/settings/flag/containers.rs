@@ -19,8 +19,11 @@ pub(crate) fn quote_if_needed(text: &str) -> Cow<'_, str> {
     }
 }
 
-pub(super) fn json_string(text: &str) -> String {
-    serde_json::Value::from(text).to_string()
+/// `text` as a JSON string that is also a TOML string, which cannot hold a raw DEL.
+pub(crate) fn json_string(text: &str) -> String {
+    serde_json::Value::from(text)
+        .to_string()
+        .replace('\x7f', r"\u007f")
 }
 
 /// The length of the JSON string that `text` starts with.
@@ -93,17 +96,28 @@ pub(super) fn in_single_quotes(item: &str) -> Option<&str> {
     item.strip_prefix('\'')?.strip_suffix('\'')
 }
 
-/// Parses one item. A text item would accept stray quotes and brackets, so those are refused first.
-fn parse_item<T: FlagValue>(written: &str) -> Result<T, ValueError> {
-    if T::kind().is_text() && in_single_quotes(written).is_some() {
-        return Err(ValueError::new("items take double quotes, or none"));
-    }
-    if T::kind().is_text() && outer_delimiters(written).is_none() {
-        return Err(ValueError::new(
-            "a bracket has no partner: add it, or put the item in double quotes",
-        ));
-    }
-    T::parse(&unquote(written))
+/// Reads a list, with `parse` for each of its items.
+pub(super) fn parse_list<T>(
+    text: &str,
+    item: &Kind,
+    parse: impl Fn(&str) -> Result<T, ValueError>,
+) -> Result<Vec<T>, ValueError> {
+    // A text item would accept stray quotes and brackets, so those are refused first.
+    let parse_item = |written: &str| {
+        if item.is_text() && in_single_quotes(written).is_some() {
+            return Err(ValueError::new("items take double quotes, or none"));
+        }
+        if item.is_text() && outer_delimiters(written).is_none() {
+            return Err(ValueError::new(
+                "a bracket has no partner: add it, or put the item in double quotes",
+            ));
+        }
+        parse(&unquote(written))
+    };
+    let items = item_ranges(text, item).into_iter().enumerate();
+    items
+        .map(|(index, at)| parse_item(&text[at]).map_err(|error| error.in_item(index)))
+        .collect()
 }
 
 /// The items as the text of a list, each quoted if it needs to be.
@@ -116,10 +130,7 @@ pub(crate) fn print_list(items: impl Iterator<Item = String>) -> String {
 
 impl<T: FlagValue> FlagValue for Vec<T> {
     fn parse(text: &str) -> Result<Self, ValueError> {
-        let items = item_ranges(text, &T::kind()).into_iter().enumerate();
-        items
-            .map(|(index, at)| parse_item(&text[at]).map_err(|error| error.in_item(index)))
-            .collect()
+        parse_list(text, &T::kind(), T::parse)
     }
 
     fn print(&self) -> String {
@@ -151,23 +162,34 @@ fn is_quoted_none(text: &str) -> bool {
     matches!(unquote(text), Cow::Owned(content) if is_none(&content) || is_quoted_none(&content))
 }
 
+pub(super) fn parse_optional<T>(
+    text: &str,
+    parse: impl FnOnce(&str) -> Result<T, ValueError>,
+) -> Result<Option<T>, ValueError> {
+    if is_none(text) {
+        Ok(None)
+    } else if is_quoted_none(text) {
+        parse(&unquote(text)).map(Some)
+    } else {
+        parse(text).map(Some)
+    }
+}
+
+pub(super) fn print_optional(printed: Option<String>) -> String {
+    match printed {
+        None => NONE.to_owned(),
+        Some(text) if is_none(&text) || is_quoted_none(&text) => json_string(&text),
+        Some(text) => text,
+    }
+}
+
 impl<T: FlagValue> FlagValue for Option<T> {
     fn parse(text: &str) -> Result<Self, ValueError> {
-        if is_none(text) {
-            Ok(None)
-        } else if is_quoted_none(text) {
-            T::parse(&unquote(text)).map(Some)
-        } else {
-            T::parse(text).map(Some)
-        }
+        parse_optional(text, T::parse)
     }
 
     fn print(&self) -> String {
-        match self.as_ref().map(T::print) {
-            None => NONE.to_owned(),
-            Some(text) if is_none(&text) || is_quoted_none(&text) => json_string(&text),
-            Some(text) => text,
-        }
+        print_optional(self.as_ref().map(T::print))
     }
 
     fn kind() -> Kind {

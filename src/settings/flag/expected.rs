@@ -28,7 +28,7 @@ impl FlagInfo {
     }
 
     /// The declared bounds, or else those of the type.
-    pub(super) fn bounds(&self) -> [Option<Value>; 2] {
+    pub(crate) fn bounds(&self) -> [Option<Value>; 2] {
         let of_type = match *self.kind().element() {
             Kind::Integer { min, max } => [Some(min), Some(max)],
             Kind::Bytes | Kind::Mask => [Some(0), Some(u64::MAX.into())],

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::doc_comment::unwrap_doc;
 use super::handle::ErasedFlag;
-use super::{FlagInfo, Rules};
+use super::{FlagInfo, GroupView, Rules};
 
 /// The options of a group, as [`define_flags!`](crate::define_flags) takes them.
 #[derive(Clone, Copy, Debug)]
@@ -18,6 +18,8 @@ pub struct GroupSpec {
     pub(crate) legacy_advice: Option<&'static str>,
     pub(crate) claims: Option<fn(&str) -> bool>,
     pub(crate) explain_key: Option<fn(&str) -> Option<&'static str>>,
+    /// The group that this one renames.
+    pub(crate) original: Option<&'static Group>,
 }
 
 impl GroupSpec {
@@ -32,6 +34,7 @@ impl GroupSpec {
             legacy_advice: None,
             claims: None,
             explain_key: None,
+            original: None,
         }
     }
 
@@ -73,6 +76,14 @@ impl GroupSpec {
         self.explain_key = Some(explain);
         self
     }
+
+    /// What the command-line arguments of its flags start with, dashes included.
+    pub(crate) fn argument_start(&self) -> String {
+        match self.argument_prefix {
+            Some(prefix) => format!("--{prefix}"),
+            None => format!("--{}.", self.table),
+        }
+    }
 }
 
 /// The flags of one TOML table, declared by [`define_flags!`](crate::define_flags).
@@ -105,12 +116,8 @@ impl Group {
         self.spec.conf_variable
     }
 
-    /// What the command-line arguments of its flags start with, dashes included.
-    pub(crate) fn argument_start(&self) -> String {
-        match self.spec.argument_prefix {
-            Some(prefix) => format!("--{prefix}"),
-            None => format!("--{}.", self.table()),
-        }
+    pub(crate) fn view(&self) -> GroupView<'_> {
+        (&self.spec, self.flags().collect())
     }
 
     /// Its flags, in the order of their declarations.

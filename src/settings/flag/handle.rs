@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use once_cell::race::OnceBox;
 
 use super::{FlagInfo, FlagSpec, FlagValue, Value, ValueError};
+use crate::diagnostic::Diagnostics;
 use crate::sync::{Mutex, lock};
 
 /// This value of the atomic word makes readers take the lock. A value that happens to have the
@@ -37,6 +38,8 @@ struct State<T> {
     installed: Option<T>,
     /// How many overrides are in force, on all threads.
     overrides: usize,
+    /// Whether the default has been read for lack of an installed value.
+    was_read_unloaded: bool,
 }
 
 impl<T: FlagValue> Flag<T> {
@@ -47,13 +50,15 @@ impl<T: FlagValue> Flag<T> {
             state: Mutex::new(State {
                 installed: None,
                 overrides: 0,
+                was_read_unloaded: false,
             }),
             declare,
             spec: OnceBox::new(),
         }
     }
 
-    /// The value of the [installed](crate::Snapshot::install) snapshot, or the default if there is none.
+    /// The value of the [installed](crate::Snapshot::install) snapshot. If there is none, this
+    /// logs a warning once and gives the default.
     ///
     /// For a boolean, number, size, mask or choice this is one relaxed atomic load. Two calls may
     /// see different snapshots, so read values that must agree from one [`Snapshot`](crate::Snapshot).
@@ -64,6 +69,13 @@ impl<T: FlagValue> Flag<T> {
             Some(value) if word != USE_SLOW_PATH => value,
             _ => self.get_slow(),
         }
+    }
+
+    /// As [`get`](Self::get), but it fails if no snapshot with this flag's group has been installed.
+    pub fn try_get(&self) -> Result<T, Diagnostics> {
+        let overridden = self.override_on_this_thread();
+        let value = overridden.or_else(|| lock(&self.state).installed.clone());
+        value.ok_or_else(|| self.info().not_loaded().into())
     }
 
     /// Its key, type, bounds and documentation.
@@ -106,12 +118,20 @@ impl<T: FlagValue> Flag<T> {
 
     #[cold]
     fn get_slow(&self) -> T {
-        let state = lock(&self.state);
+        if let Some(value) = self.override_on_this_thread() {
+            return value;
+        }
+        let mut state = lock(&self.state);
+        let is_first_unloaded = state.installed.is_none() && !state.was_read_unloaded;
+        state.was_read_unloaded |= is_first_unloaded;
         self.publish(&state);
-        let overridden = (state.overrides > 0)
-            .then(|| self.override_on_this_thread())
-            .flatten();
-        overridden.unwrap_or_else(|| self.current(&state).clone())
+        let value = self.current(&state).clone();
+        // A logger may read flags, so it runs without the lock.
+        drop(state);
+        if is_first_unloaded {
+            self.info().log_not_loaded();
+        }
+        value
     }
 
     fn override_on_this_thread(&self) -> Option<T> {
@@ -141,16 +161,13 @@ impl<T: FlagValue> Flag<T> {
 
     /// Updates the atomic word from the state. The caller holds the state's lock.
     fn publish(&self, state: &State<T>) {
-        if let Some(word) = self.current(state).to_word() {
-            self.word.store(
-                if state.overrides > 0 {
-                    USE_SLOW_PATH
-                } else {
-                    word
-                },
-                Ordering::Relaxed,
-            );
-        }
+        let must_warn = state.installed.is_none() && !state.was_read_unloaded;
+        let word = self
+            .current(state)
+            .to_word()
+            .filter(|_| state.overrides == 0 && !must_warn);
+        self.word
+            .store(word.unwrap_or(USE_SLOW_PATH), Ordering::Relaxed);
     }
 }
 

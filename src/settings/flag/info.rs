@@ -1,11 +1,13 @@
 //! The declaration of a flag, with its type erased.
 
 use std::cmp::Ordering;
+use std::collections::BTreeSet;
 
 use super::doc_comment::unwrap_doc;
 use super::{Bound, FlagValue, Kind, Value, ValueError};
 use crate::diagnostic::text::quoted;
 use crate::diagnostic::{Code, Diagnostic};
+use crate::sync::{Mutex, lock};
 
 /// The full key of `name` in `table`, which is empty at the top level.
 pub(crate) fn join_key(table: &str, name: &str) -> String {
@@ -33,22 +35,10 @@ impl<T: FlagValue> FlagSpec<T> {
     #[doc(hidden)]
     pub fn new(table: &'static str, name: &'static str, doc: &'static str, default: T) -> Self {
         let info = FlagInfo {
-            key: join_key(table, name),
-            table,
-            name,
-            doc,
-            kind: T::kind(),
             default: default.to_value(),
-            min: None,
-            max: None,
-            unit: None,
-            bits: &[],
-            syntax: None,
-            variable: None,
-            legacy: Vec::new(),
-            is_live: false,
-            parse_type: |text| T::parse(text).map(|value| value.to_value()),
-            print_type: |value| T::from_value(value).map(|value| value.print()),
+            parse_type: |_, text| T::parse(text).map(|value| value.to_value()),
+            print_type: |_, value| T::from_value(value).map(|value| value.print()),
+            ..FlagInfo::new(table, name, doc, T::kind())
         };
         Self { info, default }
     }
@@ -73,9 +63,7 @@ impl<T: FlagValue> FlagSpec<T> {
 
     /// Names the bits of a [`Mask`](crate::Mask), lowest first. No other bit may be set.
     pub fn bits(mut self, names: &'static [&'static str]) -> Self {
-        self.info.bits = names;
-        let all = u64::MAX.unbounded_shr(64_u32.saturating_sub(names.len() as u32));
-        self.info.max = Some(all.to_value());
+        self.info.set_bits(names);
         self
     }
 
@@ -120,17 +108,19 @@ pub struct FlagInfo {
     name: &'static str,
     doc: &'static str,
     kind: Kind,
-    default: Value,
-    min: Option<Value>,
-    max: Option<Value>,
-    unit: Option<&'static str>,
+    pub(crate) default: Value,
+    pub(crate) min: Option<Value>,
+    pub(crate) max: Option<Value>,
+    pub(crate) unit: Option<&'static str>,
     pub(crate) bits: &'static [&'static str],
     pub(crate) syntax: Option<&'static str>,
-    variable: Option<&'static str>,
+    pub(crate) variable: Option<&'static str>,
     pub(crate) legacy: Vec<(&'static str, NumberSyntax)>,
-    is_live: bool,
-    parse_type: fn(&str) -> Result<Value, ValueError>,
-    print_type: fn(&Value) -> Option<String>,
+    pub(crate) is_live: bool,
+    /// The flag that this one renames.
+    pub(super) original: Option<&'static FlagInfo>,
+    parse_type: fn(&Kind, &str) -> Result<Value, ValueError>,
+    print_type: fn(&Kind, &Value) -> Option<String>,
 }
 
 /// Why a flag refuses some text, and what it would take instead.
@@ -146,6 +136,56 @@ pub(crate) struct Fault {
 }
 
 impl FlagInfo {
+    /// A flag with no options and no default yet, whose values are parsed by their kind.
+    pub(crate) fn new(
+        table: &'static str,
+        name: &'static str,
+        doc: &'static str,
+        kind: Kind,
+    ) -> Self {
+        Self {
+            key: join_key(table, name),
+            table,
+            name,
+            doc,
+            kind,
+            default: Value::Null,
+            min: None,
+            max: None,
+            unit: None,
+            bits: &[],
+            syntax: None,
+            variable: None,
+            legacy: Vec::new(),
+            is_live: false,
+            original: None,
+            parse_type: Kind::parse,
+            print_type: |kind, value| Some(kind.print(value)),
+        }
+    }
+
+    /// This flag in another table, without its variables.
+    pub(super) fn renamed(&'static self, table: &'static str) -> Self {
+        Self {
+            key: join_key(table, self.name),
+            table,
+            kind: self.kind.clone(),
+            default: self.default.clone(),
+            min: self.min.clone(),
+            max: self.max.clone(),
+            variable: None,
+            legacy: Vec::new(),
+            original: Some(self),
+            ..*self
+        }
+    }
+
+    pub(crate) fn set_bits(&mut self, names: &'static [&'static str]) {
+        self.bits = names;
+        let all = u64::MAX.unbounded_shr(64_u32.saturating_sub(names.len() as u32));
+        self.max = Some(all.to_value());
+    }
+
     /// The full key, such as `runtime.engine.workers`.
     pub fn key(&self) -> &str {
         &self.key
@@ -213,14 +253,14 @@ impl FlagInfo {
 
     /// Reads `text` as this flag's type, and checks the bounds.
     pub fn parse(&self, text: &str) -> Result<Value, ValueError> {
-        let value = (self.parse_type)(text)?;
+        let value = (self.parse_type)(&self.kind, text)?;
         self.check_bounds(&value)?;
         Ok(value)
     }
 
     /// The text that [`parse`](Self::parse) reads back as `value`.
     pub fn print(&self, value: &Value) -> String {
-        (self.print_type)(value).unwrap_or_else(|| value.to_string())
+        (self.print_type)(&self.kind, value).unwrap_or_else(|| value.to_string())
     }
 
     /// `value` as this flag holds it, if it is valid. This is how a NaN from code is refused.
@@ -234,6 +274,28 @@ impl FlagInfo {
             Code::FixedSetting,
             format!("{} cannot change at run time", quoted(self.key())),
         )
+    }
+
+    /// The error for reading this flag where its group was not loaded.
+    pub(crate) fn not_loaded(&self) -> Diagnostic {
+        let (key, table) = (quoted(self.key()), quoted(self.table));
+        Diagnostic::error(
+            Code::InvalidDeclaration,
+            format!("{key} was read, but its group {table} has not been loaded"),
+        )
+        .with_help(
+            "list the group when you load the config, and install that before calling `Flag::get`",
+        )
+    }
+
+    /// Logs [`Self::not_loaded`] as a warning, once for each group.
+    pub(crate) fn log_not_loaded(&self) {
+        static LOGGED: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+        if log::log_enabled!(target: "allocconf", log::Level::Warn)
+            && lock(&LOGGED).insert(self.table)
+        {
+            log::warn!(target: "allocconf", "{}, so its flags have their defaults", self.not_loaded().message());
+        }
     }
 
     fn check_bounds(&self, value: &Value) -> Result<(), ValueError> {

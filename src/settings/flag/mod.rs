@@ -5,6 +5,7 @@ mod byte_size;
 mod containers;
 mod declare;
 mod doc_comment;
+mod dynamic;
 mod expected;
 mod group;
 mod handle;
@@ -16,12 +17,16 @@ mod rules;
 mod scalars;
 mod schema;
 mod setting;
+mod validate;
 mod value;
 
 pub use bound::Bound;
 pub use byte_size::ByteSize;
 pub(crate) use byte_size::human_bytes;
-pub(crate) use containers::{item_ranges, print_list, quote_if_needed, quoted_length, unquote};
+pub(crate) use containers::{
+    item_ranges, json_string, print_list, quote_if_needed, quoted_length, unquote,
+};
+pub(crate) use dynamic::{GroupData, intern_names, intern_text};
 pub use group::{Group, GroupSpec};
 pub(crate) use handle::AnyFlag;
 pub use handle::{Flag, ScopedOverride};
@@ -31,7 +36,8 @@ pub use registry::Registry;
 pub use rules::Rules;
 pub use scalars::Mask;
 pub use setting::{Layer, Setting};
-pub(crate) use setting::{Origin, Spelling, position_of};
+pub(crate) use setting::{Origin, Spelling, position_of, position_of_static};
+pub(crate) use validate::{FieldPath, GroupView, validate};
 pub use value::{FlagValue, Kind, Value, ValueError};
 
 /// What the macros expand to. It is not part of the public API.

@@ -32,6 +32,25 @@ impl Registry {
         sections.join("\n")
     }
 
+    /// Every flag's argument, summary and values, as plain text for a program's `--help`.
+    pub fn help(&self) -> String {
+        let mut sections = Vec::new();
+        for group in self.groups() {
+            let mut section = format!("Settings of [{}]:\n", group.table());
+            for flag in group.flags() {
+                let (name, value) = (self.argument_name(flag), flag.kind().value_name());
+                section += &format!("  {name}={value}\n      {}\n", flag.summary());
+                for (name, fact) in self.facts(flag) {
+                    if !["Argument", "At run time"].contains(&name) {
+                        section += &format!("      {name}: {fact}\n");
+                    }
+                }
+            }
+            sections.push(section);
+        }
+        sections.join("\n")
+    }
+
     /// The name of `flag`'s argument, if its group declares a prefix and so expects arguments.
     pub(crate) fn declared_argument(&self, flag: &FlagInfo) -> Option<String> {
         let prefix = self.group(flag.table())?.spec.argument_prefix;

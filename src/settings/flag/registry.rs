@@ -1,10 +1,8 @@
 //! The groups that a program knows, checked against each other.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::{AnyFlag, FlagInfo, Group, Kind};
-use crate::diagnostic::text::quoted;
+use super::{AnyFlag, FlagInfo, Group, validate};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics};
 
 /// A set of flag groups whose keys and variables do not clash. It is cheap to clone.
@@ -19,22 +17,18 @@ impl Registry {
     /// It fails, with every error at once, on an empty doc comment, a key or variable that is
     /// malformed or declared twice, and a default that is out of bounds or does not parse back to itself.
     pub fn new(groups: &[&'static Group]) -> Result<Self, Diagnostics> {
-        let registry = Self {
-            groups: groups.into(),
-        };
-        let mut errors = registry.clashes();
-        let undocumented = groups.iter().filter(|group| group.doc().is_empty());
-        errors.extend(undocumented.map(|group| {
-            format!(
-                "the group {} has an empty doc comment",
-                quoted(group.table())
-            )
-        }));
-        errors.extend(registry.flags().flat_map(flag_errors));
-        let errors = errors
-            .into_iter()
-            .map(|error| Diagnostic::error(Code::InvalidDeclaration, error));
-        errors.collect::<Diagnostics>().into_result(registry)
+        let views: Vec<_> = groups.iter().map(|group| group.view()).collect();
+        let errors = validate(&views).into_iter();
+        let errors = errors.map(|error| Diagnostic::error(Code::InvalidDeclaration, error.message));
+        errors
+            .collect::<Diagnostics>()
+            .into_result(Self::unchecked(groups))
+    }
+
+    /// For groups that have been validated. Of two with one table, the first is found.
+    pub(crate) fn unchecked(groups: &[&'static Group]) -> Self {
+        let groups = groups.into();
+        Self { groups }
     }
 
     /// The groups, in the order given.
@@ -60,6 +54,18 @@ impl Registry {
             .find(|group| group.table() == table)
     }
 
+    /// The registered group that is `group`, under its own table or another.
+    pub(crate) fn registered(&self, group: &Group) -> Option<&'static Group> {
+        let renames = |other: &&Group| {
+            other
+                .spec
+                .original
+                .is_some_and(|it| std::ptr::eq(it, group))
+        };
+        let renamed = || self.groups.iter().copied().find(renames);
+        self.group(group.table()).or_else(renamed)
+    }
+
     pub(crate) fn members(&self) -> impl Iterator<Item = &'static dyn AnyFlag> + Clone + '_ {
         self.groups
             .iter()
@@ -78,7 +84,9 @@ impl Registry {
 
     /// The name of a registered flag's command-line argument, with its dashes.
     pub(crate) fn argument_name(&self, flag: &FlagInfo) -> String {
-        let start = self.group(flag.table()).map(Group::argument_start);
+        let start = self
+            .group(flag.table())
+            .map(|group| group.spec.argument_start());
         start.unwrap_or_default() + flag.name()
     }
 
@@ -86,88 +94,4 @@ impl Registry {
     pub(crate) fn arguments(&self) -> impl Iterator<Item = (String, &'static FlagInfo)> + '_ {
         self.flags().map(|flag| (self.argument_name(flag), flag))
     }
-
-    fn clashes(&self) -> Vec<String> {
-        let mut errors = Vec::new();
-        let mut keys = BTreeSet::new();
-        for key in self
-            .groups
-            .iter()
-            .map(|group| group.table())
-            .chain(self.flags().map(FlagInfo::key))
-        {
-            if !key.split('.').all(is_name) {
-                errors.push(format!(
-                    "{} must be names of letters, digits, `_` and `-`, joined by dots",
-                    quoted(key)
-                ));
-            }
-            if !keys.insert(key) {
-                errors.push(format!("the key {} is declared twice", quoted(key)));
-            }
-        }
-        let mut variables = BTreeSet::new();
-        for name in self.variables() {
-            if !is_name(name) {
-                errors.push(format!("{} is no name for a variable", quoted(name)));
-            }
-            if !variables.insert(name) {
-                errors.push(format!("the variable {} is declared twice", quoted(name)));
-            }
-        }
-        // An error in a key would show again in the argument that is named after it.
-        if errors.is_empty() {
-            let mut arguments = BTreeSet::new();
-            for (name, _) in self.arguments() {
-                if name.starts_with("---") || !name.split('.').all(is_name) {
-                    errors.push(format!("{} is no name for an argument", quoted(&name)));
-                }
-                if let Some(name) = arguments.replace(name) {
-                    errors.push(format!("the argument {} is declared twice", quoted(&name)));
-                }
-            }
-        }
-        errors
-    }
-}
-
-fn is_name(text: &str) -> bool {
-    !text.is_empty()
-        && text
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
-}
-
-fn flag_errors(flag: &FlagInfo) -> Vec<String> {
-    let mut errors = Vec::new();
-    if flag.doc().is_empty() {
-        errors.push("has an empty doc comment".to_owned());
-    }
-    if flag.name().contains('.') {
-        errors.push("has a dot in its name: tables belong to groups".to_owned());
-    }
-    let mut bounds = flag.min().into_iter().chain(flag.max());
-    if bounds.any(|bound| bound.compare(bound).is_none() || !flag.kind().element().is_numeric()) {
-        errors.push("has bounds, which must be numbers on a flag of numbers".to_owned());
-    }
-    if matches!(flag.kind(), Kind::Optional(inner) if matches!(**inner, Kind::Optional(_))) {
-        errors.push("is optional twice over, which no file could tell from once".to_owned());
-    }
-    if let Kind::Choice(names) = flag.kind().element()
-        && names.iter().collect::<BTreeSet<_>>().len() < names.len()
-    {
-        errors.push("has two choices of one name".to_owned());
-    }
-    let default = quoted(&flag.print(flag.default()));
-    match flag.admit(flag.default()) {
-        Err(error) => errors.push(format!("refuses its own default {default}: {error}")),
-        Ok(value) if value != *flag.default() => errors.push(format!(
-            "does not read its default {default} back as itself"
-        )),
-        Ok(_) => {}
-    }
-    errors
-        .into_iter()
-        .map(|error| format!("the flag {} {error}", quoted(flag.key())))
-        .collect()
 }

@@ -1,6 +1,6 @@
 //! What a group's rules can see and do.
 
-use super::{Flag, FlagValue, Setting, position_of};
+use super::{Flag, FlagValue, Setting, position_of_static};
 use crate::diagnostic::text::quoted;
 use crate::diagnostic::{Code, Diagnostic, Diagnostics};
 
@@ -18,14 +18,14 @@ impl Rules<'_> {
     /// It is `None` if a value given for the flag was refused, so that one mistake is not reported
     /// twice, and if the flag is not registered.
     pub fn get<T: FlagValue>(&self, flag: &Flag<T>) -> Option<(T, &Setting)> {
-        let setting = &self.settings[position_of(self.settings, flag.info())?];
+        let setting = &self.settings[position_of_static(self.settings, flag.info())?];
         (!setting.is_doubtful).then(|| (flag.typed(Some(&setting.value)), setting))
     }
 
     /// Gives `flag` this value unless the user gave it one. In a run-time update, a flag that is
     /// not [live](crate::FlagSpec::live) keeps the value that it has.
     pub fn set_default<T: FlagValue>(&mut self, flag: &Flag<T>, value: T) {
-        let Some(index) = position_of(self.settings, flag.info()) else {
+        let Some(index) = position_of_static(self.settings, flag.info()) else {
             return;
         };
         if self.settings[index].origin.is_some() || self.is_update && !flag.info().is_live() {

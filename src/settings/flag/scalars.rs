@@ -34,17 +34,17 @@ impl FlagValue for bool {
     }
 }
 
-/// An optional sign and decimal digits. Leading zeros do not mean octal.
-fn parse_integer<T: TryFrom<i128>>(text: &str) -> Result<T, ValueError> {
+/// An optional sign and decimal digits. Leading zeros do not mean octal. `convert` checks the range.
+pub(super) fn parse_integer<T>(
+    text: &str,
+    convert: impl FnOnce(i128) -> Option<T>,
+) -> Result<T, ValueError> {
     let text = text.trim_matches(is_space);
     let digits = text.strip_prefix(['+', '-']).unwrap_or(text);
     if digits.is_empty() || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
         return Err(ValueError::new("not a whole number"));
     }
-    let number = text
-        .parse::<i128>()
-        .ok()
-        .and_then(|number| T::try_from(number).ok());
+    let number = text.parse::<i128>().ok().and_then(convert);
     number.ok_or_else(|| {
         ValueError::out_of_range(if text.starts_with('-') {
             "too small"
@@ -58,7 +58,7 @@ macro_rules! integers {
     ($($type:ty),+) => {$(
         impl FlagValue for $type {
             fn parse(text: &str) -> Result<Self, ValueError> {
-                parse_integer(text)
+                parse_integer(text, |number| number.try_into().ok())
             }
 
             fn print(&self) -> String {
@@ -190,7 +190,7 @@ wraps_u64!(ByteSize, Kind::Bytes, str::parse, ByteSize::to_string);
 wraps_u64!(
     Mask,
     Kind::Mask,
-    |text| parse_integer(text).map(Mask),
+    |text| u64::parse(text).map(Mask),
     |mask: &Mask| mask.0.print()
 );
 

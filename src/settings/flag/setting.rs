@@ -216,3 +216,10 @@ pub(crate) fn position_of(settings: &[Setting], flag: &FlagInfo) -> Option<usize
         .iter()
         .position(|setting| std::ptr::eq(setting.flag, flag))
 }
+
+/// Where the setting of a static `flag` stands, even if its group was renamed.
+pub(crate) fn position_of_static(settings: &[Setting], flag: &FlagInfo) -> Option<usize> {
+    settings
+        .iter()
+        .position(|it| std::ptr::eq(it.flag.original.unwrap_or(it.flag), flag))
+}

@@ -117,6 +117,24 @@ impl Kind {
         )
     }
 
+    /// The placeholder for a value in the help of a command line.
+    pub(crate) fn value_name(&self) -> &'static str {
+        match self {
+            Self::Bool => "BOOL",
+            Self::Integer { .. } | Self::Float => "NUMBER",
+            Self::Text => "TEXT",
+            Self::Bytes => "SIZE",
+            Self::Mask => "MASK",
+            Self::Choice(_) => "CHOICE",
+            Self::List(_) => "LIST",
+            Self::Optional(inner) => inner.value_name(),
+        }
+    }
+
+    pub(crate) fn is_bool(&self) -> bool {
+        *self.required() == Self::Bool
+    }
+
     /// Whether white space and punctuation may be a part of the value.
     pub(crate) fn is_text(&self) -> bool {
         *self.required() == Self::Text

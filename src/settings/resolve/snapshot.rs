@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::diagnostic::text::quoted;
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Severity, SourceText};
-use crate::settings::flag::{Flag, FlagValue, Group, Layer, Registry, Setting, position_of};
+use crate::settings::flag::{Flag, FlagValue, Group, Layer, Registry, Setting, position_of_static};
 use crate::settings::source::Collector;
 use crate::sync::{Mutex, lock};
 
@@ -41,14 +41,34 @@ impl Snapshot {
         Self::new(registry, settings, diagnostics)
     }
 
-    /// The value of `flag`, or its default if it is not in the registry.
+    /// The value of `flag`. If it is not in the registry, this logs a warning once and gives the default.
     pub fn get<T: FlagValue>(&self, flag: &Flag<T>) -> T {
-        flag.typed(self.setting(flag).map(Setting::value))
+        let setting = self.setting(flag);
+        if setting.is_none() {
+            flag.info().log_not_loaded();
+        }
+        flag.typed(setting.map(Setting::value))
+    }
+
+    /// As [`get`](Self::get), but it fails if `flag` is not in the registry.
+    pub fn try_get<T: FlagValue>(&self, flag: &Flag<T>) -> Result<T, Diagnostics> {
+        match self.setting(flag) {
+            Some(setting) => Ok(flag.typed(Some(setting.value()))),
+            None => Err(flag.info().not_loaded().into()),
+        }
     }
 
     /// The value of `flag` with its origin, if it is in the registry.
     pub fn setting<T: FlagValue>(&self, flag: &Flag<T>) -> Option<&Setting> {
-        position_of(&self.settings, flag.info()).map(|index| &self.settings[index])
+        let index = position_of_static(&self.settings, flag.info())?;
+        Some(&self.settings[index])
+    }
+
+    /// The setting with this full key. This reads a flag that was declared as data.
+    pub fn find(&self, key: &str) -> Option<&Setting> {
+        self.settings
+            .iter()
+            .find(|setting| setting.flag.key() == key)
     }
 
     /// Every setting, in the order of the declarations.
@@ -71,7 +91,7 @@ impl Snapshot {
     /// It is all or nothing, and only [live](crate::FlagSpec::live) flags may be named. The
     /// new snapshot's warnings are those that the update has a part in.
     pub fn updated(&self, group: &Group, conf_string: &str) -> Result<Self, Diagnostics> {
-        let Some(group) = self.registry.group(group.table()) else {
+        let Some(group) = self.registry.registered(group) else {
             let message = format!("the group {} is not registered", quoted(group.table()));
             return Err(Diagnostic::error(Code::InvalidDeclaration, message).into());
         };

@@ -1,13 +1,12 @@
 //! `--name=value` and `--name value`, picked out of a program's command line.
 
 use std::ffi::{OsStr, OsString};
-use std::iter::Peekable;
 use std::sync::Arc;
 
 use super::entry::{Collector, Entry, invalid_utf8};
 use super::keys::{KeyMatch, unknown_key, with_rename};
-use crate::diagnostic::similar::misspelt;
-use crate::diagnostic::text::quoted;
+use crate::diagnostic::similar::{misspelt, similar};
+use crate::diagnostic::text::{listed, quoted};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, Fix, Location, SourceText};
 use crate::settings::flag::{FlagInfo, Group, Kind, Layer, Registry, Spelling};
 
@@ -75,20 +74,63 @@ impl Registry {
         &self,
         command_line: impl IntoIterator<Item = impl Into<OsString>>,
     ) -> (Arguments, Vec<OsString>) {
+        self.split(command_line, None)
+    }
+
+    /// As [`split_arguments`](Self::split_arguments), for a program that has no other parser of
+    /// options. Any `--name` that is neither a flag nor among its `own_options` is an error.
+    ///
+    /// A boolean with no value is true, and `--kv-cache` stands for `--kv_cache`.
+    pub fn parse_arguments(
+        &self,
+        command_line: impl IntoIterator<Item = impl Into<OsString>>,
+        own_options: &[&str],
+    ) -> (Arguments, Vec<OsString>) {
+        self.split(command_line, Some(own_options))
+    }
+
+    /// `own_options` is `None` if any option may be the program's own.
+    fn split(
+        &self,
+        command_line: impl IntoIterator<Item = impl Into<OsString>>,
+        own_options: Option<&[&str]>,
+    ) -> (Arguments, Vec<OsString>) {
         let known: Vec<_> = self.arguments().collect();
         let (mut arguments, mut others) = (Arguments::default(), Vec::new());
+        for (name, _) in &known {
+            if own_options.is_some_and(|own| own.contains(&name.as_str())) {
+                arguments.diagnostics.push(declared_twice(name));
+            }
+        }
         let mut words = command_line.into_iter().map(Into::into).peekable();
         while let Some(word) = words.next_if(|word| word != "--") {
             let text = word.to_string_lossy();
             let (name, rest) = text.split_at(text.find('=').unwrap_or(text.len()));
-            if let Some(&(_, flag)) = known.iter().find(|(known, _)| known == name) {
-                if rest.is_empty() {
-                    arguments.add_with_next(flag, name, &mut words);
-                } else {
+            let is_own = own_options.is_some_and(|own| own.contains(&name));
+            let exact = known.iter().find(|(known, _)| known == name);
+            let alias = || {
+                known
+                    .iter()
+                    .find(|(known, _)| own_options.is_some() && with_dashes(known) == name)
+            };
+            if is_own {
+                others.push(word);
+            } else if let Some(&(_, flag)) = exact.or_else(alias) {
+                if !rest.is_empty() {
                     arguments.add(flag, name, rest, &word);
+                } else if let Some(next) = words.next_if(|next| may_be_value(flag, next)) {
+                    arguments.add(flag, name, &format!(" {}", next.to_string_lossy()), &next);
+                } else if own_options.is_some() && flag.kind().is_bool() {
+                    arguments.add(flag, name, "=true", &word);
+                } else {
+                    arguments.add_without_value(flag, name);
                 }
             } else if let Some(group) = self.group_by_prefix(name) {
                 let error = self.unknown_argument(group, &RawArgument::new(name, rest));
+                arguments.diagnostics.push(error);
+            } else if let Some(error) =
+                own_options.and_then(|own| unknown_option(name, &known, own))
+            {
                 arguments.diagnostics.push(error);
             } else {
                 arguments.diagnostics.extend(self.misspelt_argument(name));
@@ -107,13 +149,13 @@ impl Registry {
 
     fn group_by_prefix(&self, name: &str) -> Option<&'static Group> {
         self.prefixed_groups()
-            .filter(|group| name.starts_with(&group.argument_start()))
-            .max_by_key(|group| group.argument_start().len())
+            .filter(|group| name.starts_with(&group.spec.argument_start()))
+            .max_by_key(|group| group.spec.argument_start().len())
     }
 
     fn unknown_argument(&self, group: &Group, word: &RawArgument) -> Diagnostic {
         let name = word.name.text();
-        let typed = &name[group.argument_start().len()..];
+        let typed = &name[group.spec.argument_start().len()..];
         let (mut error, key_match) = unknown_key(self, Some(group), &word.name, typed);
         error.message = format!("unknown argument {}", quoted(name));
         match key_match {
@@ -140,7 +182,7 @@ impl Registry {
 
         let negated = name.strip_prefix("--no").map(nearest).unwrap_or_default();
         let is_negated = |(flag, name): &(&FlagInfo, &String)| {
-            *flag.kind().required() == Kind::Bool && negated == [name.as_str()]
+            flag.kind().is_bool() && negated == [name.as_str()]
         };
         if let Some((_, meant)) = flags().zip(&names).find(is_negated) {
             return Some(word.renamed(warning, &format!("{meant}=false")));
@@ -165,15 +207,7 @@ impl Arguments {
         self.given.push(FlagArgument { flag, word, value });
     }
 
-    fn add_with_next(
-        &mut self,
-        flag: &'static FlagInfo,
-        name: &str,
-        words: &mut Peekable<impl Iterator<Item = OsString>>,
-    ) {
-        if let Some(next) = words.next_if(|next| may_be_value(flag, &next.to_string_lossy())) {
-            return self.add(flag, name, &format!(" {}", next.to_string_lossy()), &next);
-        }
+    fn add_without_value(&mut self, flag: &'static FlagInfo, name: &str) {
         let word = RawArgument::new(name, "");
         let example = match flag.kind().required() {
             Kind::Bool => "true".to_owned(),
@@ -191,11 +225,52 @@ impl Arguments {
     }
 }
 
+/// The other spelling of an argument's name.
+pub(super) fn with_dashes(name: &str) -> String {
+    name.replace('_', "-")
+}
+
+pub(super) fn declared_twice(name: &str) -> Diagnostic {
+    let message = format!("the argument {} is declared twice", quoted(name));
+    Diagnostic::error(Code::InvalidDeclaration, message)
+}
+
+/// The error for a word that looks like an option, where all of the program's options are known.
+fn unknown_option(name: &str, flags: &[(String, &FlagInfo)], own: &[&str]) -> Option<Diagnostic> {
+    let names = flags
+        .iter()
+        .map(|(name, _)| name.as_str())
+        .chain(own.iter().copied());
+    let lacks_a_dash =
+        name.starts_with('-') && names.clone().any(|known| known.get(1..) == Some(name));
+    if !name.starts_with("--") && !lacks_a_dash {
+        return None;
+    }
+    let word = RawArgument::new(name, "");
+    let message = format!("unknown argument {}", quoted(name));
+    let error = Diagnostic::error(Code::UnknownKey, message).at(&word.name, "no such option");
+    let negated = name
+        .strip_prefix("--no")
+        .map(|rest| with_dashes(rest).trim_start_matches('-').to_owned());
+    let is_negated = |(name, flag): &&(String, &FlagInfo)| {
+        flag.kind().is_bool() && negated == Some(with_dashes(&name[2..]))
+    };
+    Some(
+        match (flags.iter().find(is_negated), &similar(name, names)[..]) {
+            (Some((meant, _)), _) => word.renamed(error, &format!("{meant}=false")),
+            (None, [meant]) => word.renamed(error, meant),
+            (None, []) => error.with_help("remove it, or put it after `--` if it is not an option"),
+            (None, meant) => error.with_help(format!("did you mean {}?", listed(meant, "or"))),
+        },
+    )
+}
+
 /// Whether `next` was meant as the value. In `--switch model.bin` it is the value that is missing.
-fn may_be_value(flag: &FlagInfo, next: &str) -> bool {
+pub(super) fn may_be_value(flag: &FlagInfo, next: &OsStr) -> bool {
+    let next = &*next.to_string_lossy();
     let is_word = next.chars().all(char::is_alphanumeric);
     let is_no_boolean = || (flag.read(next)).is_err_and(|fault| !is_word || fault.meant.is_none());
-    !(next.starts_with("--") || *flag.kind().required() == Kind::Bool && is_no_boolean())
+    !(next.starts_with("--") || flag.kind().is_bool() && is_no_boolean())
 }
 
 impl Collector<'_> {

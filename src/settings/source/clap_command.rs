@@ -1,14 +1,18 @@
 //! A registry's flags as options of a runtime's own `clap::Command`.
 
+use std::ffi::OsString;
+
 use clap::{Arg, ArgAction, ArgMatches, Command, builder::ValueParser};
 
 use super::Arguments;
-use crate::diagnostic::text::quoted;
-use crate::diagnostic::{Code, Diagnostic, Diagnostics};
-use crate::settings::flag::{FlagInfo, Kind, Registry, Spelling};
+use super::arguments::{declared_twice, may_be_value, with_dashes};
+use crate::diagnostic::Diagnostics;
+use crate::settings::flag::{FlagInfo, Registry, Spelling};
 
 impl Registry {
     /// Gives `command` an option for each flag, with its help. Needs the `clap` feature.
+    ///
+    /// A boolean with no value is true, and `--kv-cache` stands for `--kv_cache`.
     ///
     /// Clap only collects the text. Pass its matches to [`arguments_in`](Self::arguments_in), and
     /// the values are checked and layered as any others are. It fails if `command` already has
@@ -26,33 +30,52 @@ impl Registry {
     /// ```
     pub fn augment_command(&self, mut command: Command) -> Result<Command, Diagnostics> {
         let mut clashes = Diagnostics::default();
-        for (name, flag) in self.arguments() {
+        let arguments: Vec<_> = self.arguments().collect();
+        for (name, flag) in &arguments {
             let long = name.trim_start_matches('-');
-            let is_taken = command.get_arguments().any(|own| {
-                let mut longs = own.get_all_aliases().into_iter().flatten();
-                own.get_id() == flag.key()
-                    || own.get_long() == Some(long)
-                    || longs.any(|alias| alias == long)
-            });
-            let is_built_in = match long {
-                "help" => !command.is_disable_help_flag_set(),
-                "version" => !command.is_disable_version_flag_set(),
-                _ => false,
-            };
-            let names_a_subcommand = command.get_subcommands().any(|sub| {
-                let mut longs = sub
-                    .get_long_flag()
-                    .into_iter()
-                    .chain(sub.get_all_long_flag_aliases());
-                longs.any(|own| own == long)
-            });
-            if is_taken || is_built_in || names_a_subcommand {
-                let message = format!("the argument {} is declared twice", quoted(&name));
-                clashes.push(Diagnostic::error(Code::InvalidDeclaration, message));
+            if is_taken(&command, long)
+                || command
+                    .get_arguments()
+                    .any(|own| own.get_id() == flag.key())
+            {
+                clashes.push(declared_twice(name));
             }
-            command = command.arg(self.option(flag).long(long.to_owned()));
+            let alias = with_dashes(long);
+            let is_free = !is_taken(&command, &alias)
+                && arguments.iter().all(|(other, _)| other[2..] != alias);
+            let option = self.option(flag).long(long.to_owned());
+            command = command.arg(option.aliases(is_free.then_some(alias)));
         }
         clashes.into_result(command)
+    }
+
+    /// A command line in which each boolean with no value has become `--name=true`. Needs the `clap` feature.
+    ///
+    /// Clap takes the word after `--verbose` for its value, even if that is a file or a subcommand.
+    /// A command that has those should parse the result of this method.
+    pub fn expand_switches(
+        &self,
+        command_line: impl IntoIterator<Item = impl Into<OsString>>,
+    ) -> Vec<OsString> {
+        let switches: Vec<_> = self
+            .arguments()
+            .filter(|(_, flag)| flag.kind().is_bool())
+            .collect();
+        let mut words = command_line.into_iter().map(Into::into).peekable();
+        let mut expanded = Vec::new();
+        while let Some(mut word) = words.next_if(|word| word != "--") {
+            let switch = switches
+                .iter()
+                .find(|(name, _)| word == **name || word == *with_dashes(name));
+            if switch
+                .is_some_and(|(_, flag)| words.peek().is_none_or(|next| !may_be_value(flag, next)))
+            {
+                word.push("=true");
+            }
+            expanded.push(word);
+        }
+        expanded.extend(words);
+        expanded
     }
 
     /// What clap found for the options of [`augment_command`](Self::augment_command), in `matches`
@@ -78,10 +101,16 @@ impl Registry {
             .filter(|(name, _)| *name != "Argument")
             .map(|(name, fact)| format!("{name}: {fact}"))
             .collect();
-        Arg::new(flag.key())
+        let option = match flag.kind().is_bool() {
+            true => Arg::new(flag.key())
+                .num_args(0..=1)
+                .default_missing_value("true"),
+            false => Arg::new(flag.key()),
+        };
+        option
             .action(ArgAction::Append)
             .value_parser(ValueParser::os_string())
-            .value_name(value_name(flag.kind()))
+            .value_name(flag.kind().value_name())
             .allow_negative_numbers(true)
             .help_heading(format!("Settings of [{}]", flag.table()))
             .help(format!(
@@ -92,15 +121,21 @@ impl Registry {
     }
 }
 
-fn value_name(kind: &Kind) -> &'static str {
-    match kind {
-        Kind::Bool => "BOOL",
-        Kind::Integer { .. } | Kind::Float => "NUMBER",
-        Kind::Text => "TEXT",
-        Kind::Bytes => "SIZE",
-        Kind::Mask => "MASK",
-        Kind::Choice(_) => "CHOICE",
-        Kind::List(_) => "LIST",
-        Kind::Optional(inner) => value_name(inner),
-    }
+/// Whether `command` already has a meaning for `--long`.
+fn is_taken(command: &Command, long: &str) -> bool {
+    let options = command.get_arguments().flat_map(|own| {
+        own.get_all_aliases()
+            .into_iter()
+            .flatten()
+            .chain(own.get_long())
+    });
+    let subcommands = command
+        .get_subcommands()
+        .flat_map(|sub| sub.get_all_long_flag_aliases().chain(sub.get_long_flag()));
+    let is_built_in = match long {
+        "help" => !command.is_disable_help_flag_set(),
+        "version" => !command.is_disable_version_flag_set(),
+        _ => false,
+    };
+    is_built_in || options.chain(subcommands).any(|own| own == long)
 }

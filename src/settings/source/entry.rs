@@ -124,7 +124,7 @@ pub(super) fn missing_value(
     spelling: Spelling,
 ) -> Diagnostic {
     // Naming a switch can only mean turning it on.
-    let example = if *flag.kind().required() == Kind::Bool {
+    let example = if flag.kind().is_bool() {
         &Value::Bool(true)
     } else {
         flag.default()

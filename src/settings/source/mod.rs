@@ -27,9 +27,13 @@ pub use environment::Environment;
 pub(crate) use provider::OWN_PROVIDER;
 pub use sources::Sources;
 #[cfg(feature = "cli")]
-pub(crate) use sources::{CONFIG_VARIABLE, named_file};
+pub(crate) use sources::named_file;
+pub(crate) use sources::{CONFIG_VARIABLE, MAX_FILE_BYTES};
+pub(crate) use tables::{RUNTIME_TABLE, SHIPPED_TABLES};
 #[cfg(feature = "cli")]
 pub(crate) use toml_file::own_line;
+pub(crate) use toml_file::{text_of, type_mismatch, type_name};
+pub(crate) use toml_syntax::parser_error;
 #[cfg(feature = "cli")]
 pub(crate) use variables::{KnownVariables, unknown_variable};
 

@@ -6,13 +6,12 @@ use std::sync::Arc;
 use super::entry::Collector;
 use super::provider::ProvidedValue;
 use super::{Arguments, Environment, provider, text_file};
-use crate::diagnostic::text::quoted;
 use crate::diagnostic::{Diagnostics, SourceText};
 use crate::settings::flag::Layer;
 
 /// Names the config file.
 pub(crate) const CONFIG_VARIABLE: &str = "ALLOCCONF_CONFIG";
-const MAX_FILE_BYTES: u64 = 1 << 20;
+pub(crate) const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// The config file that `environment` names.
 pub(crate) fn named_file(environment: &Environment) -> Option<&Path> {
@@ -81,13 +80,9 @@ impl Sources {
 
     /// Adds TOML that is already in memory. Diagnostics call it `name`.
     pub fn toml_text(mut self, name: &str, text: impl Into<String>) -> Self {
-        let text = text.into();
-        if text.len() as u64 > MAX_FILE_BYTES {
-            self.failures
-                .push(text_file::too_large(&quoted(name), MAX_FILE_BYTES));
-        } else {
-            self.inputs
-                .push(Input::Toml(SourceText::new(name, text_file::clean(text))));
+        match text_file::from_memory(name, text.into(), MAX_FILE_BYTES) {
+            Ok(text) => self.inputs.push(Input::Toml(SourceText::new(name, text))),
+            Err(errors) => self.failures.extend(errors),
         }
         self
     }

@@ -7,7 +7,7 @@ use crate::settings::MAX_NESTING;
 use crate::settings::flag::Registry;
 
 /// Every build knows these names, whichever groups it registers.
-const SHIPPED_TABLES: [&str; 7] = [
+pub(crate) const SHIPPED_TABLES: [&str; 7] = [
     "mps",
     "cpu",
     "lazy",
@@ -17,7 +17,7 @@ const SHIPPED_TABLES: [&str; 7] = [
     "jax",
 ];
 /// Holds one table for each runtime's own flags.
-const RUNTIME_TABLE: &str = "runtime";
+pub(crate) const RUNTIME_TABLE: &str = "runtime";
 /// Editors take the address of the schema from this key.
 pub(super) const SCHEMA_KEY: &str = "$schema";
 

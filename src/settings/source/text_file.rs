@@ -31,6 +31,14 @@ pub(crate) fn read(path: &Path, limit: u64) -> Result<String, Diagnostics> {
     Ok(decode(bytes).map_err(unreadable)?)
 }
 
+/// As [`read`], for a file's text that is already in memory.
+pub(crate) fn from_memory(name: &str, text: String, limit: u64) -> Result<String, Diagnostics> {
+    match text.len() as u64 > limit {
+        true => Err(too_large(&quoted(name), limit).into()),
+        false => Ok(clean(text)),
+    }
+}
+
 pub(crate) fn too_large(name: &str, limit: u64) -> Diagnostic {
     Diagnostic::error(
         Code::PastLimit,

@@ -304,7 +304,7 @@ pub(crate) fn own_line(pair: &Location) -> Option<Location> {
 }
 
 /// A TOML value as the text that a flag parses.
-fn text_of(item: &Item<'_>) -> String {
+pub(crate) fn text_of(item: &Item<'_>) -> String {
     match item.get_ref() {
         DeValue::String(text) => text.to_string(),
         DeValue::Integer(number) => match i128::from_str_radix(number.as_str(), number.radix()) {
@@ -320,7 +320,7 @@ fn text_of(item: &Item<'_>) -> String {
 }
 
 /// Why TOML's type of `value` does not suit `kind`. The schema accepts the same types.
-fn type_mismatch(kind: &Kind, value: &DeValue<'_>) -> Option<String> {
+pub(crate) fn type_mismatch(kind: &Kind, value: &DeValue<'_>) -> Option<String> {
     match (kind, value) {
         (Kind::Optional(_), DeValue::String(text)) if text == "none" => None,
         (Kind::Optional(inner), _) => type_mismatch(inner, value),
@@ -343,7 +343,7 @@ fn type_mismatch(kind: &Kind, value: &DeValue<'_>) -> Option<String> {
     }
 }
 
-fn type_name(value: &DeValue<'_>) -> String {
+pub(crate) fn type_name(value: &DeValue<'_>) -> String {
     let name = value.type_str();
     let is_vowel = name.starts_with(['a', 'i']);
     format!("{} {name}", if is_vowel { "an" } else { "a" })

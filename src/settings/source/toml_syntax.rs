@@ -254,7 +254,7 @@ fn broken_header(line: &Location, at: &Location, error: &Error) -> Diagnostic {
     )
 }
 
-fn parser_error(at: &Location, error: &Error) -> Diagnostic {
+pub(crate) fn parser_error(at: &Location, error: &Error) -> Diagnostic {
     Diagnostic::error(Code::Syntax, format!("invalid TOML: {}", error.message()))
         .at(at, "")
         .with_help(
