@@ -5,7 +5,7 @@ pub use crate::explain::sentences as explain;
 pub use crate::runtimes::check::{Checked, check};
 pub use crate::runtimes::export::{Destination, Export, Shell};
 pub use crate::runtimes::inputs::{Changes, Inputs, list_value};
-pub use crate::runtimes::{Delivery, EnvChanges, Target};
+pub use crate::runtimes::{Delivery, EnvChanges, Readers, Target};
 #[cfg(all(fuzzing, feature = "scan"))]
 pub use crate::scan::check_text as scan;
 #[cfg(fuzzing)]

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
 use allocconf::device::{Device, SimulatedDevice};
-use allocconf::internals::{Delivery, Destination, Export, Shell, Target, check};
+use allocconf::internals::{Delivery, Destination, Export, Readers, Shell, Target, check};
 use allocconf::{Diagnostics, Environment, Location, Sources};
 
 /// An input's first line, which says how to read the rest, and that rest.
@@ -64,7 +64,7 @@ pub fn device() -> Arc<dyn Device> {
 pub fn check_and_export(target: &str, environment: Environment, sources: Sources) {
     let (target, device) = (target.parse::<Target>().ok(), device());
     let diagnostics = |sources: &Sources| {
-        let checked = check(sources, Delivery::AsIs, target.as_ref(), &device);
+        let checked = check(sources, Delivery::AsIs, &Readers::named(target.as_slice()), &device);
         checked.map_or_else(|failures| failures, |checked| checked.diagnostics)
     };
     let sources = sources.environment(environment.clone());

@@ -9,11 +9,9 @@ use super::options::{SettingsOptions, target_help};
 use super::outcome::{Failure, Outcome, Status};
 use super::show::print_changed;
 use super::table::counted;
-use crate::diagnostic::similar::similar;
-use crate::diagnostic::text::listed;
 use crate::diagnostic::{Code, Diagnostics, Severity};
-use crate::runtimes::Target;
 use crate::runtimes::check::check;
+use crate::runtimes::{Evidence, Target, parse_code};
 use crate::settings::source::Environment;
 
 #[derive(clap::Args)]
@@ -22,15 +20,15 @@ pub(super) struct Check {
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
 
-    #[arg(long, value_name = "NAME[@VERSION]", help = target_help("each that reads something that is set"))]
-    target: Option<Target>,
+    #[arg(long = "target", value_name = "NAME[@VERSION]", help = target_help("those of the project, else each that reads something that is set") + " (repeatable)")]
+    targets: Vec<Target>,
 
     /// Fail on warnings too
     #[arg(long)]
     strict: bool,
 
     /// Do not report diagnostics with this code (repeatable)
-    #[arg(long, value_name = "CODE", value_delimiter = ',', value_parser = code)]
+    #[arg(long, value_name = "CODE", value_delimiter = ',', value_parser = parse_code)]
     allow: Vec<Code>,
 
     #[command(flatten)]
@@ -44,6 +42,12 @@ pub(super) struct CheckReport<'a> {
     /// How many files were read. Absent when the environment is checked.
     #[serde(skip_serializing_if = "Option::is_none")]
     files: Option<usize>,
+    /// The runtimes and releases that were detected, and where.
+    #[serde(skip_serializing_if = "<[_]>::is_empty", default)]
+    detected: &'a [Evidence],
+    /// The variables that are set, and that only runtimes other than the targets read.
+    #[serde(skip_serializing_if = "<[_]>::is_empty", default)]
+    unchecked: &'a [&'a str],
 }
 
 impl Check {
@@ -52,17 +56,27 @@ impl Check {
             return self.check_files(console);
         }
         let device = self.settings.open_device()?;
-        let target = self.target.as_ref();
+        let (project, readers) = self.settings.readers(&self.targets, &environment);
         let sources = self.settings.read(environment);
-        let checked = check(&sources, self.settings.delivery(), target, &device);
-        let checked = checked.map_err(Failure::Input)?;
-        let all = checked.diagnostics.iter().cloned();
-        let diagnostics = &all.filter(|it| !self.allow.contains(&it.code())).collect();
-        let status = self.status(diagnostics);
+        let checked = check(&sources, self.settings.delivery(), &readers, &device);
+        let mut checked = checked.map_err(Failure::Input)?;
+        if self.settings.is_stand_in_mac() {
+            checked.omit_unused_mac(&readers);
+        }
+        let is_allowed = |code| self.allow.contains(&code) || project.allow.contains(&code);
+        let all = project
+            .diagnostics
+            .iter()
+            .chain(&checked.diagnostics)
+            .cloned();
+        let diagnostics = &all.filter(|it| !is_allowed(it.code())).collect();
+        let status = status(diagnostics, self.strict || project.strict);
         if console.format == Format::Json {
             console.json(&CheckReport {
                 diagnostics,
                 files: None,
+                detected: readers.evidence(),
+                unchecked: &checked.unchecked,
             });
             return Ok(status);
         }
@@ -70,12 +84,14 @@ impl Check {
         // Beside an error, the values would only push it off the screen. `show` has them.
         if !diagnostics.has_errors() {
             for resolved in checked.runtimes.iter().filter(|resolved| resolved.starts) {
-                print_changed(console, resolved, target.is_some(), device.info());
+                print_changed(console, resolved, self.targets.len() == 1, device.info());
             }
         }
-        if target.is_none() {
-            console.line(checked.scope());
-        }
+        print_detected(console, readers.evidence());
+        checked
+            .scope(&readers)
+            .iter()
+            .for_each(|line| console.line(line));
         print_summary(console, diagnostics, status);
         Ok(status)
     }
@@ -89,16 +105,21 @@ impl Check {
             ));
         }
         let device = self.settings.open_device()?;
+        let projects = crate::runtimes::Projects::new(&self.targets);
         let scan = crate::scan::ScanOptions {
-            target: self.target.as_ref(),
+            projects: &projects,
+            readers: &Default::default(),
             device: device.info(),
             allowed: &self.allow,
         };
-        let report = scan.run(&self.paths);
+        let mut report = scan.run(&self.paths);
+        let mut settings = self.paths.iter().map(|path| projects.settings_for(path));
+        let is_strict = settings.any(|project| project.strict) || self.strict;
+        report.diagnostics.extend(projects.diagnostics());
         let mut all = report.diagnostics.clone();
         all.extend(report.failures.iter().cloned());
         let status = if report.failures.is_empty() {
-            self.status(&all)
+            status(&all, is_strict)
         } else {
             console.stderr_line(report.failures.render(true));
             Status::Unusable
@@ -107,6 +128,8 @@ impl Check {
             console.json(&CheckReport {
                 diagnostics: &all,
                 files: Some(report.files),
+                detected: &projects.evidence(),
+                unchecked: &[],
             });
             return Ok(status);
         }
@@ -116,6 +139,7 @@ impl Check {
             &report.diagnostics
         });
         if report.files > 0 || report.failures.is_empty() {
+            print_detected(console, &projects.evidence());
             console.line(format_args!(
                 "Read {}, {} with allocator settings",
                 counted(report.files, "file"),
@@ -132,27 +156,21 @@ impl Check {
             "this build cannot check files, since it was made without the `scan` feature; leave out PATH to check the environment, or pass `--config FILE`",
         ))
     }
-
-    fn status(&self, diagnostics: &Diagnostics) -> Status {
-        let threshold = if self.strict {
-            Severity::Warning
-        } else {
-            Severity::Error
-        };
-        Status::of(diagnostics, threshold)
-    }
 }
 
-fn code(name: &str) -> Result<Code, String> {
-    let names = Code::ALL.iter().map(|code| code.name());
-    Code::ALL
+fn status(diagnostics: &Diagnostics, is_strict: bool) -> Status {
+    let threshold = if is_strict {
+        Severity::Warning
+    } else {
+        Severity::Error
+    };
+    Status::of(diagnostics, threshold)
+}
+
+fn print_detected(console: &mut Console, evidence: &[Evidence]) {
+    evidence
         .iter()
-        .copied()
-        .find(|code| code.name() == name)
-        .ok_or_else(|| match &similar(name, names.clone())[..] {
-            [] => format!("the codes are {}", listed(names, "and")),
-            meant => format!("did you mean {}?", listed(meant, "or")),
-        })
+        .for_each(|it| console.line(format_args!("Detected {it}.")));
 }
 
 fn print_summary(console: &mut Console, diagnostics: &Diagnostics, status: Status) {

@@ -8,6 +8,7 @@ use super::console::{Console, Format};
 use super::options::{SettingsOptions, TargetOption};
 use super::outcome::{Outcome, Status};
 use crate::diagnostic::{Diagnostics, Severity};
+use crate::runtimes::Evidence;
 use crate::runtimes::export::{self, Destination, Shell};
 use crate::settings::source::Environment;
 
@@ -30,6 +31,9 @@ pub(super) struct Export {
 pub(super) struct ExportReport<'a> {
     /// The runtime that reads the variables.
     target: String,
+    /// Where the target's release was detected, if it was.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    detected: Option<Evidence>,
     /// The variables to set. Empty if any diagnostic is an error.
     env: BTreeMap<&'a str, &'a str>,
     /// The variables that are set now, and that these supersede.
@@ -39,19 +43,22 @@ pub(super) struct ExportReport<'a> {
 
 impl Export {
     pub(super) fn run(self, environment: Environment, console: &mut Console) -> Outcome {
-        let (target, device) = (self.target.or_default(), self.settings.open_device()?);
+        let (named, detected) = self.target.detect(&self.settings, &environment);
+        let (target, device) = (named.unwrap_or_default(), self.settings.open_device()?);
         let sources = self.settings.sources(environment)?;
-        let named = self.target.target.as_ref();
-        let mut export = export::Export::new(&sources, named, device.info(), Destination::Text);
+        let mut export =
+            export::Export::new(&sources, named.as_ref(), device.info(), Destination::Text);
         if console.format == Format::Json {
             let set = export.changes.set.iter();
             console.json(&ExportReport {
                 target: target.to_string(),
+                detected,
                 env: set.map(|(name, value)| (*name, value.as_str())).collect(),
                 unset: &export.changes.unset,
                 diagnostics: &export.diagnostics,
             });
         } else {
+            detected.inspect(|it| console.stderr_line(format!("Detected {it}.")));
             let lines = export.lines(self.shell);
             console.diagnostics_to_stderr(&export.diagnostics);
             if lines.is_empty() && export.diagnostics.is_empty() {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::outcome::Failure;
 use crate::allocators::device::{Device, DeviceSpec};
-use crate::runtimes::{Delivery, Target};
+use crate::runtimes::{Delivery, Evidence, ProjectSettings, Projects, Readers, Target};
 use crate::settings::source::{Environment, Sources, named_file};
 
 const DEFAULT_FILE: &str = "allocconf.toml";
@@ -28,8 +28,17 @@ pub(super) fn target_help(default: &str) -> String {
 }
 
 impl TargetOption {
-    pub(super) fn or_default(&self) -> Target {
-        self.target.unwrap_or_default()
+    /// The target with its detected release, and where that was found.
+    pub(super) fn detect(
+        &self,
+        settings: &SettingsOptions,
+        environment: &Environment,
+    ) -> (Option<Target>, Option<Evidence>) {
+        let (target, evidence) = self
+            .target
+            .map(|it| settings.detect(it, environment))
+            .unzip();
+        (target, evidence.flatten())
     }
 }
 
@@ -84,6 +93,33 @@ impl SettingsOptions {
             true => self.sources(environment),
             false => Ok(self.read(environment)),
         }
+    }
+
+    /// The project's settings, and what is known about the readers of `environment`.
+    pub(super) fn readers(
+        &self,
+        targets: &[Target],
+        environment: &Environment,
+    ) -> (Arc<ProjectSettings>, Readers) {
+        let projects = Projects::new(targets);
+        let settings = projects.settings_beside(&self.config_file(environment));
+        let readers = projects.readers_of(environment, &settings);
+        (settings, readers)
+    }
+
+    /// `target` in the release that the project or the active Python has, unless it names one.
+    pub(super) fn detect(
+        &self,
+        target: Target,
+        environment: &Environment,
+    ) -> (Target, Option<Evidence>) {
+        let (_, readers) = self.readers(&[target], environment);
+        (readers.targets()[0], readers.evidence().first().cloned())
+    }
+
+    /// Whether the device is the simulated Mac that stands in for a real one, unasked.
+    pub(super) fn is_stand_in_mac(&self) -> bool {
+        self.device == DeviceSpec::default() && !cfg!(target_os = "macos")
     }
 
     /// Someone who passes `--config` or `--set` means the runtime to get them.

@@ -30,10 +30,12 @@ pub(super) struct Run {
 impl Run {
     pub(super) fn run(self, environment: Environment, console: &mut Console) -> Outcome {
         let device = self.settings.open_device()?;
+        let (target, detected) = self.target.detect(&self.settings, &environment);
+        detected.inspect(|it| console.stderr_line(format!("Detected {it}.")));
         let sources = self.settings.sources(environment)?;
         let export = Export::new(
             &sources,
-            self.target.target.as_ref(),
+            target.as_ref(),
             device.info(),
             Destination::Process,
         );

@@ -8,12 +8,13 @@ use super::check::CheckReport;
 use super::console::Console;
 use super::export::ExportReport;
 use super::flags::FlagsReport;
-use super::outcome::{Outcome, Status};
+use super::outcome::{Failure, Outcome, Status};
 use super::replay::ReplayReport;
 use super::show::ShowReport;
 use super::tune::TuneReport;
 use crate::explain::Report as ExplainReport;
-use crate::runtimes::registry;
+use crate::runtimes::{CHECK_GROUP, registry};
+use crate::settings::flag::Registry;
 
 #[derive(clap::Args)]
 pub(super) struct Schema {
@@ -39,7 +40,13 @@ enum Subject {
 impl Schema {
     pub(super) fn run(self, console: &mut Console) -> Outcome {
         console.json(&match self.subject {
-            Subject::Config => registry().json_schema(),
+            Subject::Config => {
+                let groups = [registry().groups(), &[&CHECK_GROUP]].concat();
+                Registry::new(&groups)
+                    .map_err(Failure::Input)?
+                    .json_schema()
+            }
+
             Subject::Check => schema_of::<CheckReport<'_>>(),
             Subject::Show => schema_of::<ShowReport<'_>>(),
             Subject::Export => schema_of::<ExportReport<'_>>(),

@@ -9,7 +9,7 @@ use super::options::{SettingsOptions, TargetOption};
 use super::outcome::{Outcome, Status};
 use crate::allocators::device::DeviceInfo;
 use crate::diagnostic::{Diagnostics, Location, Severity};
-use crate::runtimes::{Limits, Resolved, Target};
+use crate::runtimes::{Evidence, Limits, Resolved, Target};
 use crate::settings::flag::{Layer, Setting, Value, human_bytes};
 use crate::settings::source::Environment;
 
@@ -30,6 +30,9 @@ pub(super) struct Show {
 pub(super) struct ShowReport<'a> {
     /// The runtime that reads the settings.
     target: String,
+    /// Where the target's release was detected, if it was.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    detected: Option<Evidence>,
     /// Whether it accepts them. If another runtime does not, it has no settings to show.
     starts: bool,
     /// Every setting, by the runtime's own name for it. For `allocconf`, a value that was refused is
@@ -64,25 +67,28 @@ struct ShownDevice<'a> {
 impl Show {
     pub(super) fn run(self, environment: Environment, console: &mut Console) -> Outcome {
         let device = self.settings.open_device()?;
-        let target = &self.target.or_default();
+        let (target, detected) = self.target.detect(&self.settings, &environment);
+        let target = &target.unwrap_or_default();
         let sources = self.settings.sources_for(target, environment)?;
         let device = device.info();
         let resolved = &target.resolve_noting_file(&sources, self.settings.delivery(), device);
         if console.format == Format::Json {
-            console.json(&ShowReport::new(resolved, device));
+            console.json(&ShowReport::new(resolved, detected, device));
         } else {
             console.diagnostics(&resolved.diagnostics);
             print_all(console, resolved, device);
+            detected.inspect(|it| console.line(format_args!("\nDetected {it}.")));
         }
         Ok(Status::of(&resolved.diagnostics, Severity::Error))
     }
 }
 
 impl<'a> ShowReport<'a> {
-    fn new(resolved: &'a Resolved, device: &'a DeviceInfo) -> Self {
+    fn new(resolved: &'a Resolved, detected: Option<Evidence>, device: &'a DeviceInfo) -> Self {
         let settings = resolved.settings.iter().chain(&resolved.other_settings);
         Self {
             target: resolved.target.to_string(),
+            detected,
             starts: resolved.starts,
             settings: (settings.filter(|_| resolved.has_values()))
                 .map(|setting| (resolved.name_of(setting), ShownSetting::new(setting)))

@@ -8,7 +8,7 @@ use super::message::Message;
 use crate::allocators::device::{Device, SimulatedDevice};
 use crate::diagnostic::{Diagnostics, Severity};
 use crate::runtimes::check::check;
-use crate::runtimes::{Delivery, Target};
+use crate::runtimes::{Delivery, Readers};
 use crate::settings::source::Sources;
 
 /// No refusal depends on the device, so any size serves where the user named none.
@@ -39,11 +39,11 @@ pub(super) fn explain(message: &Message, context: &Context<'_>) -> Explanation {
 
 /// What `check` says of the variables that the text and the environment show.
 fn diagnostics(target: &str, context: &Context<'_>) -> Option<Diagnostics> {
-    let target: Target = target.parse().ok()?;
+    let readers = Readers::in_python(&[target.parse().ok()?], &context.log.variables);
     let sources = Sources::new().environment(context.log.variables.clone());
     let working_set = context.working_set.unwrap_or(SOME_WORKING_SET);
     let device: Arc<dyn Device> = Arc::new(SimulatedDevice::new(working_set));
-    let all = check(&sources, Delivery::AsIs, Some(&target), &device)
+    let all = check(&sources, Delivery::AsIs, &readers, &device)
         .ok()?
         .diagnostics;
     Some(

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::declared::registries;
+use super::detect::CHECK_TABLE;
 use super::env_changes::cannot_express;
 use super::export::{Destination, Export};
 use super::framework::Framework;
@@ -32,6 +33,7 @@ pub(super) const EMBEDDING_VARIABLES: [(&str, &str); 2] = [
 static FRAMEWORK: Framework = Framework {
     name: "allocconf",
     module: "allocconf",
+    packages: &[],
     prefixes: &[],
     markers: &["LTC_", "ALLOCCONF"],
     unrelated_variables: &[],
@@ -51,7 +53,8 @@ pub(super) static RUNTIME: Runtime = Runtime {
 fn read(resolver: &mut Resolver<'_>) {
     let sources = resolver.sources;
     resolver.collector = Collector::new(&registries().own_and_foreign);
-    sources.read_into(&mut resolver.collector);
+    // The project's settings are checked where they are read.
+    (sources.clone().skipping([CHECK_TABLE])).read_into(&mut resolver.collector);
     resolver.diagnostics = std::mem::take(&mut resolver.collector.diagnostics);
     if sources.is_only_environment() {
         return;

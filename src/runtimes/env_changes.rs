@@ -71,7 +71,7 @@ impl Target {
     pub(super) fn carrier(&self, key: &'static FlagInfo) -> Option<Carrier> {
         let (variable, key) = match self.runtime.row_for_config_key(key) {
             Some(row) if row.place == Place::Variable => (row.name_in(self.release), None),
-            Some(row) => (self.runtime.conf_variable?, Some(row.name())),
+            Some(row) => (self.conf_variable()?, Some(row.name())),
             None => match key.variable() {
                 Some(variable) => (variable, None),
                 None => (
@@ -127,8 +127,7 @@ impl Resolved {
             replaced.extend(row.into_iter().flat_map(|row| row.names()));
         }
         if let Some(name) = target
-            .runtime
-            .conf_variable
+            .conf_variable()
             .filter(|_| !plan.kept_pairs.is_empty())
         {
             let kept = plan.kept_pairs.join(",");
@@ -158,7 +157,7 @@ impl Resolved {
 
     fn spell(&self, setting: &Setting, carrier: Carrier) -> Option<String> {
         let Setting { flag, value, .. } = setting;
-        match (self.target.runtime.row_of(flag), carrier.key) {
+        match (self.row_of(flag), carrier.key) {
             (Some(row), _) => row.spell(value),
             (None, Some(_)) => Some(Spelling::ConfString.value(flag, value)),
             // An empty variable counts as unset.

@@ -3,7 +3,7 @@
 use super::check::Checked;
 use super::row::{Place, Row};
 use super::runtime::Runtime;
-use super::{Delivery, Framework, Target, allocconf, foreign_runtimes, names, runtimes};
+use super::{Delivery, Framework, Readers, allocconf, foreign_runtimes, names, runtimes};
 use crate::allocators::device::DeviceInfo;
 use crate::diagnostic::similar::similar;
 use crate::diagnostic::{Diagnostics, OWN_TARGET};
@@ -67,20 +67,20 @@ pub(crate) fn embedding_variables() -> impl Iterator<Item = (&'static str, &'sta
 /// The diagnostics for a config file on its own. All its tables are checked, whatever the target.
 pub(crate) fn check_config_file(
     file: &Sources,
-    target: Option<&Target>,
+    readers: &Readers,
     device: &DeviceInfo,
 ) -> Diagnostics {
-    Checked::of_file(target, file, device).diagnostics
+    Checked::of_file(readers, file, device).diagnostics
 }
 
 /// The diagnostics for these variables alone. No file is read, and nothing is said about defaults.
 pub(crate) fn check_variables(
     environment: &Environment,
-    target: Option<&Target>,
+    readers: &Readers,
     device: &DeviceInfo,
 ) -> Diagnostics {
     let sources = Sources::new().environment(environment.clone());
-    let diagnostics = Checked::new(target, &sources, Delivery::AsIs, device).diagnostics;
+    let diagnostics = Checked::new(readers, &sources, Delivery::AsIs, device).diagnostics;
     (diagnostics.into_iter().filter(|it| it.location().is_some())).collect()
 }
 
@@ -98,10 +98,13 @@ pub(crate) fn resembles_key(word: &str) -> bool {
         .any(|key| word.len() <= key.len() + 3 && word.contains('_') || word.len() == key.len())
 }
 
-/// The target of a diagnostic about how `variable` is set. `None` if `named` has no use for it.
-pub(crate) fn concerned_target(variable: &str, named: Option<&Target>) -> Option<&'static str> {
-    let Some(Target { runtime, .. }) = named else {
-        return Some(names::reader_of(variable).map_or(OWN_TARGET, |runtime| runtime.name));
-    };
-    (!names::is_known(variable) || runtime.reads(variable)).then_some(runtime.name)
+/// The target of a diagnostic about how `variable` is set. `None` if `--target` leaves it out.
+pub(crate) fn concerned_target(variable: &str, readers: &Readers) -> Option<&'static str> {
+    let mut named = readers.named.iter().map(|target| target.runtime);
+    let reader = named.find(|runtime| !names::is_known(variable) || runtime.reads(variable));
+    if reader.is_none() && readers.is_exclusive && !readers.named.is_empty() {
+        return None;
+    }
+    let reader = reader.or_else(|| names::reader_of(variable));
+    Some(reader.map_or(OWN_TARGET, |runtime| runtime.name))
 }

@@ -10,6 +10,8 @@ pub(crate) struct Framework {
     pub(crate) name: &'static str,
     /// The Python module that a program imports.
     pub(crate) module: &'static str,
+    /// The packages that install it, on PyPI and in conda. The first that has a version decides.
+    pub(super) packages: &'static [&'static str],
     /// The first words of its variables' names.
     pub(super) prefixes: &'static [&'static str],
     /// Each of its variables, even a misspelt one, is taken to contain one of these.

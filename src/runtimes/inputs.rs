@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::check::check;
 use super::export::{Destination, Export};
 use super::framework::{LateChange, Startup};
-use super::{Delivery, EnvChanges, Target};
+use super::{Delivery, EnvChanges, Readers, Target};
 use crate::allocators::device::Device;
 use crate::diagnostic::Diagnostics;
 use crate::diagnostic::text::quoted;
@@ -62,7 +62,8 @@ impl Inputs {
             true => Delivery::Exported,
             false => Delivery::AsIs,
         };
-        let checked = check(&self.sources(), delivery, target.as_ref(), device);
+        let readers = Readers::in_python(target.as_slice(), &self.environment);
+        let checked = check(&self.sources(), delivery, &readers, device);
         Ok(checked.map_or_else(|failures| failures, |checked| checked.diagnostics))
     }
 
@@ -75,7 +76,8 @@ impl Inputs {
         stale: &[String],
         device: &Arc<dyn Device>,
     ) -> Result<(Changes, Diagnostics), String> {
-        let (target, device) = (parse_target(target)?, device.info());
+        let readers = Readers::in_python(&[parse_target(target)?], &self.environment);
+        let (target, device) = (readers.targets()[0], device.info());
         let before = self.environment.clone();
         stale.iter().for_each(|name| self.environment.unset(name));
         let export = Export::new(&self.sources(), Some(&target), device, Destination::Process);

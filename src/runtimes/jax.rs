@@ -63,7 +63,15 @@ const RAISES: &str = "jaxlib raises, and JAX carries on without the GPU";
 const ABORTS: &str = "JAX aborts";
 const FORMER_FRACTION: &str = "XLA_PYTHON_CLIENT_MEM_FRACTION";
 /// The last release known to default to a fixed fraction, and to lack the `address` allocator.
-const OLD: Release = Release(0, 10);
+const OLD: Release = Release::new(0, 10);
+/// The first release that reads `XLA_CLIENT_MEM_FRACTION`.
+const RENAMED: Release = Release(0, 4, 33);
+/// The allocators that came later than the rest, each with the first release that is known to have it,
+/// and the first that may.
+const NEW_ALLOCATORS: [(Allocator, Release, Release); 2] = [
+    (Allocator::Vmm, OLD, OLD),
+    (Allocator::Address, Release::new(0, 12), Release::new(0, 11)),
+];
 /// Nobody overcommits a GPU tenfold, so a larger fraction is a percentage.
 const LARGEST_MULTIPLE: f64 = 10.0;
 
@@ -84,24 +92,25 @@ static ROWS: &[Row] = &[
     Row::variable("XLA_PYTHON_CLIENT_ALLOCATOR", &ALLOCATOR, AnyCase).named_by_flag().fails(RAISES).wrong_names(&[("cuda_malloc", "platform")]),
     Row::variable("XLA_PYTHON_CLIENT_PREALLOCATE", &PREALLOCATE, OnUnless(&["false", "False", "0"])).named_by_flag().blanks(&[""])
         .effect_of_on("takes most of the GPU's memory at the start"),
-    Row::variable("XLA_CLIENT_MEM_FRACTION", &MEMORY_FRACTION, PythonFloat).named_by_flag().formerly(FORMER_FRACTION, OLD).blanks(&[""]).fails(RAISES)
+    Row::variable("XLA_CLIENT_MEM_FRACTION", &MEMORY_FRACTION, PythonFloat).named_by_flag().formerly(FORMER_FRACTION, RENAMED).blanks(&[""]).fails(RAISES)
         .only(|fraction| fraction > 0.0, "a fraction above 0, such as 0.75").effect_of_zero("leaves JAX no memory").needs(POOL),
-    Row::variable("XLA_PYTHON_CLIENT_COLLECTIVE_MEM_SIZE_MB", &COLLECTIVE_MEMORY, PythonInteger).blanks(&[""]).fails(RAISES).needs(POOL),
-    Row::variable("XLA_PYTHON_CLIENT_ABORT_COLLECTIVES_ON_FAILURE", &ABORT_COLLECTIVES, PythonSwitch).fails(RAISES),
-    Row::variable("XLA_PYTHON_CLIENT_USE_TFRT_GPU_CLIENT", &TFRT_CLIENT, PythonSwitch).fails(RAISES),
-    Row::variable("TF_FORCE_UNIFIED_MEMORY", &UNIFIED_MEMORY, TslBool),
-    Row::variable("TF_ENABLE_GPU_GARBAGE_COLLECTION", &GARBAGE_COLLECTION, TslBool),
-    Row::variable("XLA_PJRT_GPU_HOST_MEMORY_PREALLOCATE", &HOST_PREALLOCATE, TslBool).fails("the GPU client fails to start"),
-    Row::variable("XLA_PJRT_GPU_HOST_MEMORY_LIMIT_GB", &HOST_LIMIT, TslInteger).effect_of_zero("fails every request"),
-    Row::variable("TF_CUDA_MALLOC_ASYNC_SUPPORTED_PREALLOC", &ASYNC_PREALLOCATION, TslInteger).fails(ABORTS).needs(ASYNC).expects(BYTES_OR_ALL),
-    Row::variable("TF_DETERMINISTIC_ALLOCATOR", &DETERMINISTIC, TslBool).fails(ABORTS).needs(ASYNC),
-    Row::variable("TF_PER_DEVICE_MEMORY_LIMIT_MB", &DEVICE_LIMIT, TslInteger).fails(ABORTS),
-    Row::variable("TF_BFC_MEMORY_DUMP", &MEMORY_DUMP, Exact),
+    Row::variable("XLA_PYTHON_CLIENT_COLLECTIVE_MEM_SIZE_MB", &COLLECTIVE_MEMORY, PythonInteger).since_patch(Release(0, 4, 24)).blanks(&[""]).fails(RAISES).needs(POOL),
+    Row::variable("XLA_PYTHON_CLIENT_ABORT_COLLECTIVES_ON_FAILURE", &ABORT_COLLECTIVES, PythonSwitch).since(0, 7).fails(RAISES),
+    Row::variable("XLA_PYTHON_CLIENT_USE_TFRT_GPU_CLIENT", &TFRT_CLIENT, PythonSwitch).first_seen(0, 8).not_before(0, 7).fails(RAISES),
+    Row::variable("TF_FORCE_UNIFIED_MEMORY", &UNIFIED_MEMORY, TslBool).first_seen(0, 10),
+    Row::variable("TF_ENABLE_GPU_GARBAGE_COLLECTION", &GARBAGE_COLLECTION, TslBool).first_seen(0, 10),
+    Row::variable("XLA_PJRT_GPU_HOST_MEMORY_PREALLOCATE", &HOST_PREALLOCATE, TslBool).first_seen(0, 10).fails("the GPU client fails to start"),
+    Row::variable("XLA_PJRT_GPU_HOST_MEMORY_LIMIT_GB", &HOST_LIMIT, TslInteger).first_seen(0, 10).effect_of_zero("fails every request"),
+    Row::variable("TF_CUDA_MALLOC_ASYNC_SUPPORTED_PREALLOC", &ASYNC_PREALLOCATION, TslInteger).first_seen(0, 10).fails(ABORTS).needs(ASYNC).expects(BYTES_OR_ALL),
+    Row::variable("TF_DETERMINISTIC_ALLOCATOR", &DETERMINISTIC, TslBool).first_seen(0, 10).fails(ABORTS).needs(ASYNC),
+    Row::variable("TF_PER_DEVICE_MEMORY_LIMIT_MB", &DEVICE_LIMIT, TslInteger).first_seen(0, 10).fails(ABORTS),
+    Row::variable("TF_BFC_MEMORY_DUMP", &MEMORY_DUMP, Exact).first_seen(0, 10),
 ];
 
 static FRAMEWORK: Framework = Framework {
     name: "JAX",
     module: "jax",
+    packages: &["jaxlib", "jax"],
     prefixes: &["XLA", "JAX"],
     markers: &["XLA_", "JAX_"],
     unrelated_variables: &["JAX_ENABLE_MEMORIES", "JAX_MEMORY_FITTING_*"],
@@ -118,7 +127,9 @@ pub(super) static RUNTIME: Runtime = Runtime {
         ("XLA_PYTHON_CLIENT_ALLOCATOR", "cuda_async"),
         ("XLA_PYTHON_CLIENT_PREALLOCATE", "false"),
     ],
-    newest: Release(0, 12),
+    newest: Release::new(0, 12),
+    oldest: Some(Release::new(0, 4)),
+    patched_series: Some(Release::new(0, 4)),
     tables: &[&GROUP],
     rows: ROWS,
     #[rustfmt::skip]
@@ -138,7 +149,6 @@ fn rules(resolver: &mut Resolver<'_>) {
     if resolver.get(&HOST_PREALLOCATE) {
         resolver.set_default(&HOST_LIMIT, 16);
     }
-    resolver.note_unless_examined(&[OLD]);
     check_command_buffers(resolver);
     check_allocator(resolver);
     check_policy(resolver);
@@ -149,17 +159,24 @@ fn check_allocator(resolver: &mut Resolver<'_>) {
     let Some((allocator, origin)) = resolver.given(&ALLOCATOR) else {
         return;
     };
-    match allocator {
-        Allocator::Address if resolver.target.release <= OLD => {
-            let message = format!(
-                "{RAISES}: {} has no `address` allocator",
-                resolver.target.product()
+    let (release, product) = (resolver.target.release, resolver.target.product());
+    if let Some(&(_, since, not_before)) = NEW_ALLOCATORS
+        .iter()
+        .find(|it| it.0 == allocator && release < it.1)
+    {
+        let (name, label) = (allocator.print(), format!("there by {since}"));
+        if release >= not_before {
+            let message = format!("whether {product} has the `{name}` allocator is not known");
+            return resolver.report(
+                Diagnostic::note(Code::UnexaminedRelease, message).at(&origin.value, label),
             );
-            let error =
-                Diagnostic::error(Code::InvalidValue, message).at(&origin.value, "there by 0.12");
-            resolver.report(origin.suggest_removal(error, "use a release that has it, or "));
-            resolver.starts = false;
         }
+        let message = format!("{RAISES}: {product} has no `{name}` allocator");
+        let error = Diagnostic::error(Code::InvalidValue, message).at(&origin.value, label);
+        resolver.report(origin.suggest_removal(error, "use a release that has it, or "));
+        resolver.starts = false;
+    }
+    match allocator {
         Allocator::Platform => {
             if let Some((true, preallocate)) = resolver.given(&PREALLOCATE) {
                 let warning = preallocate.unused(POOL.words, Some(&origin.value));
@@ -231,7 +248,7 @@ fn check_fraction(resolver: &mut Resolver<'_>) {
 fn note_former_name(resolver: &mut Resolver<'_>, origin: &Origin) {
     let current = resolver.row(&MEMORY_FRACTION).name();
     if origin.key.text() == FORMER_FRACTION
-        && resolver.target.release >= OLD
+        && resolver.target.release >= RENAMED
         && !resolver.is_exported()
     {
         let note = Diagnostic::note(

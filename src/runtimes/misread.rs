@@ -54,7 +54,7 @@ impl Intent {
             (_, Reader::OnUnless(off)) => format!("only {} turns it off", listed(off, "or")),
             (Some(problem), _) => problem.clone(),
             (None, Reader::Strtol) => "a leading 0 means octal".to_owned(),
-            (None, Reader::PythonSwitch) => "not a whole number".to_owned(),
+            (None, Reader::PythonSwitch | Reader::StoiSwitch) => "not a whole number".to_owned(),
             (None, Reader::Words(_)) => "only those two spellings are read".to_owned(),
             (None, _) => "not a spelling that is read".to_owned(),
         }

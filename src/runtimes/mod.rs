@@ -6,6 +6,7 @@
 mod allocconf;
 pub(crate) mod check;
 mod declared;
+mod detect;
 mod env_changes;
 pub(crate) mod export;
 #[cfg(feature = "scan")]
@@ -35,6 +36,8 @@ mod translate;
 
 pub(crate) use allocconf::NOT_FOR_STOCK_PYTORCH;
 pub(crate) use declared::declare;
+pub use detect::Readers;
+pub(crate) use detect::{CHECK_GROUP, Evidence, ProjectSettings, Projects, parse_code};
 pub use env_changes::EnvChanges;
 #[cfg(feature = "scan")]
 pub(crate) use facts::*;
@@ -77,5 +80,8 @@ pub(crate) fn registry() -> &'static Registry {
 /// `sources` as a program that embeds allocconf reads them.
 pub(crate) fn without_foreign_tables(sources: &Sources) -> Sources {
     let tables = foreign_runtimes().flat_map(|runtime| runtime.tables);
-    sources.clone().skipping(tables.map(|group| group.table()))
+    let tables = tables
+        .map(|group| group.table())
+        .chain([detect::CHECK_TABLE]);
+    sources.clone().skipping(tables)
 }

@@ -6,7 +6,7 @@ use once_cell::sync::Lazy;
 
 use super::declared::registries;
 use super::runtime::Runtime;
-use super::{Framework, foreign_runtimes, runtimes};
+use super::{Framework, Target, foreign_runtimes, runtimes};
 use crate::diagnostic::similar::similar;
 use crate::diagnostic::{Diagnostic, OWN_TARGET};
 use crate::settings::source::{Environment, KnownVariables, unknown_variable};
@@ -72,40 +72,52 @@ pub(super) fn is_suspect(name: &str) -> bool {
     let is_claimed = framework_by_prefix(name).is_some() && mentions_memory(name);
     name_markers().any(|marker| upper.contains(marker))
         && !is_unrelated(&upper)
-        && KNOWN.meant_by(name, is_claimed).is_some()
+        && (KNOWN.meant_by(name, is_claimed).is_some() || is_shortened(name))
+}
+
+/// Whether `name` is a conf string's without its first words, as `CUDA_ALLOC_CONF` is.
+fn is_shortened(name: &str) -> bool {
+    let is_ending = |known: &str| {
+        known
+            .strip_suffix(name)
+            .is_some_and(|start| start.ends_with('_'))
+    };
+    name.ends_with("ALLOC_CONF") && known().any(is_ending)
 }
 
 /// A warning for each suspect name that was meant for `named`, or for any runtime if there is none.
 pub(super) fn unknown_variables(
     environment: &Environment,
     named: Option<&'static Runtime>,
+    target_for: &dyn Fn(&'static Runtime) -> Target,
 ) -> Vec<Diagnostic> {
     let warning = |name: &str| {
-        let mut meant = similar(name, known());
-        let framework = framework_by_prefix(&name.to_ascii_uppercase())
-            .or_else(|| reader_of(meant.first()?).map(|runtime| runtime.framework));
-        let runtime = match named {
-            Some(runtime) => {
-                let is_for_us = framework == Some(runtime.framework)
-                    || meant.iter().any(|meant| runtime.reads(meant));
-                // Only a name that this runtime reads is worth suggesting.
-                meant = similar(name, runtime.variables());
-                Some(is_for_us.then_some(runtime)?)
+        let value = environment.get(name).unwrap_or_default().to_string_lossy();
+        let mut candidates = foreign_runtimes().filter(|&it| named.is_none_or(|named| named == it));
+        let home = candidates.find_map(|it| Some((it, target_for(it).home_of_keys(&value)?.1)));
+        // A launcher may copy such a name into the real one.
+        if is_shortened(name) && home.is_none_or(|(_, home)| environment.get(home).is_some()) {
+            return None;
+        }
+        let (runtime, meant) = match (meant_by(name, named), home) {
+            (Some((Some(runtime), meant)), Some((owner, _)))
+                if runtime == owner && is_read(&meant, &target_for(owner)) =>
+            {
+                (Some(runtime), meant)
             }
-            None => match meant.first() {
-                Some(meant) => reader_of(meant),
-                None => framework.and_then(|framework| guess_runtime(framework, name)),
-            },
+            (Some((None, meant)), _) if !meant.is_empty() => (None, meant),
+            // The value shows what was meant where the name does not.
+            (_, Some((owner, home))) => (Some(owner), vec![home]),
+            (guess, None) => guess?,
         };
         let mut warning = unknown_variable(environment, name, &meant, None);
         warning.target = runtime
             .map_or(OWN_TARGET, |runtime| runtime.name)
             .to_owned();
-        warning.notes.extend(
-            runtime
-                .filter(|_| meant.is_empty())
-                .map(|runtime| runtime.hint.to_owned()),
-        );
+        let hint = runtime
+            .filter(|_| meant.is_empty())
+            .map(|it| target_for(it).adapt(it.hint));
+        warning.notes.extend(hint);
         Some(warning)
     };
     environment
@@ -113,6 +125,32 @@ pub(super) fn unknown_variables(
         .filter(|name| is_suspect(name))
         .filter_map(warning)
         .collect()
+}
+
+/// Whether `names` are one conf string that `target` reads.
+fn is_read(names: &[&str], target: &Target) -> bool {
+    matches!(names, [name] if (target.runtime.conf_variables)(target).contains(name))
+}
+
+/// The runtime and the variables that `name` resembles. `None` if it was not meant for `named`.
+fn meant_by(
+    name: &str,
+    named: Option<&'static Runtime>,
+) -> Option<(Option<&'static Runtime>, Vec<&'static str>)> {
+    let meant = similar(name, known());
+    let framework = framework_by_prefix(&name.to_ascii_uppercase())
+        .or_else(|| reader_of(meant.first()?).map(|runtime| runtime.framework));
+    let Some(runtime) = named else {
+        let guess = || guess_runtime(framework?, name);
+        return Some((
+            meant.first().map_or_else(guess, |meant| reader_of(meant)),
+            meant,
+        ));
+    };
+    let is_for_it =
+        framework == Some(runtime.framework) || meant.iter().any(|it| runtime.reads(it));
+    // Only a name that this runtime reads is worth suggesting.
+    is_for_it.then(|| (named, similar(name, runtime.variables())))
 }
 
 /// The runtime that `variable` belongs to. One that several read goes by its prefix.

@@ -8,7 +8,7 @@ use crate::settings::flag::{FlagInfo, Value};
 pub(super) use crate::allocators::config::mps::MAX_MIB;
 
 /// How a runtime parses one setting.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 pub(super) enum Reader {
     /// C's `strtod`: the number at the start, or else 0.
     Strtod,
@@ -20,6 +20,12 @@ pub(super) enum Reader {
     Stoull,
     /// As `Stoull`, and then lowered to the most MiB that can be counted in bytes.
     ClampedMib,
+    /// C++'s `std::stoi`, which refuses what 32 bits cannot hold, and then as `ClampedMib`.
+    StoiMib,
+    /// `std::stoi` as a switch, of which only 0 is off.
+    StoiSwitch,
+    /// As `Exact`, for a value that this function spells.
+    SpeltBy(fn(&Value) -> String),
     /// TSL's `ReadInt64FromEnvVar`, which leaves the leading digits of a bad value in its result.
     TslInteger,
     /// Decimal digits and nothing else.
@@ -88,6 +94,13 @@ impl Reader {
             },
             Self::Stoull => stoull(text, u64::MAX),
             Self::ClampedMib => stoull(text, MAX_MIB),
+            Self::StoiMib | Self::StoiSwitch => match decimal_prefix(text) {
+                Some(prefix) if i32::try_from(prefix.number).is_ok() => match self {
+                    Self::StoiMib => stoull(text, MAX_MIB),
+                    _ => Parsed::new(Value::Bool(prefix.number != 0), prefix.is_whole()),
+                },
+                _ => Parsed::Bad(None),
+            },
             Self::TslInteger => match decimal_prefix(text) {
                 Some(prefix) if prefix.is_whole() && i64::try_from(prefix.number).is_ok() => {
                     Parsed::Whole(Value::Integer(prefix.number))
@@ -116,15 +129,16 @@ impl Reader {
                 let says_on = |word: &&str| text.trim().eq_ignore_ascii_case(word);
                 Parsed::new(Value::Bool(true), ["yes", "y", "on"].iter().any(says_on))
             }
-            Self::TslBool | Self::Exact => exact(flag, text),
+            Self::TslBool | Self::Exact | Self::SpeltBy(_) => exact(flag, text),
             Self::AnyCase => exact(flag, &text.to_lowercase()),
         }
     }
 
     /// `value` as this reader wants it written.
     pub(super) fn spell(self, flag: &FlagInfo, value: &Value) -> String {
-        match *value {
-            Value::Bool(is_on) => self.words()[usize::from(is_on)].to_owned(),
+        match (self, value) {
+            (Self::SpeltBy(spell), _) => spell(value),
+            (_, &Value::Bool(is_on)) => self.words()[usize::from(is_on)].to_owned(),
             _ => flag.print(value),
         }
     }

@@ -2,30 +2,62 @@
 
 use std::fmt;
 
-/// A major and a minor number. No patch release is known to have changed a setting.
+/// A major, a minor and a patch number. The patch is 0 except in a series whose patches differ.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
-pub(crate) struct Release(pub(super) u32, pub(super) u32);
+pub(crate) struct Release(pub(super) u32, pub(super) u32, pub(super) u32);
+
+/// The kind of GPU that a release was built for.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(super) enum Build {
+    /// The version does not say. A named target is then taken to be NVIDIA's.
+    Unknown,
+    Nvidia,
+    Rocm,
+}
 
 impl Release {
     /// Older than every release. It is the only release of a runtime that takes no version.
-    pub(super) const ANY: Self = Self(0, 0);
+    pub(super) const ANY: Self = Self::new(0, 0);
 
-    /// Reads `2.6`, `2.6.0`, and what `pip list` prints, such as `2.6.0+cu124`.
+    pub(super) const fn new(major: u32, minor: u32) -> Self {
+        Self(major, minor, 0)
+    }
+
+    /// Reads `2.6`, `2.6.0`, and what `pip list` prints, such as `2.6.0+cu124` or `2.7.0a0`.
     pub(super) fn parse(text: &str) -> Option<Self> {
         let number = |digits: &str| {
             let is_plain = digits.bytes().all(|byte| byte.is_ascii_digit());
             digits.parse().ok().filter(|_| is_plain)
         };
-        let mut parts = text.strip_prefix('v').unwrap_or(text).splitn(3, '.');
-        let release = Self(number(parts.next()?)?, number(parts.next()?)?);
-        let is_patch = |rest: &str| rest.starts_with(|c: char| c.is_ascii_digit());
-        parts.next().is_none_or(is_patch).then_some(release)
+        let public = text.strip_prefix('v').unwrap_or(text).split('+').next()?;
+        let mut parts = public.splitn(3, '.');
+        let (major, minor) = (number(parts.next()?)?, number(parts.next()?)?);
+        let patch = parts
+            .next()
+            .unwrap_or("0")
+            .split(|c: char| !c.is_ascii_digit())
+            .next()?;
+        Some(Self(major, minor, number(patch)?))
+    }
+}
+
+impl Build {
+    /// Reads the local part of a version, as in `2.6.0+rocm6.2`.
+    pub(super) fn of(version: &str) -> Self {
+        match version.split_once('+') {
+            Some((_, local)) if local.contains("rocm") => Self::Rocm,
+            Some((_, local)) if local.starts_with("cu") => Self::Nvidia,
+            _ => Self::Unknown,
+        }
     }
 }
 
 impl fmt::Display for Release {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.0, self.1)
+        match self {
+            Self(major, minor, 0) => write!(f, "{major}.{minor}"),
+            Self(major, minor, patch) => write!(f, "{major}.{minor}.{patch}"),
+        }
     }
 }
 
@@ -69,6 +101,7 @@ impl Lifetime {
 impl fmt::Display for Lifetime {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.last_seen {
+            Some(last) if last == self.first_seen => write!(f, "in {last} only"),
             Some(last) => write!(f, "from {} to {last}", self.first_seen),
             None if self.not_before < self.first_seen => {
                 write!(f, "by {} at the latest", self.first_seen)

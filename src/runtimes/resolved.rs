@@ -1,5 +1,6 @@
 //! The result of resolving the sources for one target.
 
+use super::row::Row;
 use super::target::{Delivery, Target};
 use crate::allocators::config::Config;
 use crate::diagnostic::text::listed;
@@ -61,6 +62,16 @@ impl Resolved {
         position_of(&self.settings, flag).map(|index| &self.settings[index])
     }
 
+    /// How the release reads `flag`.
+    pub(super) fn row_of(&self, flag: &FlagInfo) -> Option<Row> {
+        Some(
+            self.target
+                .runtime
+                .row_of(flag)?
+                .in_release(self.target.release),
+        )
+    }
+
     /// Whether the values mean anything. allocconf skips a value that it refuses, and the others hold.
     pub(crate) fn has_values(&self) -> bool {
         self.starts || self.target.runtime.reads_config_file
@@ -93,7 +104,7 @@ impl Resolved {
 
     /// A setting's value as a user of this runtime would write it.
     pub(crate) fn print(&self, setting: &Setting) -> String {
-        match (self.target.runtime.row_of(setting.flag), &setting.value) {
+        match (self.row_of(setting.flag), &setting.value) {
             (Some(_), Value::Null) => "unset".to_owned(),
             (Some(row), value) => row.reader.spell(setting.flag, value),
             (None, Value::Text(text)) => quote_if_needed(text).into_owned(),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::misread::diagnose;
-use super::release::{Presence, Release};
+use super::release::Presence;
 use super::resolved::Resolved;
 use super::row::{Place, Reading, Row};
 use super::target::{Delivery, Target};
@@ -22,6 +22,8 @@ pub(super) struct Resolver<'a> {
     pub(super) device: &'a DeviceInfo,
     /// Whether the user named this runtime. If not, what is meant for another one is left alone.
     pub(super) is_named: bool,
+    /// The variables that are known to be meant for it although it was not named, and that it does not read.
+    unread: &'a [&'a str],
     /// The values that have been read, before they are layered.
     pub(super) collector: Collector<'static>,
     resolved: Resolved,
@@ -38,6 +40,7 @@ impl<'a> Resolver<'a> {
             sources,
             device,
             is_named: true,
+            unread: &[],
             collector: Collector::new(registry()),
             resolved: Resolved {
                 target,
@@ -53,13 +56,15 @@ impl<'a> Resolver<'a> {
     }
 
     /// For a runtime that is checked only because something is set for it.
-    pub(super) fn unnamed(mut self) -> Self {
-        self.is_named = false;
+    pub(super) fn unnamed(mut self, unread: &'a [&'a str]) -> Self {
+        (self.is_named, self.unread) = (false, unread);
         self
     }
 
     pub(super) fn resolve(mut self) -> Resolved {
-        let Target { runtime, release } = self.target;
+        let Target {
+            runtime, release, ..
+        } = self.target;
         self.read();
         (runtime.rules)(&mut self);
         self.report_unmet_needs();
@@ -73,7 +78,8 @@ impl<'a> Resolver<'a> {
             self.starts = !self.diagnostics.has_errors();
         }
         if self.is_named && !runtime.reads_config_file {
-            let unknown = names::unknown_variables(&self.environment, Some(runtime));
+            let unknown =
+                names::unknown_variables(&self.environment, Some(runtime), &|_| self.target);
             self.diagnostics.extend(unknown);
         }
         if release > runtime.newest {
@@ -91,7 +97,7 @@ impl<'a> Resolver<'a> {
     pub(super) fn read(&mut self) {
         let runtime = self.target.runtime;
         for row in (runtime.rows.iter()).filter(|row| row.place == Place::Variable) {
-            self.read_variable(row);
+            self.read_variable(&row.in_release(self.target.release));
         }
         (runtime.read)(self);
         if self.is_exported() {
@@ -112,6 +118,13 @@ impl<'a> Resolver<'a> {
             settings.clone(),
             refused,
         )
+    }
+
+    /// Another runtime's variable, if it is set to something and was meant for this one.
+    pub(super) fn foreign_variable(&mut self, name: &str) -> Option<Arc<SourceText>> {
+        let is_meant = self.is_named || self.unread.contains(&name);
+        let variable = is_meant.then(|| self.variable(name))??;
+        (!variable.body().text().is_empty()).then_some(variable)
     }
 
     pub(super) fn is_exported(&self) -> bool {
@@ -148,10 +161,11 @@ impl<'a> Resolver<'a> {
         presence != Presence::Absent
     }
 
-    fn read_variable(&mut self, row: &'static Row) {
+    fn read_variable(&mut self, row: &Row) {
         let variables = row.names().filter_map(|name| self.variable(name));
         let mut set: Vec<Origin> = variables.map(|it| Origin::of_variable(&it)).collect();
         set.retain(|origin| row.read(origin.value.text()) != Reading::Blank);
+        self.drop_name_that_is_too_new(row, &mut set);
         if let [current, former] = &set[..] {
             let how = row.failure.unwrap_or("one is ignored");
             let (old, new) = (former.name(), current.name());
@@ -191,6 +205,28 @@ impl<'a> Resolver<'a> {
         (self.collector.settings).push(Setting::new(row.flag(), value, Some(origin)));
     }
 
+    /// Reports the current name of a renamed variable in a release that knows only the former one.
+    fn drop_name_that_is_too_new(&mut self, row: &Row, set: &mut Vec<Origin>) {
+        let known = row.name_in(self.target.release);
+        // An export moves the value to the name that is read.
+        let is_moved = self.is_exported() && set.len() == 1;
+        if is_moved
+            || set
+                .first()
+                .is_none_or(|it| it.key.text() == known || known == row.name())
+        {
+            return;
+        }
+        let current = set.remove(0);
+        let message = format!("{} does not read {}", self.target.product(), current.name());
+        let warning = Diagnostic::warning(Code::NoEffect, message)
+            .at(&current.key, format!("read from {} on", row.renamed_by));
+        self.report(match set.is_empty() {
+            true => warning.with_fix(format!("use `{known}`"), Fix::replace(&current.key, known)),
+            false => current.suggest_removal(warning, &format!("`{known}` is set as well, so ")),
+        });
+    }
+
     fn report_unmet_needs(&mut self) {
         let runtime = self.target.runtime;
         for flag in runtime.flags() {
@@ -210,7 +246,11 @@ impl<'a> Resolver<'a> {
             // Turning off what is off already misleads nobody.
             let is_off_anyway = setting.value == Value::Bool(false)
                 && setting.value == *flag.default()
-                && !matches!(row.read(origin.value.text()), Reading::Fails(_));
+                && !matches!(
+                    row.in_release(self.target.release)
+                        .read(origin.value.text()),
+                    Reading::Fails(_)
+                );
             if setting.is_doubtful || is_off_anyway || !is_need_unmet(row, &self.settings) {
                 continue;
             }
@@ -222,16 +262,15 @@ impl<'a> Resolver<'a> {
     fn report_foreign_variables(&mut self) {
         let runtime = self.target.runtime;
         for &(name, (advice, assignment)) in runtime.foreign_variables {
-            let is_set = (self.environment.get(name)).is_some_and(|value| !value.is_empty());
-            let Some(variable) = (self.is_named && is_set)
-                .then(|| self.variable(name))
-                .flatten()
-            else {
+            let Some(variable) = self.foreign_variable(name) else {
                 continue;
             };
             let message = format!("{} does not read {}", runtime.title, quoted(name));
             let mut warning = Diagnostic::warning(Code::NoEffect, message);
-            let mut help = format!("unset it; {advice}");
+            let mut help = match self.target.home_of_keys(variable.body().text()) {
+                Some((key, home)) => format!("unset it; `{key}` is read from `{home}`"),
+                None => format!("unset it; {}", self.target.adapt(advice)),
+            };
             if let Some((name, value)) = assignment {
                 help += &format!(" {}", quoted_assignment(name, value));
                 warning = warning.with_suggestion(name, value);
@@ -273,20 +312,6 @@ impl Resolver<'_> {
         let setting = self.setting_mut(flag);
         if setting.origin.is_none() {
             setting.value = value.to_value();
-        }
-    }
-
-    /// For a runtime whose rows carry no releases: notes that an older release is not among those `examined`.
-    pub(super) fn note_unless_examined(&mut self, examined: &[Release]) {
-        let Target { runtime, release } = self.target;
-        let place = self.settings.iter().find_map(Setting::location).cloned();
-        if place.is_some() && release < runtime.newest && !examined.contains(&release) {
-            let message = format!(
-                "{} was not examined, and may lack these settings or read them otherwise",
-                self.target.product()
-            );
-            let note = Diagnostic::note(Code::UnexaminedRelease, message);
-            self.report(note.at(&place, "checked as the nearest known release"));
         }
     }
 }

@@ -21,8 +21,8 @@ impl Route {
     pub(crate) fn of(key: &FlagInfo) -> Option<Self> {
         runtimes().find_map(|runtime| {
             let row = runtime.row_for_config_key(key)?;
-            let conf_variable = runtime
-                .conf_variable
+            let conf_variable = super::Target::newest(runtime)
+                .conf_variable()
                 .filter(|_| row.place != Place::Variable);
             Some(Self {
                 target: runtime.name,

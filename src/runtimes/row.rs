@@ -35,6 +35,9 @@ pub(super) struct Need {
 /// A constraint beyond a flag's bounds, and all that the setting takes in words.
 type Constraint = (fn(f64) -> bool, &'static str);
 
+/// Turns a row into the one for older releases.
+type Change = fn(Row) -> Row;
+
 /// How one runtime reads one flag.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Row {
@@ -46,9 +49,11 @@ pub(crate) struct Row {
     variable: Option<&'static str>,
     /// A second name for the same setting.
     pub(super) alias: Option<&'static str>,
-    /// Releases before this one are known to read only the alias.
-    renamed_by: Release,
+    /// Releases before this one read only the alias.
+    pub(super) renamed_by: Release,
     pub(super) reader: Reader,
+    /// How it was read before this release.
+    earlier: Option<(Release, Change)>,
     pub(super) lifetime: Lifetime,
     /// What a bad value does. Without this the runtime carries on.
     pub(super) failure: Option<&'static str>,
@@ -108,6 +113,7 @@ impl Row {
             alias: None,
             renamed_by: Release::ANY,
             reader,
+            earlier: None,
             lifetime: Lifetime::ALWAYS,
             failure: None,
             is_checked: false,
@@ -135,12 +141,16 @@ impl Row {
     setters! {
         config_key(flag: &'static dyn AnyFlag) => config_key = Some(flag);
         alias(name: &'static str) => alias = Some(name);
-        /// An alias that every release reads, and the oldest release that is known to read the current name.
+        /// An alias that every release reads, and the first release that reads the current name.
         formerly(name: &'static str, release: Release) => alias = Some(name), renamed_by = release;
         /// The oldest release that was examined for it, and has it.
-        first_seen(major: u32, minor: u32) => lifetime.first_seen = Release(major, minor);
-        not_before(major: u32, minor: u32) => lifetime.not_before = Release(major, minor);
-        until(major: u32, minor: u32) => lifetime.last_seen = Some(Release(major, minor));
+        first_seen(major: u32, minor: u32) => lifetime.first_seen = Release::new(major, minor);
+        not_before(major: u32, minor: u32) => lifetime.not_before = Release::new(major, minor);
+        until(major: u32, minor: u32) => lifetime.last_seen = Some(Release::new(major, minor));
+        /// The patch release that brought it.
+        since_patch(release: Release) => lifetime.first_seen = release, lifetime.not_before = release;
+        before(release: Release, change: Change) => earlier = Some((release, change));
+        reader(reader: Reader) => reader = reader;
         fails(how: &'static str) => failure = Some(how);
         checked() => is_checked = true;
         only(holds: fn(f64) -> bool, expected: &'static str) => constraint = Some((holds, expected));
@@ -161,6 +171,14 @@ impl Row {
     /// The release that brought it.
     pub(super) const fn since(self, major: u32, minor: u32) -> Self {
         self.first_seen(major, minor).not_before(major, minor)
+    }
+
+    /// The row as `release` reads it.
+    pub(super) fn in_release(&self, release: Release) -> Self {
+        match self.earlier {
+            Some((changed, change)) if release < changed => change(*self),
+            _ => *self,
+        }
     }
 
     pub(super) fn flag(&self) -> &'static FlagInfo {
@@ -238,7 +256,7 @@ impl Row {
         let [off, on] = self.reader.words();
         match (self.constraint, self.flag().kind()) {
             (Some((_, words)), _) => words.to_owned(),
-            (_, Kind::Bool) if self.reader == Reader::OnUnless(&[]) => quoted(on),
+            (_, Kind::Bool) if matches!(self.reader, Reader::OnUnless([])) => quoted(on),
             (_, Kind::Bool) => listed([on, off], "or"),
             _ => self.flag().expected().replace(", or `none`", ""),
         }

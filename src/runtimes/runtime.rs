@@ -7,6 +7,7 @@ use super::release::Release;
 use super::resolved::Resolved;
 use super::resolver::Resolver;
 use super::row::{Place, Row};
+use super::target::Target;
 use crate::settings::flag::{FlagInfo, Group};
 use crate::settings::source::Sources;
 
@@ -21,6 +22,10 @@ pub(crate) struct Runtime {
     pub(super) startup: Option<Startup>,
     /// The newest release that was examined, which is the default.
     pub(super) newest: Release,
+    /// The oldest release whose parsing was examined, if any before the newest was.
+    pub(super) oldest: Option<Release>,
+    /// The series, such as 0.4, in which patch releases changed its settings.
+    pub(super) patched_series: Option<Release>,
     /// Whether it reads the config file and `--set` itself. Any other runtime needs `export`.
     pub(super) reads_config_file: bool,
     /// Its tables in the config file: the types, bounds, defaults and documentation of its settings.
@@ -40,8 +45,8 @@ pub(crate) struct Runtime {
     pub(super) name_words: &'static [&'static str],
     /// Which variables to use, for someone who made up a name.
     pub(super) hint: &'static str,
-    /// The conf string to which its keys are exported.
-    pub(super) conf_variable: Option<&'static str>,
+    /// The conf strings that a release reads. Its keys are exported to the first.
+    pub(super) conf_variables: fn(&Target) -> &'static [&'static str],
     /// Reads what the rows' variables do not cover.
     pub(super) read: fn(&mut Resolver<'_>),
     /// Checks the layered settings against each other.
@@ -64,6 +69,8 @@ impl Runtime {
             framework,
             startup: None,
             newest: Release::ANY,
+            oldest: None,
+            patched_series: None,
             reads_config_file: false,
             tables: &[],
             shared: None,
@@ -73,7 +80,7 @@ impl Runtime {
             permissive_values: &[],
             name_words: &[],
             hint: "",
-            conf_variable: None,
+            conf_variables: |_| &[],
             read: |_| {},
             rules: |_| {},
             limits: |_| {},

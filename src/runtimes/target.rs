@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::release::Release;
+use super::release::{Build, Presence, Release};
 use super::resolved::Resolved;
 use super::resolver::Resolver;
 use super::runtime::Runtime;
@@ -15,10 +15,14 @@ use crate::diagnostic::{Code, Diagnostic};
 use crate::settings::source::Sources;
 
 /// A runtime that reads the settings, written `NAME` or `NAME@VERSION`.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 pub struct Target {
     pub(super) runtime: &'static Runtime,
     pub(super) release: Release,
+    pub(super) build: Build,
+    /// Whether the release was given or detected, and is not just the newest.
+    pub(super) has_version: bool,
+    pub(super) on_windows: bool,
 }
 
 /// How the settings reach a runtime. It makes no difference to one that reads the config file.
@@ -40,7 +44,70 @@ impl Target {
         Self {
             runtime,
             release: runtime.newest,
+            build: Build::Unknown,
+            has_version: false,
+            on_windows: false,
         }
+    }
+
+    /// The same runtime in the release and build that `version` names.
+    pub(super) fn with_version(self, version: &str) -> Option<Self> {
+        let exact @ Release(major, minor, _) = Release::parse(version)?;
+        let series = Release::new(major, minor);
+        Some(Self {
+            release: if self.runtime.patched_series == Some(series) {
+                exact
+            } else {
+                series
+            },
+            build: Build::of(version),
+            has_version: true,
+            ..self
+        })
+    }
+
+    /// The major and the minor number of its release.
+    #[allow(dead_code)]
+    pub(crate) fn release(&self) -> (u32, u32) {
+        (self.release.0, self.release.1)
+    }
+
+    fn version(&self) -> String {
+        let build = if self.build == Build::Rocm {
+            "+rocm"
+        } else {
+            ""
+        };
+        format!("{}{build}", self.release)
+    }
+
+    /// As it is written, with its version if it has one, even the newest.
+    pub(super) fn with_release(&self) -> String {
+        match self.has_version {
+            true => format!("{}@{}", self.name(), self.version()),
+            false => self.name().to_owned(),
+        }
+    }
+
+    /// The conf string to which its keys are exported.
+    pub(super) fn conf_variable(&self) -> Option<&'static str> {
+        (self.runtime.conf_variables)(self).first().copied()
+    }
+
+    /// The first key of `conf_string` and the variable that it belongs in, if this release has that key.
+    pub(super) fn home_of_keys(&self, conf_string: &str) -> Option<(&'static str, &'static str)> {
+        let mut words = conf_string.split(|c: char| !c.is_alphanumeric() && c != '_');
+        let row = self.runtime.key(words.find(|word| !word.is_empty())?)?;
+        let is_read = row.lifetime.in_release(self.release) != Presence::Absent;
+        Some((row.name(), self.conf_variable().filter(|_| is_read)?))
+    }
+
+    /// `advice`, which names the newest release's conf string, with this build's in its place.
+    pub(super) fn adapt(&self, advice: &str) -> String {
+        let names = Self::newest(self.runtime)
+            .conf_variable()
+            .zip(self.conf_variable());
+        names.map_or(advice.to_owned(), |(usual, own)| advice.replace(usual, own))
     }
 
     /// The newest stock PyTorch on a Mac.
@@ -55,7 +122,7 @@ impl Target {
 
     /// The framework and its release, such as "PyTorch 2.16".
     pub(super) fn product(&self) -> String {
-        format!("{} {}", self.runtime.framework, self.release)
+        format!("{} {}", self.runtime.framework, self.version())
     }
 
     /// Whether the config file has a part in what the runtime gets.
@@ -97,13 +164,23 @@ impl Target {
             diagnostic.code,
             Code::Syntax | Code::InvalidValue | Code::OutOfRange | Code::Misread
         );
-        if is_about_parsing && self.release != self.runtime.newest {
+        let newest = self.runtime.newest;
+        let nearest = self
+            .release
+            .clamp(self.runtime.oldest.unwrap_or(newest), newest);
+        if is_about_parsing && self.release != nearest {
             diagnostic.notes.push(format!(
                 "this goes by release {}; how {} parses it was not examined",
-                self.runtime.newest, self.release
+                nearest, self.release
             ));
         }
         diagnostic
+    }
+}
+
+impl PartialEq for Target {
+    fn eq(&self, other: &Self) -> bool {
+        self.runtime == other.runtime && self.version() == other.version()
     }
 }
 
@@ -130,23 +207,22 @@ impl FromStr for Target {
             return Err(format!("the targets are {names}{guess}"));
         };
         let newest = runtime.newest;
-        let release = match version {
-            None => newest,
-            Some(_) if newest == Release::ANY => return Err(format!("`{name}` takes no version")),
-            Some(version) => Release::parse(version).ok_or_else(|| {
+        match version {
+            None => Ok(Self::newest(runtime)),
+            Some(_) if newest == Release::ANY => Err(format!("`{name}` takes no version")),
+            Some(version) => Self::newest(runtime).with_version(version).ok_or_else(|| {
                 let version = quoted(version);
                 format!("{version} is no version; write it as in `{name}@{newest}`")
-            })?,
-        };
-        Ok(Self { runtime, release })
+            }),
+        }
     }
 }
 
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.release == self.runtime.newest {
+        match *self == Self::newest(self.runtime) {
             true => f.write_str(self.runtime.name),
-            false => write!(f, "{}@{}", self.runtime.name, self.release),
+            false => f.write_str(&self.with_release()),
         }
     }
 }

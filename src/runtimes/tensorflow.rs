@@ -9,7 +9,7 @@ use super::row::{Need, Row};
 use super::runtime::Runtime;
 use crate::allocators::config::cpu as own;
 use crate::diagnostic::{Code, Diagnostic, Fix};
-use crate::settings::flag::Value;
+use crate::settings::flag::{Setting, Value};
 
 /// The most MiB that a signed 64-bit number can count in bytes.
 pub(super) const MOST_SIGNED_MIB: u64 = MAX_MIB >> 1;
@@ -107,10 +107,18 @@ const FRACTION: &str = "`TF_PER_DEVICE_MEMORY_LIMIT_MB` limits TensorFlow's GPU 
 static FRAMEWORK: Framework = Framework {
     name: "TensorFlow",
     module: "tensorflow",
+    packages: &[
+        "tensorflow",
+        "tensorflow-gpu",
+        "tensorflow-cpu",
+        "tensorflow-macos",
+        "tf-nightly",
+    ],
     prefixes: &["TF"],
     markers: &["TF_"],
-    // The last three are Terraform's, which has the same prefix.
+    // NVTabular reads the first. The last three are Terraform's, which has the same prefix.
     unrelated_variables: &[
+        "TF_MEMORY_ALLOCATION",
         "TF_MKL_OPTIMIZE_PRIMITIVE_MEMUSE",
         "TF_PROFILER_*",
         "TF_TRT_*",
@@ -130,7 +138,7 @@ pub(super) static RUNTIME: Runtime = Runtime {
         ("TF_FORCE_UNIFIED_MEMORY", "1"),
         ("TF_GPU_ALLOCATOR", "cuda_malloc_async"),
     ],
-    newest: Release(2, 22),
+    newest: Release::new(2, 22),
     tables: &[&GROUP],
     shared: Some(&SHARED),
     rows: ROWS,
@@ -148,7 +156,19 @@ pub(super) static RUNTIME: Runtime = Runtime {
 };
 
 fn rules(resolver: &mut Resolver<'_>) {
-    resolver.note_unless_examined(&[]);
+    let place = resolver
+        .settings
+        .iter()
+        .find_map(Setting::location)
+        .cloned();
+    if place.is_some() && resolver.target.release < RUNTIME.newest {
+        let product = resolver.target.product();
+        let message = format!(
+            "{product} was not examined, and may lack these settings or read them otherwise"
+        );
+        let note = Diagnostic::note(Code::UnexaminedRelease, message);
+        resolver.report(note.at(&place, "checked as the nearest known release"));
+    }
     let current = resolver.row(&HOST_LIMIT).name();
     let former = resolver.variable(FORMER_HOST_LIMIT);
     let is_set = resolver.environment.get(current).is_some()

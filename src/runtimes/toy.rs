@@ -24,13 +24,14 @@ static ROWS: &[Row] = &[
 static FRAMEWORK: Framework = Framework {
     name: "Toybox",
     module: "toybox",
+    packages: &["toybox"],
     prefixes: &["TOYBOX"],
     markers: &["TOYBOX_"],
     unrelated_variables: &[],
 };
 
 pub(super) static RUNTIME: Runtime = Runtime {
-    newest: Release(1, 0),
+    newest: Release::new(1, 0),
     tables: &[&GROUP],
     rows: ROWS,
     ..Runtime::new("toybox", &FRAMEWORK)

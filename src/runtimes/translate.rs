@@ -1,5 +1,6 @@
 //! Translates the config file, `--set` and allocconf's conf strings for a runtime that reads none of them.
 
+use super::detect::CHECK_TABLE;
 use super::env_changes::cannot_express;
 use super::misread::shown;
 use super::origin::overridden;
@@ -7,7 +8,7 @@ use super::registry;
 use super::release::Presence;
 use super::resolver::Resolver;
 use super::row::{Place, Row};
-use super::target::Delivery;
+use super::target::{Delivery, Target};
 use crate::diagnostic::text::quoted;
 use crate::diagnostic::{Code, Diagnostic, Severity};
 use crate::settings::flag::{Group, Layer, Origin, Setting};
@@ -23,7 +24,9 @@ impl Resolver<'_> {
         for (index, setting) in own.settings.iter().enumerate() {
             let mut later = own.settings[index + 1..].iter();
             let is_last = !later.any(|other| std::ptr::eq(other.flag, setting.flag));
-            match (runtime.row_for_config_key(setting.flag), &setting.origin) {
+            let row = (runtime.row_for_config_key(setting.flag))
+                .map(|row| row.in_release(self.target.release));
+            match (&row, &setting.origin) {
                 (Some(row), Some(origin))
                     if !row.allows(&setting.value) && !is_unset(row, setting) =>
                 {
@@ -62,7 +65,13 @@ impl Resolver<'_> {
         let (used, unused): (Vec<&Group>, Vec<&Group>) =
             groups.partition(|it| runtime.uses_table(it.table()));
         let (_, sources) = self.sources.split_environment();
-        (sources.skipping(unused.iter().map(|group| group.table()))).read_into(&mut own);
+        (sources.skipping(
+            unused
+                .iter()
+                .map(|group| group.table())
+                .chain([CHECK_TABLE]),
+        ))
+        .read_into(&mut own);
         for group in used {
             let Some(name) = group.conf_variable() else {
                 continue;
@@ -119,7 +128,7 @@ impl Resolver<'_> {
             }
             return;
         }
-        let conf_variable = self.target.runtime.conf_variable;
+        let conf_variable = self.target.conf_variable();
         match row.place {
             Place::Variable => self.export.replaced.extend(row.names()),
             Place::Key(_) => self.export.replaced.extend(conf_variable),
@@ -128,13 +137,19 @@ impl Resolver<'_> {
 
     /// Makes the layered settings what the runtime will see after the export.
     pub(super) fn prepare_export(&mut self) {
-        let (runtime, has_errors) = (self.target.runtime, self.diagnostics.has_errors());
+        let (
+            Target {
+                runtime, release, ..
+            },
+            has_errors,
+        ) = (self.target, self.diagnostics.has_errors());
         for setting in &mut self.settings {
             // Export rewrites malformed values that the runtime happens to accept, so the rules must check them too.
             setting.is_doubtful &= has_errors;
             let is_translated = (setting.location()).is_some_and(|at| !runtime.reads(at.source()));
             if is_translated
-                && (runtime.row_of(setting.flag)).is_some_and(|row| is_unset(row, setting))
+                && (runtime.row_of(setting.flag))
+                    .is_some_and(|row| is_unset(&row.in_release(release), setting))
             {
                 setting.origin = None;
             }

@@ -90,11 +90,13 @@ impl<'a> EnvSetChecker<'a> {
     }
 
     fn check(&mut self, variables: Variables<'a>) -> Rc<Diagnostics> {
-        let ScanOptions { target, device, .. } = self.options;
+        let ScanOptions {
+            readers, device, ..
+        } = self.options;
         let answer = self.cache.entry(variables).or_insert_with_key(|variables| {
             Rc::new(check_variables(
                 &variables.iter().copied().collect(),
-                target,
+                readers,
                 device,
             ))
         });

@@ -21,6 +21,8 @@ pub(super) fn check(
     kind: FileKind,
     file: &Arc<SourceText>,
 ) -> FileReport {
+    let readers = &options.projects.readers_for(file.name.as_ref(), &[], false);
+    let options = ScanOptions { readers, ..options };
     let (script, read_error) = read(kind, &file.text);
     let flow_result = flow::follow(&script);
     let mut diagnostics = Vec::new();
@@ -86,10 +88,14 @@ pub(super) fn check_config(options: ScanOptions<'_>, file: &SourceText) -> FileR
             })
     };
     FileReport {
-        diagnostics: check_config_file(&sources, options.target, options.device)
-            .into_iter()
-            .filter(is_reported)
-            .collect(),
+        diagnostics: check_config_file(
+            &sources,
+            &options.projects.readers_for(file.name.as_ref(), &[], false),
+            options.device,
+        )
+        .into_iter()
+        .filter(is_reported)
+        .collect(),
         has_settings: true,
         read_error: None,
     }

@@ -71,7 +71,7 @@ pub(super) fn diagnostic(
             .with_help(format!("set {name} before this import"))
         }
     };
-    diagnostic.target = concerned_target(setting.name(), options.target)?.to_owned();
+    diagnostic.target = concerned_target(setting.name(), options.readers)?.to_owned();
     Some(FileDiagnostic {
         diagnostic,
         subjects,
@@ -110,7 +110,7 @@ fn trailing_text(setting: &EvaluatedAssignment<'_>, file: &Arc<SourceText>) -> O
 /// The value with its own faults put right. `None` if one of them has no fix.
 fn repaired(options: ScanOptions<'_>, name: &str, value: &str) -> Option<String> {
     let variables = [(name, value)].into_iter().collect();
-    let diagnostics = check_variables(&variables, options.target, options.device);
+    let diagnostics = check_variables(&variables, options.readers, options.device);
     let faults = [
         Code::InvalidValue,
         Code::Misread,

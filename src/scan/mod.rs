@@ -95,7 +95,8 @@ impl ScanOptions<'_> {
 #[cfg(fuzzing)]
 pub fn check_text(name: &str, text: &str, device: &DeviceInfo) -> Option<Diagnostics> {
     let options = ScanOptions {
-        target: None,
+        projects: &crate::runtimes::Projects::new(&[]),
+        readers: &Default::default(),
         device,
         allowed: &[],
     };

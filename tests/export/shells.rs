@@ -113,7 +113,10 @@ fn a_real_sh_gets_each_value_as_text() {
 fn the_scanner_reads_each_format_back() {
     let config =
         "[pytorch_cuda]\nroundup_power2_divisions = '[256:1,>:4]'\nexpandable_segments = true";
-    let sandbox = setup(config, &[("PYTORCH_ALLOC_CONF", "max_split_size_mb:64")]);
+    let sandbox = setup(
+        config,
+        &[("PYTORCH_ALLOC_CONF", "pinned_num_register_threads:8")],
+    );
     for (shell, name) in SHELLS {
         let text = sandbox
             .run(&["export", "--target", "pytorch-cuda", "--shell", shell])

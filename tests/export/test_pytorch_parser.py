@@ -72,6 +72,7 @@ def draw(name, default, rng):
 def test_the_parser_takes_exported_strings_and_refuses_bad_ones(allocconf, tmp_path):
     flags = report(allocconf, tmp_path, "flags", CONF)["flags"]
     defaults = {flag["key"].split(".")[1]: flag["default"] for flag in flags}
+    del defaults["roundup_bypass_threshold_mb"]  # Only 1.13 has it.
     rng = random.Random(6)
     strings = []
     for _ in range(150):

@@ -68,7 +68,7 @@ fn without_a_target_stock_pytorch_users_are_told() {
 #[test]
 fn layers_merge_key_by_key() {
     let exported = export(
-        "[pytorch_cuda]\nmax_split_size_mb = 64\nexpandable_segments = true\npinned_num_register_threads = 2",
+        "[pytorch_cuda]\nmax_split_size_mb = 64\nexpandable_segments = false\npinned_num_register_threads = 2",
         &[(
             GENERIC,
             "max_split_size_mb:128,pinned_num_register_threads:4",
@@ -77,7 +77,7 @@ fn layers_merge_key_by_key() {
     );
     assert_eq!(
         exported["env"],
-        json!({CUDA: "max_split_size_mb:128,expandable_segments:True,pinned_num_register_threads:8"})
+        json!({CUDA: "max_split_size_mb:128,expandable_segments:False,pinned_num_register_threads:8"})
     );
     assert_eq!(exported["unset"], json!([GENERIC]));
     assert_eq!(
@@ -90,12 +90,12 @@ fn layers_merge_key_by_key() {
 fn a_hidden_conf_string_is_merged_under_the_one_that_hides_it() {
     let variables = [
         (CUDA, "max_split_size_mb:64"),
-        (GENERIC, "max_split_size_mb:128,expandable_segments:True"),
+        (GENERIC, "max_split_size_mb:128,backend:native"),
     ];
     let exported = export("", &variables, "pytorch-cuda@2.6");
     assert_eq!(
         exported["env"],
-        json!({CUDA: "max_split_size_mb:64,expandable_segments:True"})
+        json!({CUDA: "max_split_size_mb:64,backend:native"})
     );
     assert_eq!(exported["unset"], json!([GENERIC]));
     assert_eq!(diagnostics(&exported).len(), 2);

@@ -2,7 +2,7 @@
 
 use crate::support::cases::{self, Case};
 
-const SETS: [&str; 7] = [
+const SETS: [&str; 8] = [
     "pytorch-cuda",
     "pytorch-cuda-slips",
     "pytorch-read",
@@ -10,6 +10,7 @@ const SETS: [&str; 7] = [
     "jax",
     "no-target",
     "field",
+    "releases",
 ];
 
 /// The cases of a set that check an environment, and no file.

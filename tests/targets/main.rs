@@ -2,7 +2,9 @@
 #![cfg(feature = "cli")]
 
 mod cases;
+mod detection;
 mod output;
+mod releases;
 mod rules;
 #[path = "../support/mod.rs"]
 mod support;

@@ -139,7 +139,7 @@ fn the_model_of_pytorch_reads_the_environment_as_pytorch_does() {
 fn what_was_not_examined_is_said_and_not_guessed() {
     for (target, name, value, is_noted) in [
         ("jax@0.11", "XLA_PYTHON_CLIENT_ALLOCATOR", "address", true),
-        ("jax@0.4.20", "XLA_CLIENT_MEM_FRACTION", "0.5", true),
+        ("jax@0.4.20", "TF_FORCE_UNIFIED_MEMORY", "1", true),
         ("jax@0.10", "XLA_CLIENT_MEM_FRACTION", "0.5", false),
         ("tensorflow@2.4", "TF_FORCE_GPU_ALLOW_GROWTH", "true", true),
         ("tensorflow", "TF_FORCE_GPU_ALLOW_GROWTH", "true", false),

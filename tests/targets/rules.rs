@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::support::binary::Sandbox;
 
 /// Runs a command on variables written as `A=1 B=2`. An empty target is none.
-fn report(command: &str, target: &str, variables: &str) -> Value {
+pub(crate) fn report(command: &str, target: &str, variables: &str) -> Value {
     let assignments = variables
         .split_whitespace()
         .map(|text| text.split_once('=').unwrap());
@@ -24,7 +24,7 @@ fn report(command: &str, target: &str, variables: &str) -> Value {
 /// A target, variables, every diagnostic as `target severity code token`, and words of the first message.
 type Expectation<'a> = (&'a str, &'a str, &'a str, &'a str);
 
-fn assert_diagnostics(expectations: &[Expectation<'_>]) {
+pub(crate) fn assert_diagnostics(expectations: &[Expectation<'_>]) {
     for &(target, variables, expected, words) in expectations {
         let report = report("check", target, variables);
         let diagnostics = report["diagnostics"].as_array().unwrap();
@@ -56,7 +56,7 @@ fn a_diagnostic_says_what_will_happen() {
         ("pytorch-cuda", "PYTORCH_ALLOC_CONF=max_split_size_mb:1G", "pytorch-cuda error out-of-range 1G", "segment size of 20 MiB"),
         ("pytorch-cuda", "PYTORCH_ALLOC_CONF=max_split_size_mb,128", "pytorch-cuda warning syntax ,", "expected `:`"),
         ("pytorch-cuda", "PYTORCH_ALLOC_CONF=max_split_size_mb:64;expandable_segments=True", "pytorch-cuda error syntax ;; pytorch-cuda error syntax =", "`expandable_segments` is ignored"),
-        ("pytorch-cuda", "PYTORCH_ALLOC_CONF=max_split_size_mb:64|backend:native|expandable_segments:True", "pytorch-cuda error syntax |; pytorch-cuda error syntax |", "expected `,`"),
+        ("pytorch-cuda", "PYTORCH_ALLOC_CONF=max_split_size_mb:64|backend:native|expandable_segments:False", "pytorch-cuda error syntax |; pytorch-cuda error syntax |", "expected `,`"),
         ("pytorch-cuda", "PYTORCH_ALLOC_CONF=roundup_power2_divisions:[1G:4]", "pytorch-cuda error invalid-value 1G", "so it is read as `[1:4,>:0]`"),
         ("pytorch-cuda", "PYTORCH_ALLOC_CONF=roundup_power2_divisions:[4MB:4],backend:x", "pytorch-cuda warning invalid-value 4MB; pytorch-cuda error invalid-value x", ""),
         ("pytorch-mps", "PYTORCH_MPS_HIGH_WATERMARK_RATIO=0,8", "pytorch-mps error misread 0,8", "read as 0, which removes the memory limit"),
@@ -99,8 +99,8 @@ fn a_release_has_only_its_own_settings_and_doubt_is_stated() {
         ("pytorch-cuda@2.9.1", "PYTORCH_ALLOC_CONF=expandable_segments:True", "pytorch-cuda warning no-effect PYTORCH_ALLOC_CONF", "2.9"),
         ("pytorch-cuda@2.10", "PYTORCH_ALLOC_CONF=per_process_memory_fraction:0.5", "", ""),
         ("pytorch-cuda@2.8", "PYTORCH_ALLOC_CONF=backend:native PYTORCH_CUDA_ALLOC_CONF=backend:native", "", ""),
-        ("pytorch-cuda@2.1", "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True", "pytorch-cuda note unexamined-release expandable_segments", "not known"),
-        ("pytorch-cuda@2.6", "PYTORCH_CUDA_ALLOC_CONF=max_split_size_mb=128", "pytorch-cuda error syntax =", "refuses"),
+        ("pytorch-cuda@1.12", "PYTORCH_CUDA_ALLOC_CONF=roundup_power2_divisions:4", "pytorch-cuda note unexamined-release roundup_power2_divisions", "not known"),
+        ("pytorch-cuda@2.6", "PYTORCH_CUDA_ALLOC_CONF=max_split_size_mb=128", "pytorch-cuda error syntax =", "first CUDA call fails"),
         ("pytorch-cuda@3.0", "", "pytorch-cuda note unexamined-release -", "checked as 2.16"),
         ("pytorch-mps@2.4", "PYTORCH_MPS_FAST_MATH=1", "pytorch-mps warning no-effect PYTORCH_MPS_FAST_MATH", "2.4"),
         ("pytorch-mps", "PYTORCH_MPS_DISABLE_PREFILL_ATTENTION=1", "pytorch-mps warning no-effect PYTORCH_MPS_DISABLE_PREFILL_ATTENTION", "2.16"),
@@ -124,7 +124,7 @@ fn without_a_target_each_mistake_is_reported_once_and_nothing_in_use_is_blamed()
         ("", "PYTORCH_CUDA_ALOC_CONF=x", "pytorch-cuda warning unknown-variable PYTORCH_CUDA_ALOC_CONF", ""),
         ("", "PYTORCH_MPS_ALOC_CONF=x", "allocconf warning unknown-variable PYTORCH_MPS_ALOC_CONF", ""),
         ("", "PYTORCH_MPS_MEMORY_LIMIT=1 TF_GPU_MEMORY_FRACTION=1", "pytorch-mps warning unknown-variable PYTORCH_MPS_MEMORY_LIMIT; tensorflow warning unknown-variable TF_GPU_MEMORY_FRACTION", ""),
-        ("jax", "PYTORCH_CUDA_ALOC_CONF=x PYTORCH_ALLOC_CONF=x", "", ""),
+        ("jax", "PYTORCH_CUDA_ALOC_CONF=x PYTORCH_ALLOC_CONF=backend:native", "", ""),
     ]);
 }
 

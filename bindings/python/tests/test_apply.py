@@ -55,9 +55,9 @@ def test_numpys_scalars_mean_what_they_print():
 
 
 def test_superseded_variables_are_merged_and_unset():
-    os.environ["PYTORCH_ALLOC_CONF"] = "expandable_segments:True"
+    os.environ["PYTORCH_ALLOC_CONF"] = "expandable_segments:False"
     assert allocconf.apply(SPLIT, "pytorch-cuda") == {
-        CONF: "max_split_size_mb:128,expandable_segments:True"
+        CONF: "max_split_size_mb:128,expandable_segments:False"
     }
     assert "PYTORCH_ALLOC_CONF" not in os.environ
 

@@ -13,7 +13,7 @@ crate::define_flags! {
     pub static GROUP = group("mps")
         .conf_variable("PYTORCH_MPS_ALLOC_CONF")
         .rules(rules)
-        .legacy_advice("For stock PyTorch, which reads only the old name, keep it and check with `--target pytorch-mps`")
+        .legacy_advice("for stock PyTorch, which reads only the old name, keep it and check with `--target pytorch-mps`. For a program that embeds allocconf")
         .claims_variables(is_mps_memory_variable)
         .explains_keys(explain_pytorch_key);
 

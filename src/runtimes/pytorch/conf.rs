@@ -5,19 +5,15 @@ use std::sync::Arc;
 
 use super::cuda::{BACKEND, MAX_SPLIT, ROUNDUP};
 use super::parser::{Failure, Parsers, Values, has_floor, tokens};
-use super::{HIP_CONF, keys, list_repair, mps};
+use super::{keys, list_repair, mps, releases};
 use crate::diagnostic::text::{is_space, quoted};
 use crate::diagnostic::{Code, Diagnostic, Edit, Fix, Location, Severity, SourceText};
 use crate::runtimes::misread::{diagnose, shown};
-use crate::runtimes::release::Release;
 use crate::runtimes::resolver::Resolver;
 use crate::runtimes::row::{Parser, Reading, Row};
 use crate::settings::flag::{FlagValue, Origin, Setting};
 use crate::settings::source::conf_syntax::Pair;
 use crate::settings::source::conf_syntax::strict::{Key, split_strictly};
-
-/// Releases before this one have another parser, and do not search the string while they load.
-const FIRST_TO_ABORT: Release = Release(2, 10);
 
 pub(super) struct ConfString {
     string: Location,
@@ -41,7 +37,7 @@ impl ConfString {
             runtime: resolver.target.runtime,
             release: resolver.target.release,
             parsers: parsers.to_vec(),
-            is_rocm: !resolver.is_named && variable.name == HIP_CONF,
+            is_rocm: releases::is_rocm(resolver, &variable.name),
             is_lenient: !resolver.is_named && variable.name == super::GENERIC_CONF,
         };
         Self {
@@ -57,6 +53,10 @@ impl ConfString {
     pub(super) fn check(mut self, resolver: &mut Resolver<'_>) {
         let errors = resolver.diagnostics.count(Severity::Error);
         self.check_pairs(resolver);
+        if self.parsers.is_old() && self.syntax_errors.is_empty() {
+            self.syntax_errors
+                .extend(self.harmful_white_space(resolver));
+        }
         self.report_syntax_errors(resolver);
         if let Err(failure) = &self.outcome {
             resolver.starts = false;
@@ -71,7 +71,7 @@ impl ConfString {
     fn failure(&self) -> &'static str {
         match self.outcome {
             _ if self.parsers.parsers == [Parser::Mps] => mps::FAILS,
-            _ if self.parsers.release < FIRST_TO_ABORT => "PyTorch refuses the settings",
+            Err(Failure::Crashes) => "the first CUDA call crashes",
             Err(Failure::Aborts) => "`import torch` aborts",
             _ => "the first CUDA call fails",
         }
@@ -112,9 +112,38 @@ impl ConfString {
                 Some(row) if !self.parsers.read(row) && !self.trips_over(row, pair) => {
                     resolver.report(keys::misplaced(row, &origin))
                 }
-                Some(row) => self.check_value(row, origin, resolver),
+                Some(row) => {
+                    self.check_value(&row.in_release(self.parsers.release), origin, resolver)
+                }
             }
         }
+    }
+
+    /// The error for white space that an old parser does not skip.
+    fn harmful_white_space(&self, resolver: &Resolver<'_>) -> Option<Diagnostic> {
+        let text = self.string.text();
+        let spaces = || {
+            text.match_indices(is_space)
+                .map(|(at, _)| self.string.part(at..at + 1))
+        };
+        let squeezed = text.replace(is_space, "");
+        let is_read_alike = match (&self.outcome, self.parsers.run(&squeezed)) {
+            (Ok(values), Ok(meant)) => {
+                (self.parsers.runtime.keys()).all(|row| values.get(row) == meant.get(row))
+            }
+            (outcome, meant) => outcome.is_err() && meant.is_err(),
+        };
+        if is_read_alike {
+            return None;
+        }
+        let message = format!(
+            "{} does not skip this white space",
+            resolver.target.product()
+        );
+        let fix = spaces().fold(Fix::default(), |fix, space| fix.and(&space, ""));
+        let place = spaces().next()?.through(&spaces().next_back()?);
+        let error = Diagnostic::error(Code::Syntax, message).at(&place, "white space");
+        Some(error.with_fix(format!("write {}", quoted(&squeezed)), fix))
     }
 
     /// Whether a value that is only skipped has separators that may still put the parser out of step.
@@ -141,7 +170,7 @@ impl ConfString {
         self.string.source.at(span)
     }
 
-    fn check_value(&mut self, row: &'static Row, origin: Origin, resolver: &mut Resolver<'_>) {
+    fn check_value(&mut self, row: &Row, origin: Origin, resolver: &mut Resolver<'_>) {
         resolver.release_has(row, &origin.key);
         let (flag, text) = (row.flag(), origin.value.text());
         let earlier = self
@@ -150,13 +179,18 @@ impl ConfString {
             .rfind(|it| std::ptr::eq(it.flag, flag))
             .cloned();
         let (value, is_sound) = if list_repair::is_special(row) {
-            let mistake = list_repair::mistake(row, &origin);
+            let unsupported =
+                || releases::unsupported_list(&resolver.target, &origin, &origin.value);
+            let mistake = list_repair::mistake(row, &origin)
+                .or_else(|| row.is(&ROUNDUP).then(unsupported)?);
             let is_sound = mistake.is_none();
             match mistake {
                 Some(mistake) => self.add_pair_error(&origin, mistake, resolver),
-                None if row.is(&ROUNDUP) => (list_repair::surprise(&origin, &origin.value))
-                    .into_iter()
-                    .for_each(|it| resolver.report(it)),
+                None if row.is(&ROUNDUP) => {
+                    (list_repair::surprise(&origin, &origin.value, self.parsers.is_old()))
+                        .into_iter()
+                        .for_each(|it| resolver.report(it))
+                }
                 None => {}
             }
             (flag.parse(text).ok(), is_sound)
@@ -221,14 +255,19 @@ impl ConfString {
         let Reading::Takes { value, .. } = reading else {
             return None;
         };
-        let size = u64::from_value(value)
-            .filter(|&size| has_floor(row) && size < self.floor && self.outcome.is_err())?;
-        let message = format!(
-            "{}: {} cannot be below the large segment size of {} MiB, but is read as {size}",
-            self.failure(),
-            origin.name(),
-            self.floor
-        );
+        let size = u64::from_value(value).filter(|&size| {
+            has_floor(row) && size < self.floor && (self.outcome.is_err() || self.parsers.is_old())
+        })?;
+        let (failure, name) = (self.failure(), origin.name());
+        // An old parser may skip the pair, until its syntax is fixed.
+        let condition = if self.outcome.is_ok() {
+            " once this is read"
+        } else {
+            ""
+        };
+        let bound = releases::describe_floor(self.parsers.release, self.floor);
+        let message =
+            format!("{failure}{condition}: {name} cannot be below {bound}, but is read as {size}");
         let fault = row.flag().read(origin.value.text()).err();
         let meant = fault
             .as_ref()
@@ -353,7 +392,7 @@ impl ConfString {
     fn unexplained(&self, failure: &Failure) -> Diagnostic {
         let at = match failure {
             Failure::Raises(span) => self.string.part(span.clone()),
-            Failure::Aborts => self.string.clone(),
+            Failure::Aborts | Failure::Crashes => self.string.clone(),
         };
         let message = format!(
             "{}: {} cannot be parsed",

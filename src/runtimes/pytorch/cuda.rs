@@ -1,13 +1,16 @@
 //! PyTorch built for NVIDIA GPUs.
 
 use super::lists::{Reserve, Reserves, Roundup};
-use super::{CUDA_CONF, GENERIC_CONF, HIP_CONF, NEWEST, list_repair, variables};
+use super::releases::{self, CACHING_SWITCH, OLD_FLOOR, SHARED_PARSER};
+use super::{CUDA_CONF, GENERIC_CONF, HIP_CONF, NEWEST, OLDEST, list_repair, variables};
 use crate::diagnostic::text::is_quote;
 use crate::diagnostic::{Code, Diagnostic, Severity};
 use crate::runtimes::allocconf::MPS_CONF;
 use crate::runtimes::framework::Startup;
 use crate::runtimes::reader::MAX_MIB;
-use crate::runtimes::reader::Reader::{self, ClampedMib, Exact, Stod, Stoull, Words};
+use crate::runtimes::reader::Reader::{
+    self, ClampedMib, Exact, OnUnless, SpeltBy, Stod, StoiMib, Stoull, Words,
+};
 use crate::runtimes::resolver::Resolver;
 use crate::runtimes::row::Parser::{Cuda, Shared};
 use crate::runtimes::row::{Need, Row};
@@ -33,12 +36,14 @@ crate::define_flags! {
     /// How much larger than a request a block that is not split may be. It cannot be below the large segment size.
     pub(super) static MAX_ROUNDING: u64 = flag("max_non_split_rounding_mb", 20).max(MAX_MIB).unit("MiB");
     /// The share of the memory limit above which old blocks are freed. The default, 0, is never.
-    static COLLECTION_THRESHOLD: f64 = flag("garbage_collection_threshold", 0.0).min(0).max(1);
+    pub(super) static COLLECTION_THRESHOLD: f64 = flag("garbage_collection_threshold", 0.0).min(0).max(1);
     /// The steps between two powers of two that a request is rounded up to, for each size from 1 MiB to 32 GiB.
     pub(super) static ROUNDUP: Roundup = flag("roundup_power2_divisions", Roundup::default())
         .syntax("a power of 2, or a list of them such as `[256:1,512:2,>:4]`");
+    /// Requests above this size are not rounded up. Only PyTorch 1.13 has it.
+    static ROUNDUP_BYPASS: Option<u64> = flag("roundup_bypass_threshold_mb", None).max(MAX_MIB).unit("MiB");
     /// Whether segments grow and shrink, which lessens fragmentation when sizes vary.
-    static EXPANDABLE: bool = flag("expandable_segments", false);
+    pub(super) static EXPANDABLE: bool = flag("expandable_segments", false);
     /// Whether a background thread processes the events of pinned memory.
     static BACKGROUND_THREADS: bool = flag("pinned_use_background_threads", false);
     /// Pinned requests above this size are not rounded up to a power of two.
@@ -70,9 +75,9 @@ crate::define_flags! {
     pub(super) static RESERVES: Reserves = flag("expandable_segments_reserve_by_class", Reserves::default())
         .syntax("a list such as `[name:0.5,other:40G]`");
     /// Whether every request goes straight to the driver. It is slow, and meant for debugging.
-    static NO_CACHING: bool = flag("no_cuda_memory_caching", false);
+    pub(super) static NO_CACHING: bool = flag("no_cuda_memory_caching", false);
     /// The same under its ROCm name, which NVIDIA builds read too.
-    static NO_HIP_CACHING: bool = flag("no_hip_memory_caching", false);
+    pub(super) static NO_HIP_CACHING: bool = flag("no_hip_memory_caching", false);
 }
 
 pub(super) const ASYNC: &str = "cudaMallocAsync";
@@ -89,20 +94,22 @@ const NATIVE: Need = Need {
 #[rustfmt::skip]
 static ROWS: &[Row] = &[
     Row::key(Shared, &LARGE_SEGMENT, ClampedMib).since(2, 11).needs(NATIVE),
-    Row::key(Shared, &MAX_SPLIT, ClampedMib).first_seen(2, 2).expects(OVER_SEGMENT).needs(NATIVE),
-    Row::key(Shared, &MAX_ROUNDING, ClampedMib).since(2, 6).expects(OVER_SEGMENT).needs(NATIVE),
-    Row::key(Shared, &COLLECTION_THRESHOLD, Stod).first_seen(2, 2).needs(NATIVE)
+    Row::key(Shared, &MAX_SPLIT, ClampedMib).since(1, 10).before(SHARED_PARSER, with_32_bits).expects(OVER_SEGMENT).needs(NATIVE),
+    Row::key(Shared, &MAX_ROUNDING, ClampedMib).since(2, 6).before(SHARED_PARSER, with_32_bits).expects(OVER_SEGMENT).needs(NATIVE),
+    Row::key(Shared, &COLLECTION_THRESHOLD, Stod).first_seen(1, 13).not_before(1, 10).needs(NATIVE)
         .only(|share| share > 0.0 && share < 1.0, "a number above 0 and below 1"),
-    Row::key(Shared, &ROUNDUP, Exact).first_seen(2, 2).needs(NATIVE),
-    Row::key(Shared, &EXPANDABLE, BOOL).first_seen(2, 2).not_before(2, 1).needs(NATIVE),
+    Row::key(Shared, &ROUNDUP, Exact).first_seen(1, 13).not_before(1, 10).needs(NATIVE)
+        .before(SHARED_PARSER, |row| row.reader(SpeltBy(Roundup::spell_for_old_parser))),
+    Row::key(Shared, &ROUNDUP_BYPASS, StoiMib).first_seen(1, 13).not_before(1, 10).until(1, 13),
+    Row::key(Shared, &EXPANDABLE, BOOL).since(2, 1).needs(NATIVE),
     Row::key(Shared, &BACKGROUND_THREADS, BOOL).since(2, 6),
     Row::key(Shared, &PINNED_ROUNDING, ClampedMib).since(2, 13),
     Row::key(Shared, &PINNED_CACHE, ClampedMib).since(2, 13),
-    Row::key(Cuda, &BACKEND, Exact).first_seen(2, 2).wrong_names(&[("cudaMalloc", "native"), ("default", "native"), ("hipMallocAsync", ASYNC)])
+    Row::key(Cuda, &BACKEND, Exact).since(2, 0).wrong_names(&[("cudaMalloc", "native"), ("default", "native"), ("hipMallocAsync", ASYNC)])
         .read_at_import(Severity::Error, "which has already chosen one; the first CUDA allocation would fail an internal assertion"),
-    Row::key(Cuda, &RELEASE_LOCK, BOOL).alias("release_lock_on_hipmalloc").first_seen(2, 2).needs(NATIVE),
-    Row::key(Cuda, &HOST_REGISTER, BOOL).alias("pinned_use_hip_host_register").first_seen(2, 2),
-    Row::key(Cuda, &REGISTER_THREADS, Stoull).first_seen(2, 2)
+    Row::key(Cuda, &RELEASE_LOCK, BOOL).alias("release_lock_on_hipmalloc").since(2, 2).needs(NATIVE),
+    Row::key(Cuda, &HOST_REGISTER, BOOL).alias("pinned_use_hip_host_register").since(2, 2),
+    Row::key(Cuda, &REGISTER_THREADS, Stoull).since(2, 2)
         .only(|threads| (threads as u64).is_power_of_two(), "a power of 2 from 1 to 128"),
     Row::key(Cuda, &PINNED_RESERVE, Stoull).since(2, 10).only(|size| size > 0.0, "a whole number of MiB, 1 or more"),
     Row::key(Cuda, &CATCH_ALL, BOOL).since(2, 12),
@@ -111,13 +118,22 @@ static ROWS: &[Row] = &[
     Row::key(Cuda, &THROW_ON_OOM, BOOL).since(2, 12).needs(NATIVE),
     Row::key(Cuda, &RESERVE, Exact).since(2, 15).needs(NATIVE),
     Row::key(Cuda, &RESERVES, Exact).since(2, 15).needs(NATIVE),
-    Row::variable("PYTORCH_NO_CUDA_MEMORY_CACHING", &NO_CACHING, ONE),
-    Row::variable("PYTORCH_NO_HIP_MEMORY_CACHING", &NO_HIP_CACHING, ONE),
+    Row::variable("PYTORCH_NO_CUDA_MEMORY_CACHING", &NO_CACHING, ONE).before(CACHING_SWITCH, by_presence),
+    Row::variable("PYTORCH_NO_HIP_MEMORY_CACHING", &NO_HIP_CACHING, ONE).before(CACHING_SWITCH, by_presence),
 ];
 
+fn with_32_bits(row: Row) -> Row {
+    // A negative size wraps around, and is then lowered to the most that there is.
+    let fits = |size| size <= f64::from(i32::MAX) || size == MAX_MIB as f64;
+    (row.reader(StoiMib)).only(fits, "a whole number of MiB from 21 to 2147483647")
+}
+
+fn by_presence(row: Row) -> Row {
+    row.reader(OnUnless(&[])).effect_of_on("turns caching off")
+}
+
 const HINT: &str = "the CUDA allocator's settings are keys of `PYTORCH_CUDA_ALLOC_CONF`";
-const CAP: &str =
-    "on CUDA the limit is `per_process_memory_fraction`, in `PYTORCH_CUDA_ALLOC_CONF`";
+const CAP: &str = "on CUDA the limit is `per_process_memory_fraction`: a key of `PYTORCH_CUDA_ALLOC_CONF` from 2.10 on, and a setter in `torch.cuda`";
 
 pub(in crate::runtimes) static RUNTIME: Runtime = Runtime {
     title: "PyTorch on CUDA",
@@ -126,6 +142,7 @@ pub(in crate::runtimes) static RUNTIME: Runtime = Runtime {
         probe: Some(("torch.cuda", "is_initialized")),
     }),
     newest: NEWEST,
+    oldest: Some(OLDEST),
     tables: &[&GROUP],
     rows: ROWS,
     other_variables: &[CUDA_CONF, HIP_CONF, GENERIC_CONF],
@@ -135,8 +152,7 @@ pub(in crate::runtimes) static RUNTIME: Runtime = Runtime {
         ("PYTORCH_MPS_LOW_WATERMARK_RATIO", (CAP, None)),
     ],
     hint: HINT,
-    // Every release reads this name, and prefers it to the other two.
-    conf_variable: Some(CUDA_CONF),
+    conf_variables: releases::conf_variables,
     read: variables::read,
     rules,
     ..Runtime::new("pytorch-cuda", &super::FRAMEWORK)
@@ -201,6 +217,7 @@ fn rules(resolver: &mut Resolver<'_>) {
     }
     if resolver.get(&BACKEND) == Backend::Native {
         check_caching(resolver);
+        releases::rules(resolver);
         note_prerequisites(resolver);
     }
 }
@@ -208,14 +225,15 @@ fn rules(resolver: &mut Resolver<'_>) {
 /// What the parser checks in a conf string, for values that have come from elsewhere.
 fn check_translated_keys(resolver: &mut Resolver<'_>) {
     let segment = resolver.setting(&LARGE_SEGMENT).clone();
-    let floor = resolver.get(&LARGE_SEGMENT);
+    let floor = match resolver.target.release < SHARED_PARSER {
+        true => OLD_FLOOR,
+        false => resolver.get(&LARGE_SEGMENT),
+    };
     for flag in [&MAX_SPLIT as &dyn AnyFlag, &MAX_ROUNDING] {
         let is_under = u64::from_value(&resolver.setting(flag).value).is_some_and(|it| it < floor);
         if let Some(origin) = (resolver.origin(flag)).filter(|_| is_under && !segment.is_doubtful) {
-            let message = format!(
-                "{} cannot be below the large segment size of {floor} MiB",
-                origin.name()
-            );
+            let bound = releases::describe_floor(resolver.target.release, floor);
+            let message = format!("{} cannot be below {bound}", origin.name());
             let error = Diagnostic::error(Code::OutOfRange, message)
                 .at(&origin.value, format!("below {floor}"))
                 .with_related(segment.location(), "the large segment size");
@@ -226,7 +244,9 @@ fn check_translated_keys(resolver: &mut Resolver<'_>) {
     if let Some(origin) = resolver.origin(&ROUNDUP).filter(is_translated) {
         let text = origin.value.text();
         let quotes = text.len() - text.trim_start_matches(is_quote).len();
-        list_repair::surprise(&origin, &origin.value.part(quotes..text.len() - quotes))
+        let list = origin.value.part(quotes..text.len() - quotes);
+        (releases::unsupported_list(&resolver.target, &origin, &list))
+            .or_else(|| list_repair::surprise(&origin, &list, false))
             .into_iter()
             .for_each(|diagnostic| resolver.report(diagnostic));
     }

@@ -19,10 +19,11 @@ pub(super) fn unknown(parsers: &Parsers, origin: &Origin, product: &str) -> Diag
             format!("{product} has no key {}", origin.name()),
         )
         .at(&origin.key, format!("read {}", row.lifetime));
-        return origin.suggest_removal(
-            error,
-            &format!("use PyTorch {} or later, or ", row.lifetime.first_seen),
-        );
+        let lead = match row.lifetime.last_seen {
+            Some(_) => String::new(),
+            None => format!("use PyTorch {} or later, or ", row.lifetime.first_seen),
+        };
+        return origin.suggest_removal(error, &lead);
     }
     if let Some(row) = parsers.row(&key.replace(is_space, "")) {
         let error = Diagnostic::error(
@@ -64,7 +65,9 @@ fn advise(parsers: &Parsers, origin: &Origin, diagnostic: Diagnostic) -> Diagnos
     let is_mac = parsers.parsers == [Parser::Mps];
     let owner = match own::GROUP.flag(key) {
         _ if cuda::RUNTIME.key(key).is_some() => Some("a key of the CUDA allocator"),
-        _ if mps::RUNTIME.key(key).is_some() => Some("a key of the MPS allocator"),
+        _ if mps::RUNTIME.key(key).is_some() => {
+            Some("a key of the MPS allocator, which reads `PYTORCH_ALLOC_CONF`")
+        }
         Some(_) => Some("not a key of stock PyTorch"),
         None => None,
     };

@@ -77,10 +77,15 @@ pub(super) fn mistake(row: &Row, origin: &Origin) -> Option<Diagnostic> {
 }
 
 /// What is surprising in a valid roundup `list`, which is the value at `origin` without its quotes.
-pub(super) fn surprise(origin: &Origin, list: &Location) -> Option<Diagnostic> {
+pub(super) fn surprise(
+    origin: &Origin,
+    list: &Location,
+    is_old_parser: bool,
+) -> Option<Diagnostic> {
     let entries = Roundup::entries(list.text()).ok()?;
     if let [(None, divisions)] = entries[..]
         && divisions != 0
+        && !is_old_parser
     {
         let warning = Diagnostic::warning(
             Code::Misread,
@@ -89,8 +94,23 @@ pub(super) fn surprise(origin: &Origin, list: &Location) -> Option<Diagnostic> {
         .at(list, "starts at the second size");
         return Some(origin.suggest_text(warning, "for all sizes, write", &divisions.to_string()));
     }
+    if let [.., (Some(size), own), (None, rest)] = entries[..]
+        && own != rest
+        && is_old_parser
+    {
+        let message = format!("before PyTorch 2.10, `>` also replaces the entry for {size} MiB");
+        let help = format!(
+            "to keep it, put `{}:{rest}` before `>`",
+            size.saturating_mul(2)
+        );
+        let note =
+            Diagnostic::note(Code::Misread, message).at(list, format!("{size} MiB gets {rest}"));
+        return Some(note.with_help(help));
+    }
     let marked: Vec<_> = entries.iter().map(|&(size, _)| (size, 1)).collect();
-    let covered = Roundup::default().overlaid(&marked).0;
+    let covered = Roundup::default()
+        .overlaid_from(&marked, usize::from(!is_old_parser))
+        .0;
     let last = covered.iter().rposition(|&mark| mark == 1)?;
     let skipped: Vec<String> = (0..last)
         .filter(|&slot| covered[slot] == 0)

@@ -45,16 +45,37 @@ impl Roundup {
     }
 
     /// The first sized entry also fills the slots below it, and `>` those after the latest one.
-    pub(super) fn overlaid(mut self, entries: &[RoundupEntry]) -> Self {
+    pub(super) fn overlaid(self, entries: &[RoundupEntry]) -> Self {
+        self.overlaid_from(entries, 1)
+    }
+
+    /// Before PyTorch 2.10 the `gap` was 0, so that `>` overwrote the latest entry too.
+    pub(super) fn overlaid_from(mut self, entries: &[RoundupEntry], gap: usize) -> Self {
         let mut latest = None;
         for &(size, divisions) in entries {
             let slots = match size.map(Self::slot) {
                 Some(slot) => latest.replace(slot).map_or(0, |_| slot)..slot + 1,
-                None => latest.unwrap_or(0) + 1..SLOTS,
+                None => latest.unwrap_or(0) + gap..SLOTS,
             };
             self.0[slots].fill(divisions);
         }
         self
+    }
+
+    /// A spelling that means the same before PyTorch 2.10, and that has a 0 only in its first entry.
+    pub(super) fn spell_for_old_parser(value: &Value) -> String {
+        let table = Self::from_value(value).unwrap_or_default();
+        let [first, .., last] = table.0;
+        let Some(change) = table.0.iter().position(|&count| count != first) else {
+            return table.print();
+        };
+        let tail = (table.0.iter().rposition(|&count| count != last)).map_or(0, |slot| slot + 1);
+        let slots = (change - 1..=tail).filter(|&slot| slot < change || table.0[slot] != 0);
+        let sized = slots.map(|slot| format!("{}:{}", 1 << slot, table.0[slot]));
+        let entries: Vec<_> = sized
+            .chain((last != 0).then(|| format!(">:{last}")))
+            .collect();
+        format!("[{}]", entries.join(","))
     }
 
     pub(super) fn entries(text: &str) -> Result<Vec<RoundupEntry>, ValueError> {

@@ -6,7 +6,9 @@ mod keys;
 mod list_repair;
 mod lists;
 pub(crate) mod mps;
+mod old_parser;
 mod parser;
+mod releases;
 mod variables;
 
 use std::sync::Arc;
@@ -21,6 +23,7 @@ use crate::settings::source::conf_syntax::split;
 pub(super) static FRAMEWORK: Framework = Framework {
     name: "PyTorch",
     module: "torch",
+    packages: &["torch", "pytorch", "pytorch-gpu", "pytorch-cpu"],
     prefixes: &["PYTORCH", "TORCH"],
     markers: &["TORCH_", "ALLOC_CONF", "WATERMARK"],
     // These are for tests, collectives and shared memory.
@@ -33,7 +36,8 @@ pub(super) static FRAMEWORK: Framework = Framework {
     ],
 };
 
-const NEWEST: Release = Release(2, 16);
+const NEWEST: Release = Release::new(2, 16);
+const OLDEST: Release = Release::new(1, 13);
 
 pub(super) const GENERIC_CONF: &str = "PYTORCH_ALLOC_CONF";
 const CUDA_CONF: &str = "PYTORCH_CUDA_ALLOC_CONF";

@@ -1,7 +1,7 @@
 //! Stock PyTorch on a Mac.
 
 use super::conf::ConfString;
-use super::{CUDA_CONF, GENERIC_CONF, HIP_CONF, NEWEST, is_addressed};
+use super::{CUDA_CONF, GENERIC_CONF, HIP_CONF, NEWEST, OLDEST, is_addressed};
 use crate::allocators::config::mps as own;
 use crate::diagnostic::text::{listed, quoted};
 use crate::diagnostic::{Code, Diagnostic, Fix, Severity, SourceText};
@@ -9,7 +9,7 @@ use crate::runtimes::Delivery;
 use crate::runtimes::allocconf::MPS_CONF;
 use crate::runtimes::framework::Startup;
 use crate::runtimes::misread::intended;
-use crate::runtimes::reader::Reader::{self, Exact, OnUnless, Stoull, Strtod, Strtol};
+use crate::runtimes::reader::Reader::{self, Exact, OnUnless, StoiSwitch, Stoull, Strtod, Strtol};
 use crate::runtimes::release::Release;
 use crate::runtimes::resolved::Limits;
 use crate::runtimes::resolver::Resolver;
@@ -70,6 +70,8 @@ const LOW_VARIABLE: &str = "PYTORCH_MPS_LOW_WATERMARK_RATIO";
 pub(super) const FAILS: &str = "the first MPS allocation fails";
 const PROFILER_FAILS: &str = "the MPS profiler raises an error";
 const NOT_ZERO: Reader = OnUnless(&["0"]);
+/// Before this release, two of the switches are parsed as integers, and a word throws.
+const WORDS_TAKEN: Release = Release::new(2, 8);
 const SIGNPOST_BITS: u64 = 0x7_003f;
 
 #[rustfmt::skip]
@@ -79,8 +81,10 @@ static ROWS: &[Row] = &[
     Row::variable("PYTORCH_DEBUG_MPS_ALLOCATOR", &DEBUG_VERBOSITY, Strtol).config_key(&own::DEBUG_VERBOSITY).first_seen(1, 13).harmless().effect_of_zero("logs nothing"),
     Row::key(Parser::Mps, &LARGE_ALLOC_THRESHOLD, Stoull).since(2, 16),
     Row::variable("PYTORCH_ENABLE_MPS_FALLBACK", &FALLBACK, NOT_ZERO).first_seen(1, 13).effect_of_on("lets operations fall back to the CPU")
-        .read_at_import(Severity::Warning, "which has already read it"),
-    Row::variable("PYTORCH_MPS_FAST_MATH", &FAST_MATH, NOT_ZERO).since(2, 5),
+        .read_at_import(Severity::Warning, "which has already read it")
+        .before(WORDS_TAKEN, |row| row.reader(StoiSwitch).fails("`import torch` aborts")),
+    Row::variable("PYTORCH_MPS_FAST_MATH", &FAST_MATH, NOT_ZERO).since(2, 5)
+        .before(WORDS_TAKEN, |row| row.reader(StoiSwitch).fails("compiling the first shader fails")),
     Row::variable("PYTORCH_MPS_PREFER_METAL", &PREFER_METAL, OnUnless(&[])).since(2, 3),
     Row::variable("PYTORCH_MPS_LOG_PROFILE_INFO", &PROFILE_INFO, Strtol).since(2, 1).checked().fails(PROFILER_FAILS).harmless(),
     Row::variable("PYTORCH_MPS_TRACE_SIGNPOSTS", &SIGNPOSTS, Strtol).since(2, 1).checked().fails(PROFILER_FAILS).harmless()
@@ -101,6 +105,7 @@ pub(in crate::runtimes) static RUNTIME: Runtime = Runtime {
     permissive_values: &[(HIGH_VARIABLE, "0"), (LOW_VARIABLE, "0")],
     name_words: &["MPS", "WATERMARK"],
     newest: NEWEST,
+    oldest: Some(OLDEST),
     tables: &[&GROUP],
     shared: Some(&SHARED),
     rows: ROWS,
@@ -111,7 +116,7 @@ pub(in crate::runtimes) static RUNTIME: Runtime = Runtime {
         ("PYTORCH_NO_CUDA_MEMORY_CACHING", (HINT, None)),
     ],
     hint: HINT,
-    conf_variable: Some(GENERIC_CONF),
+    conf_variables: |_| &[GENERIC_CONF],
     read: read_conf_string,
     rules,
     limits,
@@ -119,7 +124,7 @@ pub(in crate::runtimes) static RUNTIME: Runtime = Runtime {
 };
 
 /// The last release with a lower default for GPUs without unified memory.
-const LAST_WITH_DISCRETE_GPUS: Release = Release(2, 12);
+const LAST_WITH_DISCRETE_GPUS: Release = Release::new(2, 12);
 
 fn rules(resolver: &mut Resolver<'_>) {
     let is_discrete =
@@ -194,11 +199,7 @@ fn read_conf_string(resolver: &mut Resolver<'_>) {
 
 /// Our own conf string does nothing here, but three of its keys have variables that do.
 fn report_own_conf_string(resolver: &mut Resolver<'_>) {
-    let variable = resolver
-        .is_named
-        .then(|| resolver.variable(MPS_CONF))
-        .flatten();
-    let Some(variable) = variable.filter(|variable| !variable.body().text().is_empty()) else {
+    let Some(variable) = resolver.foreign_variable(MPS_CONF) else {
         return;
     };
     let exported = (resolver.target).resolve(resolver.sources, Delivery::Exported, resolver.device);
@@ -217,7 +218,9 @@ fn report_own_conf_string(resolver: &mut Resolver<'_>) {
             assignments.push(assignment);
         }
     }
-    let help = if assignments.is_empty() {
+    let help = if let Some((key, home)) = resolver.target.home_of_keys(variable.body().text()) {
+        format!("unset it; `{key}` is read from `{home}`")
+    } else if assignments.is_empty() {
         format!("unset it; {HINT}")
     } else {
         format!("unset it, and set {}", listed(assignments, "and"))

@@ -1,4 +1,4 @@
-//! What PyTorch's parsers do with a conf string. They step over separators without looking at
+//! What PyTorch's parsers do with a conf string from 2.10 on. They step over separators without looking at
 //! them, which is behind most of their surprises.
 
 use std::ops::Range;
@@ -8,12 +8,13 @@ use super::cuda::{
     self, BACKEND, LARGE_SEGMENT, MAX_ROUNDING, MAX_SPLIT, RESERVE, RESERVES, ROUNDUP,
 };
 use super::lists::{Reserve, Reserves, Roundup};
+use super::releases::{OLD_FLOOR, SHARED_PARSER};
 use crate::diagnostic::text::is_space;
 use crate::runtimes::numbers::decimal_prefix;
 use crate::runtimes::release::{Presence, Release};
 use crate::runtimes::row::{Parser, Place, Reading, Row};
 use crate::runtimes::runtime::Runtime;
-use crate::settings::flag::{AnyFlag, FlagValue, Value};
+use crate::settings::flag::{AnyFlag, FlagInfo, FlagValue, Value};
 
 const HIP_ASYNC: &str = "hipMallocAsync";
 
@@ -24,9 +25,13 @@ pub(super) struct Token {
 }
 
 pub(super) fn tokens(text: &str) -> Vec<Token> {
+    tokens_without(text, is_space)
+}
+
+pub(super) fn tokens_without(text: &str, is_dropped: fn(char) -> bool) -> Vec<Token> {
     let mut tokens: Vec<Token> = Vec::new();
     let mut is_in_word = false;
-    for (at, c) in text.char_indices().filter(|&(_, c)| !is_space(c)) {
+    for (at, c) in text.char_indices().filter(|&(_, c)| !is_dropped(c)) {
         let is_separator = ",:[]".contains(c);
         let end = at + c.len_utf8();
         match tokens.last_mut() {
@@ -59,17 +64,22 @@ pub(super) struct Parsers {
 pub(super) enum Failure {
     /// The search for `backend`, which runs when the library loads, goes past the end.
     Aborts,
+    /// An old parser reads past the end of a list.
+    Crashes,
     /// An exception, at about this place in the text.
     Raises(Range<usize>),
 }
 
 /// The last value that each row was given.
 #[derive(Default)]
-pub(super) struct Values(Vec<(&'static Row, Value)>);
+pub(super) struct Values(Vec<(&'static FlagInfo, Value)>);
 
 impl Values {
     pub(super) fn get(&self, row: &Row) -> Option<&Value> {
-        let found = self.0.iter().find(|(other, _)| std::ptr::eq(*other, row));
+        let found = self
+            .0
+            .iter()
+            .find(|(other, _)| std::ptr::eq(*other, row.flag()));
         found.map(|(_, value)| value)
     }
 
@@ -77,18 +87,25 @@ impl Values {
         self.0.is_empty()
     }
 
-    fn typed<T: FlagValue>(&self, flag: &dyn AnyFlag) -> Option<T> {
-        T::from_value(&self.0.iter().find(|(row, _)| row.is(flag))?.1)
+    pub(super) fn typed<T: FlagValue>(&self, flag: &dyn AnyFlag) -> Option<T> {
+        T::from_value(
+            &self
+                .0
+                .iter()
+                .find(|(other, _)| std::ptr::eq(*other, flag.info()))?
+                .1,
+        )
     }
 
-    fn set(&mut self, row: &'static Row, value: Value) {
-        self.0.retain(|(other, _)| !std::ptr::eq(*other, row));
-        self.0.push((row, value));
+    pub(super) fn set(&mut self, row: &Row, value: Value) {
+        self.0
+            .retain(|(other, _)| !std::ptr::eq(*other, row.flag()));
+        self.0.push((row.flag(), value));
     }
 }
 
 /// A parser threw, or asserted.
-struct Thrown;
+pub(super) struct Thrown;
 
 struct Cursor<'a> {
     tokens: &'a [Token],
@@ -142,6 +159,10 @@ impl Parsers {
         (row.lifetime.in_release(self.release) != Presence::Absent).then_some(row)
     }
 
+    pub(super) fn is_old(&self) -> bool {
+        self.release < SHARED_PARSER
+    }
+
     pub(super) fn read(&self, row: &Row) -> bool {
         matches!(row.place, Place::Key(parser) if self.parsers.contains(&parser))
     }
@@ -156,6 +177,9 @@ impl Parsers {
     }
 
     pub(super) fn run(&self, text: &str) -> Result<Values, Failure> {
+        if self.is_old() {
+            return self.run_old(text);
+        }
         let tokens = tokens(text);
         let mut cursor = Cursor {
             tokens: &tokens,
@@ -224,6 +248,9 @@ impl Parsers {
 
     /// The least value of the keys that cannot be below the large segment size.
     pub(super) fn floor(&self, text: &str) -> u64 {
+        if self.is_old() {
+            return OLD_FLOOR;
+        }
         let mut values = Values::default();
         // The sizes before a bad one count, and the bad one is reported by itself.
         let _ = self.read_segment_size(
@@ -297,7 +324,7 @@ fn scalar(row: &Row, text: &str) -> Result<Value, Thrown> {
 }
 
 /// `std::stoull`, and then a check for a power of two.
-fn power_of_two(text: &str, may_be_zero: bool) -> Result<u64, Thrown> {
+pub(super) fn power_of_two(text: &str, may_be_zero: bool) -> Result<u64, Thrown> {
     let number = decimal_prefix(text).ok_or(Thrown)?.number;
     let wrapped = number as u64;
     let is_valid = wrapped.is_power_of_two() || may_be_zero && wrapped == 0;

@@ -4,21 +4,19 @@ use std::sync::Arc;
 
 use super::conf::ConfString;
 use super::parser::tokens;
+use super::releases::{CONF_STRING, ROCM_CUDA_NAME, SHARED_PARSER, conf_variables, is_rocm};
 use super::{CUDA_CONF, GENERIC_CONF, HIP_CONF, MPS_PREFIX, is_addressed};
 use crate::diagnostic::text::{is_space, listed, quoted, shell_word};
 use crate::diagnostic::{Code, Diagnostic, Fix, SourceText};
 use crate::runtimes::origin::overridden;
-use crate::runtimes::release::Release;
+use crate::runtimes::release::{Build, Release};
 use crate::runtimes::resolver::Resolver;
 use crate::runtimes::row::Parser;
+use crate::settings::flag::Origin;
 use crate::settings::source::conf_syntax::split;
 
-/// The first release whose CUDA allocator reads the generic name.
-const GENERIC_NAME: Release = Release(2, 10);
-/// The oldest release that is known to read the HIP name.
-const HIP_NAME: Release = Release(2, 8);
 /// The release that calls the old names deprecated, yet ignores the new one.
-const MISLEADING: Release = Release(2, 9);
+const MISLEADING: Release = Release::new(2, 9);
 
 type Variable = Arc<SourceText>;
 
@@ -31,38 +29,43 @@ pub(super) fn read(resolver: &mut Resolver<'_>) {
     let generic = generic.filter(|generic| {
         resolver.is_named || is_addressed(resolver.target.runtime, generic.body().text())
     });
-    let is_generic_read = resolver.target.release >= GENERIC_NAME;
-    let readable = generic.as_ref().filter(|_| is_generic_read);
-    let for_shared = cuda.as_ref().or(hip.as_ref()).or(readable);
-    // Whoever sets the HIP name, and has not said that the build is NVIDIA's, has a ROCm build.
-    let for_cuda = if resolver.is_named {
-        cuda.as_ref().or(readable)
-    } else {
-        for_shared
-    };
+    let set: Vec<Variable> = [cuda, hip, generic].into_iter().flatten().collect();
+    let mut target = resolver.target;
+    if set
+        .first()
+        .is_some_and(|first| is_rocm(resolver, &first.name))
+    {
+        target.build = Build::Rocm;
+    }
+    let names = conf_variables(&target);
+    let mut readable = set
+        .iter()
+        .filter(|variable| names.contains(&&*variable.name));
+    let for_shared = readable.clone().next();
+    // In an NVIDIA build, the parser of the CUDA keys does not know the HIP name.
+    let for_cuda = readable.find(|it| it.name != HIP_CONF || is_rocm(resolver, HIP_CONF));
 
-    for variable in [&cuda, &hip, &generic].into_iter().flatten() {
-        let parsers: Vec<Parser> = [(Parser::Shared, for_shared), (Parser::Cuda, for_cuda)]
+    for variable in &set {
+        let mut parsers: Vec<Parser> = [(Parser::Shared, for_shared), (Parser::Cuda, for_cuda)]
             .into_iter()
             .filter_map(|(parser, read)| (read == Some(variable)).then_some(parser))
             .collect();
+        // Each old build reads only its own name, so a script for both sets both.
+        let is_for_other_build = variable.name == HIP_CONF
+            && target.build == Build::Unknown
+            && is_rocm(resolver, HIP_CONF)
+            && (!names.is_empty() && target.release < ROCM_CUDA_NAME)
+            && for_shared.is_some_and(|read| read.body().text() != variable.body().text());
+        if is_for_other_build {
+            parsers = vec![Parser::Shared, Parser::Cuda];
+        }
         if !parsers.is_empty() {
             ConfString::new(resolver, variable, &parsers).check(resolver);
         } else if let Some(winner) = for_shared {
-            report_hidden(resolver, variable, winner);
+            report_hidden(resolver, variable, winner, names.contains(&&*variable.name));
         } else if !items(resolver, variable).is_empty() {
-            report_too_new(resolver, variable);
+            report_unread(resolver, variable, names.first().copied());
         }
-    }
-    if let Some(hip) =
-        for_shared.filter(|read| read.name == HIP_CONF && resolver.target.release < HIP_NAME)
-    {
-        let message = format!(
-            "whether {} reads `{HIP_CONF}` is not known",
-            resolver.target.product()
-        );
-        let label = format!("read by {HIP_NAME} at the latest");
-        resolver.report(Diagnostic::note(Code::UnexaminedRelease, message).at(&hip.head(), label));
     }
     if let Some(old) = for_shared.filter(|_| resolver.target.release == MISLEADING) {
         let message = format!(
@@ -78,7 +81,9 @@ pub(super) fn read(resolver: &mut Resolver<'_>) {
 /// Takes the keys of all three strings, which one string then replaces. PyTorch's order settles a tie.
 fn merge(resolver: &mut Resolver<'_>) {
     let mut notes = Vec::new();
-    for name in [GENERIC_CONF, HIP_CONF, CUDA_CONF] {
+    let mut names = [GENERIC_CONF, HIP_CONF, CUDA_CONF];
+    names.sort_by_key(|&name| Some(name) == resolver.target.conf_variable());
+    for name in names {
         let Some(variable) = resolver.variable(name) else {
             continue;
         };
@@ -133,7 +138,12 @@ fn items(resolver: &Resolver<'_>, variable: &Variable) -> Vec<(String, String)> 
         .collect()
 }
 
-fn report_hidden(resolver: &mut Resolver<'_>, hidden: &Variable, winner: &Variable) {
+fn report_hidden(
+    resolver: &mut Resolver<'_>,
+    hidden: &Variable,
+    winner: &Variable,
+    is_known: bool,
+) {
     let kept: std::collections::BTreeMap<_, _> = items(resolver, winner).into_iter().collect();
     let mut lost = items(resolver, hidden);
     lost.retain(|(key, pair)| {
@@ -150,7 +160,10 @@ fn report_hidden(resolver: &mut Resolver<'_>, hidden: &Variable, winner: &Variab
     };
     let warning = Diagnostic::warning(
         Code::HiddenVariable,
-        format!("{name} is ignored, since {winning} is set"),
+        match is_known {
+            true => format!("{name} is ignored, since {winning} is set"),
+            false => format!("{} does not read {name}", resolver.target.product()),
+        },
     )
     .at(&hidden.head(), "has no effect")
     .with_related(&winner.head(), label)
@@ -176,15 +189,22 @@ fn report_hidden(resolver: &mut Resolver<'_>, hidden: &Variable, winner: &Variab
     ));
 }
 
-fn report_too_new(resolver: &mut Resolver<'_>, generic: &Variable) {
-    let message = format!(
-        "the CUDA allocator of {} does not read `{GENERIC_CONF}`",
-        resolver.target.product()
-    );
-    let warning = Diagnostic::warning(Code::NoEffect, message)
-        .at(&generic.head(), format!("read from {GENERIC_NAME} on"));
-    resolver.report(warning.with_fix(
-        format!("use `{CUDA_CONF}`, which every release reads"),
-        Fix::replace(&generic.head(), CUDA_CONF),
-    ));
+/// Reports a conf string that this release or build does not look for. It reads `instead`, if any.
+fn report_unread(resolver: &mut Resolver<'_>, variable: &Variable, instead: Option<&str>) {
+    let label = match (&*variable.name, instead) {
+        (_, None) => format!("the first conf string came in {CONF_STRING}"),
+        (GENERIC_CONF, _) => format!("read from {SHARED_PARSER} on"),
+        (HIP_CONF, _) => "read by ROCm builds".to_owned(),
+        _ => format!("read by ROCm builds from {ROCM_CUDA_NAME} on"),
+    };
+    let (product, name) = (resolver.target.product(), quoted(&variable.name));
+    let message = format!("the CUDA allocator of {product} does not read {name}");
+    let warning = Diagnostic::warning(Code::NoEffect, message).at(&variable.head(), label);
+    resolver.report(match instead {
+        Some(name) => warning.with_fix(
+            format!("use `{name}`, which it does read"),
+            Fix::replace(&variable.head(), name),
+        ),
+        None => Origin::of_variable(variable).suggest_removal(warning, "use a later release, or "),
+    });
 }

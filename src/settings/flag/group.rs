@@ -58,7 +58,7 @@ impl GroupSpec {
         self
     }
 
-    /// A sentence for the end of the help that a legacy variable's warning gives.
+    /// A caveat for the start of the help that a legacy variable's warning gives. A comma follows it.
     pub(crate) const fn legacy_advice(mut self, advice: &'static str) -> Self {
         self.legacy_advice = Some(advice);
         self

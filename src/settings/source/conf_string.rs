@@ -5,7 +5,7 @@ use super::entry::{Collector, Entry, missing_value};
 use super::keys::{KeyMatch, with_rename};
 use super::tables::past_nesting_limit;
 use crate::diagnostic::text::quoted;
-use crate::diagnostic::{Code, Diagnostic, Location};
+use crate::diagnostic::{Code, Diagnostic, Fix, Location};
 use crate::settings::MAX_NESTING;
 use crate::settings::flag::{FlagInfo, Group, Layer, Origin, Spelling, unquote};
 
@@ -68,6 +68,21 @@ impl Collector<'_> {
             let message = format!("expected `key:value`, found {}", quoted(whole.text()));
             let error = Diagnostic::error(Code::Syntax, message).at(&whole, "has no key");
             return error.with_fix("give it a key, or remove it", pair.removal(string));
+        }
+        let joined_value = |flag: &FlagInfo| pair.key.text().strip_prefix(flag.name());
+        let is_joined =
+            |flag: &&FlagInfo| joined_value(flag).is_some_and(|it| flag.parse(it).is_ok());
+        if let Some(flag) = group.flags().find(is_joined).filter(|_| !pair.has_colon()) {
+            let end = flag.name().len();
+            let fix = Fix::replace(&pair.key.part(end..end), ":");
+            let help = format!("write {}", quoted(&fix.applied_to(&whole)));
+            let error = Diagnostic::error(
+                Code::Syntax,
+                format!("expected `:` after {}", quoted(flag.name())),
+            );
+            return error
+                .at(&pair.key, "the key runs into its value")
+                .with_fix(help, fix);
         }
         match self.unknown_key(Some(group), &pair.key, pair.key.text()) {
             (error, KeyMatch::Misspelt(flag)) => with_rename(error, &pair.key, flag.name(), &whole),

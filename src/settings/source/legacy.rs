@@ -44,7 +44,7 @@ impl Collector<'_> {
                 .or_else(|| Some(SourceText::variable(group.conf_variable()?, None)));
             let mut warning = used.warning(&uses, conf_string.as_ref());
             if let (Some(help), Some(advice)) = (&mut warning.help, group.spec.legacy_advice) {
-                *help = format!("{help}. {advice}");
+                *help = format!("{advice}, {help}");
             }
             self.diagnostics.push(warning);
         }

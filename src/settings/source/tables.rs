@@ -7,7 +7,7 @@ use crate::settings::MAX_NESTING;
 use crate::settings::flag::Registry;
 
 /// Every build knows these names, whichever groups it registers.
-pub(crate) const SHIPPED_TABLES: [&str; 7] = [
+pub(crate) const SHIPPED_TABLES: [&str; 8] = [
     "mps",
     "cpu",
     "lazy",
@@ -15,6 +15,7 @@ pub(crate) const SHIPPED_TABLES: [&str; 7] = [
     "pytorch_cuda",
     "tensorflow",
     "jax",
+    "check",
 ];
 /// Holds one table for each runtime's own flags.
 pub(crate) const RUNTIME_TABLE: &str = "runtime";

@@ -33,6 +33,35 @@ impl Collector<'_> {
         self.read_tables(file, root.get_ref(), broken_spans);
     }
 
+    /// Reads only the table at the dotted `path` of a file that has other readers too, and says whether it is there.
+    #[cfg(feature = "cli")]
+    pub(crate) fn read_toml_table(&mut self, file: &Arc<SourceText>, path: &str) -> bool {
+        let (root, errors) = DeTable::parse_recoverable(&file.text);
+        let root = root.get_ref();
+        let Some(table) =
+            (path.split('.')).try_fold(root, |table, name| table.get(name)?.get_ref().as_table())
+        else {
+            return false;
+        };
+        if let Some(span) = errors.first().and_then(toml::de::Error::span) {
+            let message =
+                format!("`[{path}]` may be read wrongly, since the file is not valid TOML");
+            self.report(
+                Diagnostic::warning(Code::Syntax, message).at(&file.at(span), errors[0].message()),
+            );
+        }
+        let (broken_spans, headers) = Default::default();
+        Walk {
+            collector: self,
+            file,
+            broken_spans,
+            headers,
+            root,
+        }
+        .table(path, table);
+        true
+    }
+
     fn read_tables(
         &mut self,
         file: &Arc<SourceText>,

@@ -1,5 +1,7 @@
 //! What must hold of every diagnostic, tried on the case files and on seeded typos.
 
+mod releases;
+
 use std::collections::BTreeMap;
 
 use super::row::{Place, Reading};
@@ -24,7 +26,7 @@ impl Case {
         let target = self.target.as_ref().map(|name| name.parse().unwrap());
         check_variables(
             &self.env.iter().collect(),
-            target.as_ref(),
+            &Readers::named(Option::as_slice(&target)),
             &DeviceInfo::new("test", 16 << 30),
         )
     }
@@ -103,8 +105,12 @@ fn every_diagnostic_names_its_target_and_underlines_what_its_fix_clears() {
                 .target
                 .as_ref()
                 .and_then(|target| target.split('@').next());
+            let is_for_another = diagnostic
+                .notes()
+                .iter()
+                .any(|it| it.contains("not among the targets"));
             assert!(
-                named.is_none_or(|name| name == diagnostic.target()),
+                named.is_none_or(|name| (name != diagnostic.target()) == is_for_another),
                 "{diagnostic}"
             );
             assert!(

@@ -1,0 +1,139 @@
+//! A project's own settings for `allocconf check`.
+
+use std::path::{Path, PathBuf};
+
+use once_cell::sync::Lazy;
+
+use crate::diagnostic::similar::similar;
+use crate::diagnostic::text::listed;
+use crate::diagnostic::{Code, Diagnostics, SourceText};
+use crate::runtimes::Target;
+use crate::settings::flag::{FlagValue, Group, Kind, Registry, ValueError};
+use crate::settings::resolve::{Snapshot, defaults, layer};
+use crate::settings::source::Collector;
+
+pub(crate) const CHECK_TABLE: &str = "check";
+
+macro_rules! check_table {
+    ($table:expr) => {
+        crate::define_flags! {
+            /// The project's settings for `allocconf check`. In `pyproject.toml` the table is `[tool.allocconf.check]`.
+            pub(crate) static GROUP = group($table);
+
+            /// The runtimes that the project runs, as `--target` names them.
+            pub(super) static TARGETS: Vec<TargetName> = flag("targets", Vec::new());
+            /// The codes of the diagnostics that are not reported.
+            pub(super) static ALLOW: Vec<CodeName> = flag("allow", Vec::new());
+            /// Patterns, as in `.gitignore`, of the files to skip. They are relative to this file.
+            pub(super) static EXCLUDE: Vec<String> = flag("exclude", Vec::new());
+            /// Whether warnings fail the check too.
+            pub(super) static STRICT: bool = flag("strict", false);
+        }
+    };
+}
+
+mod in_config {
+    use super::{CodeName, TargetName};
+    check_table!("check");
+}
+
+mod in_pyproject {
+    use super::{CodeName, TargetName};
+    check_table!("tool.allocconf.check");
+}
+
+pub(crate) use in_config::GROUP;
+
+/// `[check]` of `allocconf.toml`, or `[tool.allocconf.check]` of `pyproject.toml`.
+#[derive(Default)]
+#[cfg_attr(not(feature = "scan"), expect(dead_code))]
+pub(crate) struct ProjectSettings {
+    /// The absolute path of the folder that holds the file.
+    pub(crate) folder: PathBuf,
+    /// The file, as it is shown.
+    pub(super) source: String,
+    pub(crate) targets: Vec<Target>,
+    pub(crate) allow: Vec<Code>,
+    #[allow(dead_code)]
+    pub(crate) exclude: Vec<String>,
+    pub(crate) strict: bool,
+    /// The mistakes in the table.
+    pub(crate) diagnostics: Diagnostics,
+}
+
+impl ProjectSettings {
+    /// `None` if the file, whose path is absolute, has no such table.
+    pub(super) fn parse(path: &Path, source: String, text: String) -> Option<Self> {
+        let (group, table): (&Group, _) = match path.ends_with("pyproject.toml") {
+            true => (&in_pyproject::GROUP, "tool.allocconf"),
+            false => (&in_config::GROUP, CHECK_TABLE),
+        };
+        let registry = Registry::new(&[group]).ok()?;
+        let mut collector = Collector::new(&registry);
+        if !collector.read_toml_table(&SourceText::new(&source, text), table) {
+            return None;
+        }
+        // Both groups have the same flags, so the values are read through those of one.
+        let mut settings = layer(defaults(group.flags()), collector.settings, &[]);
+        (settings.iter_mut().zip(GROUP.flags())).for_each(|(setting, flag)| setting.flag = flag);
+        let values = Snapshot::new(&registry, settings, Diagnostics::default());
+        let targets = values.get(&in_config::TARGETS).into_iter();
+        Some(Self {
+            folder: path.parent()?.to_owned(),
+            source,
+            targets: targets.filter_map(|name| name.0.parse().ok()).collect(),
+            allow: values
+                .get(&in_config::ALLOW)
+                .iter()
+                .map(|name| name.0)
+                .collect(),
+            exclude: values.get(&in_config::EXCLUDE),
+            strict: values.get(&in_config::STRICT),
+            diagnostics: collector.diagnostics,
+        })
+    }
+}
+
+/// A valid target, as it was written.
+#[derive(Clone)]
+struct TargetName(String);
+
+impl FlagValue for TargetName {
+    fn parse(text: &str) -> Result<Self, ValueError> {
+        text.parse::<Target>().map_err(ValueError::new)?;
+        Ok(Self(text.to_owned()))
+    }
+
+    fn print(&self) -> String {
+        self.0.clone()
+    }
+}
+
+#[derive(Clone)]
+struct CodeName(Code);
+
+impl FlagValue for CodeName {
+    fn parse(text: &str) -> Result<Self, ValueError> {
+        parse_code(text).map(Self).map_err(ValueError::new)
+    }
+
+    fn print(&self) -> String {
+        self.0.name().to_owned()
+    }
+
+    fn kind() -> Kind {
+        static NAMES: Lazy<Vec<&str>> =
+            Lazy::new(|| Code::ALL.iter().map(|it| it.name()).collect());
+        Kind::Choice(&NAMES)
+    }
+}
+
+/// The code with this name, or else a hint.
+pub(crate) fn parse_code(name: &str) -> Result<Code, String> {
+    let names = Code::ALL.iter().map(|code| code.name());
+    let code = Code::ALL.iter().copied().find(|code| code.name() == name);
+    code.ok_or_else(|| match &similar(name, names.clone())[..] {
+        [] => format!("the codes are {}", listed(names, "and")),
+        meant => format!("did you mean {}?", listed(meant, "or")),
+    })
+}
