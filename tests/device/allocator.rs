@@ -23,7 +23,7 @@ fn placement(buffer: &Buffer) -> Placement {
     buffer.placement().unwrap()
 }
 
-fn overlap(one: Placement, other: Placement) -> bool {
+pub(crate) fn overlap(one: Placement, other: Placement) -> bool {
     one.heap == other.heap
         && one.offset < other.offset + other.size
         && other.offset < one.offset + one.size

@@ -8,6 +8,7 @@ mod contract;
 mod metal;
 #[cfg(any(target_os = "macos", metal_stand_in))]
 mod questions;
+mod ranges;
 mod rig;
 mod sparse;
 #[cfg(metal_stand_in)]
@@ -40,6 +41,10 @@ macro_rules! suite {
                 allocator::running_out_waits_for_the_gpu,
                 allocator::a_stalled_gpu_times_out,
                 allocator::no_work_disturbs_another_owner,
+                ranges::busy_bytes_are_reused_only_where_something_orders_the_work,
+                ranges::failed_work_frees_its_memory_and_its_bytes_are_not_read,
+                ranges::holes_are_stitched_where_the_device_can_and_a_note_says_if_not,
+                ranges::no_work_on_a_range_disturbs_another_owner,
                 allocator::threads_share_an_allocator,
                 allocator::a_handle_may_be_dropped_as_its_thread_ends,
             }

@@ -124,7 +124,7 @@ impl MetalGpu {
             let size = from.len() as usize;
             blit.copyFromBuffer_sourceOffset_toBuffer_destinationOffset_size(
                 raw(from),
-                0,
+                from.offset() as usize,
                 to,
                 0,
                 size,
@@ -139,7 +139,7 @@ impl Gpu for MetalGpu {
     }
 
     fn fill(&mut self, buffer: &Buffer, byte: u8) -> Fence {
-        let range = NSRange::new(0, buffer.len() as usize);
+        let range = NSRange::new(buffer.offset() as usize, buffer.len() as usize);
         self.submit(&[buffer], |blit| {
             blit.fillBuffer_range_value(raw(buffer), range, byte);
         })

@@ -32,7 +32,12 @@
 #define ALLOCCONF_INTERFACE_VERSION 2
 
 // The number of figures that this header knows.
-#define ALLOCCONF_STAT_COUNT 17
+#define ALLOCCONF_STAT_COUNT 18
+
+// A bit of an allocation's `flags`. It asks for a range of an MTLBuffer that other buffers share, which
+// saves making an object for each. Bind allocconf_buffer_metal at allocconf_buffer_offset. Only such
+// requests are stitched, with mps.stitching.
+#define ALLOCCONF_ALLOCATE_RANGE 1
 
 // How a call ended. Later releases may add failures, so compare with ALLOCCONF_STATUS_OK.
 enum allocconf_status
@@ -239,6 +244,8 @@ enum allocconf_stat
   ALLOCCONF_STAT_FENCE_WAITS = 15,
   // The requests refused for lack of memory.
   ALLOCCONF_STAT_OUT_OF_MEMORY_ERRORS = 16,
+  // The calls that mapped or unmapped pages for mps.stitching.
+  ALLOCCONF_STAT_MAPPING_CALLS = 17,
 };
 #ifndef __cplusplus
 #if __STDC_VERSION__ >= 202311L
@@ -345,8 +352,8 @@ typedef struct allocconf_buffer {
 // A new buffer's handle and pointer. Keep either, and free it once. This struct is frozen.
 typedef struct allocconf_allocation {
   allocconf_buffer buffer;
-  // On Metal, the id<MTLBuffer>: see allocconf_buffer_metal. On other devices, an address that
-  // must not be read. It is never NULL, and no other live buffer of any allocator has it.
+  // On Metal, the id<MTLBuffer>: see allocconf_buffer_metal. For a range, and on other devices, an
+  // address that must not be read. It is never NULL, and no other live buffer of any allocator has it.
   //
   // As with malloc, a later buffer may get the same pointer once this one is freed.
   void *pointer;
@@ -640,8 +647,8 @@ allocconf_status allocconf_fence_wait(allocconf_fence fence, uint64_t timeout_ms
 // Allocates memory for work on `queue`. Earlier work on that queue may still be using it, if the
 // queue's allocconf_ordering allows.
 //
-// `flags` is 0. Later releases may give its bits a meaning, and a bit that the library does not know
-// is ALLOCCONF_STATUS_INVALID_ARGUMENT.
+// `flags` is 0 or ALLOCCONF_ALLOCATE_RANGE. A bit that the library does not know is
+// ALLOCCONF_STATUS_INVALID_ARGUMENT.
 //
 // Zero bytes give a buffer like any other, which the statistics count as one byte. The call blocks
 // only when memory runs out while the GPU still uses freed ranges, for at most mps.fence_timeout_ms.
@@ -701,19 +708,32 @@ allocconf_status allocconf_buffer_size(allocconf_buffer buffer, uint64_t *bytes)
 // Who can reach the buffer's memory.
 allocconf_status allocconf_buffer_storage(allocconf_buffer buffer, allocconf_storage *storage);
 
-// Where the buffer lies.
+// Where the buffer lies. Of a stitched range, this is the first of its pieces.
 allocconf_status allocconf_buffer_placement(allocconf_buffer buffer, allocconf_placement *placement);
+
+// The ranges of heaps that hold the buffer's bytes, in order. Only a stitched range has several.
+//
+// `*count` gets their whole number, and `pieces` as many as fit in `capacity`.
+allocconf_status allocconf_buffer_pieces(allocconf_buffer buffer,
+                                         allocconf_placement *pieces,
+                                         size_t capacity,
+                                         size_t *count);
+
+// Where the buffer's bytes start in its MTLBuffer: a multiple of 256, which is 0 unless the allocation
+// had ALLOCCONF_ALLOCATE_RANGE. The functions that reach its bytes add this themselves.
+allocconf_status allocconf_buffer_offset(allocconf_buffer buffer, uint64_t *offset);
 
 // The pointer that the allocation gave.
 allocconf_status allocconf_buffer_pointer(allocconf_buffer buffer, void **pointer);
 
-// The buffer's id<MTLBuffer>, which is its pointer, or on another device
-// ALLOCCONF_STATUS_UNSUPPORTED. It is not retained for the caller. Bind it at offset 0; it may be
-// longer than was asked.
+// The buffer's id<MTLBuffer>, which is its pointer unless it is a range, or on another device
+// ALLOCCONF_STATUS_UNSUPPORTED. It is not retained for the caller. Bind it at allocconf_buffer_offset.
+// It may be longer than was asked, and the rest of a range's object belongs to other buffers.
 //
 // - Record all work on it with allocconf_buffer_used_until, before committing and before freeing.
 // - Start that work on the queue that the request named, or after the buffer's pending fences.
-//   Without hazard tracking, order the work on one queue yourself too.
+//   The queue must keep its allocconf_ordering. Without hazard tracking, and on stitched memory,
+//   order your own uses of one buffer too.
 // - Encode no work on it once the buffer is freed. Retaining the object does not keep its range.
 // - Reach its bytes from the CPU only through the functions below. Leave its purgeable state, its
 //   aliasing and its heap alone.
@@ -734,8 +754,8 @@ allocconf_status allocconf_buffer_wait(allocconf_buffer buffer, uint64_t timeout
 
 // Copies `length` bytes into a shared buffer at `offset`. They must not be the buffer's own.
 //
-// While a fence is pending it is ALLOCCONF_STATUS_FENCE_PENDING. A private or simulated buffer is
-// ALLOCCONF_STATUS_UNSUPPORTED.
+// While a fence is pending it is ALLOCCONF_STATUS_FENCE_PENDING. Once work that used the buffer has
+// failed it is ALLOCCONF_STATUS_WORK_FAILED. A private or simulated buffer is ALLOCCONF_STATUS_UNSUPPORTED.
 allocconf_status allocconf_buffer_write(allocconf_buffer buffer,
                                         uint64_t offset,
                                         const void *bytes,

@@ -25,6 +25,16 @@ pub struct Placement {
     pub size: u64,
 }
 
+impl Placement {
+    fn from_rust(at: allocconf::Placement) -> Self {
+        Self {
+            heap: at.heap,
+            offset: at.offset,
+            size: at.size,
+        }
+    }
+}
+
 fn query<T: Default>(
     buffer: BufferHandle,
     place: Option<&mut MaybeUninit<T>>,
@@ -62,20 +72,48 @@ pub extern "C" fn allocconf_buffer_storage(
     })
 }
 
-/// Where the buffer lies.
+/// Where the buffer lies. Of a stitched range, this is the first of its pieces.
 #[unsafe(no_mangle)]
 pub extern "C" fn allocconf_buffer_placement(
     buffer: BufferHandle,
     placement: Option<&mut MaybeUninit<Placement>>,
 ) -> Status {
     query(buffer, placement, "placement", |found| {
-        let placement = found.buffer.placement().map(|at| Placement {
-            heap: at.heap,
-            offset: at.offset,
-            size: at.size,
-        });
-        Ok(placement.unwrap_or_default())
+        Ok(found
+            .buffer
+            .placement()
+            .map(Placement::from_rust)
+            .unwrap_or_default())
     })
+}
+
+/// The ranges of heaps that hold the buffer's bytes, in order. Only a stitched range has several.
+///
+/// `*count` gets their whole number, and `pieces` as many as fit in `capacity`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn allocconf_buffer_pieces(
+    buffer: BufferHandle,
+    pieces: *mut Placement,
+    capacity: usize,
+    count: Option<&mut MaybeUninit<usize>>,
+) -> Status {
+    query(buffer, count, "count", |found| {
+        // SAFETY: the caller gives an array of this capacity.
+        let places = unsafe { output_array(pieces, capacity, "pieces") }?;
+        let pieces = found.buffer.pieces();
+        fill(places, pieces.iter().copied().map(Placement::from_rust));
+        Ok(pieces.len())
+    })
+}
+
+/// Where the buffer's bytes start in its MTLBuffer: a multiple of 256, which is 0 unless the allocation
+/// had ALLOCCONF_ALLOCATE_RANGE. The functions that reach its bytes add this themselves.
+#[unsafe(no_mangle)]
+pub extern "C" fn allocconf_buffer_offset(
+    buffer: BufferHandle,
+    offset: Option<&mut MaybeUninit<u64>>,
+) -> Status {
+    query(buffer, offset, "offset", |found| Ok(found.buffer.offset()))
 }
 
 /// The pointer that the allocation gave.
@@ -89,13 +127,14 @@ pub extern "C" fn allocconf_buffer_pointer(
     })
 }
 
-/// The buffer's id<MTLBuffer>, which is its pointer, or on another device
-/// ALLOCCONF_STATUS_UNSUPPORTED. It is not retained for the caller. Bind it at offset 0; it may be
-/// longer than was asked.
+/// The buffer's id<MTLBuffer>, which is its pointer unless it is a range, or on another device
+/// ALLOCCONF_STATUS_UNSUPPORTED. It is not retained for the caller. Bind it at allocconf_buffer_offset.
+/// It may be longer than was asked, and the rest of a range's object belongs to other buffers.
 ///
 /// - Record all work on it with allocconf_buffer_used_until, before committing and before freeing.
 /// - Start that work on the queue that the request named, or after the buffer's pending fences.
-///   Without hazard tracking, order the work on one queue yourself too.
+///   The queue must keep its allocconf_ordering. Without hazard tracking, and on stitched memory,
+///   order your own uses of one buffer too.
 /// - Encode no work on it once the buffer is freed. Retaining the object does not keep its range.
 /// - Reach its bytes from the CPU only through the functions below. Leave its purgeable state, its
 ///   aliasing and its heap alone.
@@ -158,8 +197,8 @@ fn check_bounds(found: &Buffer, offset: u64, length: usize) -> Result {
 
 /// Copies `length` bytes into a shared buffer at `offset`. They must not be the buffer's own.
 ///
-/// While a fence is pending it is ALLOCCONF_STATUS_FENCE_PENDING. A private or simulated buffer is
-/// ALLOCCONF_STATUS_UNSUPPORTED.
+/// While a fence is pending it is ALLOCCONF_STATUS_FENCE_PENDING. Once work that used the buffer has
+/// failed it is ALLOCCONF_STATUS_WORK_FAILED. A private or simulated buffer is ALLOCCONF_STATUS_UNSUPPORTED.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn allocconf_buffer_write(
     buffer: BufferHandle,

@@ -27,12 +27,17 @@ pub struct BufferHandle {
 #[repr(C)]
 pub struct Allocation {
     pub buffer: BufferHandle,
-    /// On Metal, the id<MTLBuffer>: see allocconf_buffer_metal. On other devices, an address that
-    /// must not be read. It is never NULL, and no other live buffer of any allocator has it.
+    /// On Metal, the id<MTLBuffer>: see allocconf_buffer_metal. For a range, and on other devices, an
+    /// address that must not be read. It is never NULL, and no other live buffer of any allocator has it.
     ///
     /// As with malloc, a later buffer may get the same pointer once this one is freed.
     pub pointer: *mut c_void,
 }
+
+/// A bit of an allocation's `flags`. It asks for a range of an MTLBuffer that other buffers share, which
+/// saves making an object for each. Bind allocconf_buffer_metal at allocconf_buffer_offset. Only such
+/// requests are stitched, with mps.stitching.
+pub const ALLOCCONF_ALLOCATE_RANGE: u32 = 1;
 
 /// Who can reach a buffer's memory.
 #[derive(Clone, Copy)]
@@ -51,10 +56,15 @@ pub(crate) struct Buffer {
     pub(crate) buffer: allocconf::Buffer,
     /// The requested size. Zero bytes take one, so that a deleter has a pointer to be called with.
     pub(crate) size: u64,
+    /// Ranges share their object, so the address of this byte is a range's pointer.
+    range_token: Option<Box<u8>>,
 }
 
 impl Buffer {
     pub(crate) fn pointer(&self) -> NonNull<c_void> {
+        if let Some(token) = &self.range_token {
+            return NonNull::from(&**token).cast();
+        }
         let other = || self.buffer.object_address().map(NonNull::cast);
         (metal::buffer(&self.buffer).or_else(other)).expect("no buffer here is empty")
     }
@@ -81,13 +91,21 @@ fn allocate(
 ) -> Status {
     boundary(|| {
         let allocation = output(allocation, "allocation")?;
-        if flags != 0 {
+        let unknown = flags & !ALLOCCONF_ALLOCATE_RANGE;
+        if unknown != 0 {
             let message =
-                format!("`flags` has the bits {flags:#x}, which this release does not know");
+                format!("`flags` has the bits {unknown:#x}, which this release does not know");
             return Err(Status::InvalidArgument.error(message));
         }
-        let buffer = allocator.get()?.heap.allocate(request(size.max(1))?)?;
-        let buffer = Buffer { buffer, size };
+        let allocator = allocator.get()?;
+        let is_range = flags & ALLOCCONF_ALLOCATE_RANGE != 0;
+        let request = request(size.max(1))?;
+        let request = if is_range { request.range() } else { request };
+        let buffer = Buffer {
+            buffer: allocator.heap.allocate(request)?,
+            size,
+            range_token: is_range.then(Box::default),
+        };
         let pointer = buffer.pointer();
         allocation.buffer.id = BUFFERS.insert_at(pointer.addr(), buffer)?;
         allocation.pointer = pointer.as_ptr();
@@ -98,8 +116,8 @@ fn allocate(
 /// Allocates memory for work on `queue`. Earlier work on that queue may still be using it, if the
 /// queue's allocconf_ordering allows.
 ///
-/// `flags` is 0. Later releases may give its bits a meaning, and a bit that the library does not know
-/// is ALLOCCONF_STATUS_INVALID_ARGUMENT.
+/// `flags` is 0 or ALLOCCONF_ALLOCATE_RANGE. A bit that the library does not know is
+/// ALLOCCONF_STATUS_INVALID_ARGUMENT.
 ///
 /// Zero bytes give a buffer like any other, which the statistics count as one byte. The call blocks
 /// only when memory runs out while the GPU still uses freed ranges, for at most mps.fence_timeout_ms.

@@ -43,10 +43,12 @@ pub enum Stat {
     FenceWaits = 15,
     /// The requests refused for lack of memory.
     OutOfMemoryErrors = 16,
+    /// The calls that mapped or unmapped pages for mps.stitching.
+    MappingCalls = 17,
 }
 
 /// The number of figures that this header knows.
-pub const ALLOCCONF_STAT_COUNT: usize = 17;
+pub const ALLOCCONF_STAT_COUNT: usize = 18;
 
 /// ALLOCCONF_NONE, which the header defines by hand.
 const NONE: u64 = u64::MAX;
@@ -75,7 +77,8 @@ const FIELDS: [Field; ALLOCCONF_STAT_COUNT] = fields![
     heaps_released,
     buffers_created,
     fence_waits,
-    out_of_memory_errors
+    out_of_memory_errors,
+    mapping_calls
 ];
 
 /// Fills `values` with the first `count` figures, all read at one moment. Index it by allocconf_stat.

@@ -84,6 +84,7 @@ impl From<AccessError> for Failure {
     fn from(error: AccessError) -> Self {
         let status = match error {
             AccessError::FencePending => Status::FencePending,
+            AccessError::WorkFailed => Status::WorkFailed,
             AccessError::OutOfBounds { .. } => Status::OutOfBounds,
             _ => Status::Unsupported,
         };

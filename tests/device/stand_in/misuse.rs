@@ -4,6 +4,8 @@
 use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 
+use allocconf::Request;
+use allocconf::device::QueueOrdering;
 use objc2::rc::{Retained, autoreleasepool};
 use objc2::runtime::ProtocolObject;
 use objc2_foundation::NSRange;
@@ -14,7 +16,9 @@ use objc2_metal::{
 };
 
 use super::{Model, raw_device, stand_in_ignore_tracking};
+use crate::metal::MetalGpu;
 use crate::questions::gpu::{Gpu, PAGE, TRACKED, UNTRACKED};
+use crate::rig::{Gpu as _, Rig};
 
 type Heap = Retained<ProtocolObject<dyn MTLHeap>>;
 type Buffer = Retained<ProtocolObject<dyn MTLBuffer>>;
@@ -120,6 +124,13 @@ aborts! {
         let heap = gpu.heap(PAGE, TRACKED, false);
         let [one, other] = [256, 512].map(|length| place(&heap, 0, length, TRACKED));
         fill_each(&gpu, &[&one, &other])
+    };
+    a_metal_4_queue_that_is_left_tracked: "nothing orders" => {
+        let rig = Rig::stand_in(Model::Apple);
+        let mut gpu = MetalGpu::new(rig.metal(), QueueOrdering::Tracked);
+        stand_in_ignore_tracking(&gpu.queue);
+        let (allocator, request) = (rig.allocator(""), Request::for_queue(4096, gpu.queue()));
+        [1, 2].map(|byte| gpu.fill(&allocator.allocate(request).unwrap(), byte))
     };
     relying_on_tracking_across_two_sparse_buffers: "nothing orders" => {
         let mut gpu = gpu();

@@ -132,3 +132,22 @@ fn the_runtime_gets_the_sets_of_the_wired_heaps() {
     ok(allocconf_buffer_free(made.buffer));
     ok(allocconf_allocator_destroy(allocator));
 }
+
+#[test]
+fn a_range_is_an_offset_in_its_heaps_mtl_buffer() {
+    let (allocator, queue) = (allocator(c"metal"), queue());
+    let made = [(); 2].map(|()| range(allocator, 4096, queue, Storage::Shared).buffer);
+    let [object, other] = made.map(|buffer| get(|out| allocconf_buffer_metal(buffer, out)));
+    assert_eq!(object, other);
+    let start: *mut c_void =
+        autoreleasepool(|_| unsafe { msg_send![object.cast::<AnyObject>(), contents] });
+    for buffer in made {
+        let offset = get(|out| allocconf_buffer_offset(buffer, out)) as usize;
+        assert_eq!(
+            get(|out| allocconf_buffer_contents(buffer, out)),
+            start.wrapping_byte_add(offset)
+        );
+        ok(allocconf_buffer_free(buffer));
+    }
+    ok(allocconf_allocator_destroy(allocator));
+}

@@ -91,6 +91,8 @@ fn kinds() -> [(u64, Call, Vec<Call>); 7] {
             |id| allocconf_buffer_size(b(id), out()),
             |id| allocconf_buffer_storage(b(id), out()),
             |id| allocconf_buffer_placement(b(id), out()),
+            |id| allocconf_buffer_offset(b(id), out()),
+            |id| unsafe { allocconf_buffer_pieces(b(id), null_mut(), 0, out()) },
             |id| allocconf_buffer_pointer(b(id), out()),
             |id| allocconf_buffer_metal(b(id), out()),
             |id| allocconf_buffer_contents(b(id), out()),
@@ -205,7 +207,7 @@ fn bad_text_and_numbers_are_refused() {
 #[test]
 fn a_panic_becomes_a_status_and_the_allocator_goes_on() {
     let device = SimulatedDevice::new(1 << 30).with_layout(|size| {
-        assert!(size < 100 * MIB, "the driver panicked");
+        assert!(size < 600 * MIB, "the driver panicked");
         BufferLayout {
             size: size.next_multiple_of(256),
             alignment: 256,
@@ -213,7 +215,7 @@ fn a_panic_becomes_a_status_and_the_allocator_goes_on() {
     });
     let open = || Ok(Arc::new(device) as _);
     let allocator = get(|out| crate::allocator::create(config_with(&[]), open, out, None));
-    let status = allocconf_allocate_for_cpu(allocator, 200 * MIB, 0, out());
+    let status = allocconf_allocate_for_cpu(allocator, 600 * MIB, 0, out());
     fails(
         status,
         Status::InternalError,

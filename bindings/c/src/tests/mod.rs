@@ -11,6 +11,7 @@ mod host;
 mod metal;
 mod misuse;
 mod queues;
+mod ranges;
 mod settings;
 
 use std::ffi::{CStr, CString, c_char};
@@ -106,6 +107,22 @@ fn for_queue(
     storage: Storage,
 ) -> Allocation {
     get(|out| allocconf_allocate_for_queue(allocator, bytes, queue, storage as u32, 0, out))
+}
+
+fn range(
+    allocator: AllocatorHandle,
+    bytes: u64,
+    queue: QueueHandle,
+    storage: Storage,
+) -> Allocation {
+    let (storage, flags) = (storage as u32, ALLOCCONF_ALLOCATE_RANGE);
+    get(|out| allocconf_allocate_for_queue(allocator, bytes, queue, storage, flags, out))
+}
+
+fn ordered_queue(ordering: Ordering) -> QueueHandle {
+    let queue = queue();
+    ok(allocconf_queue_set_ordering(queue, ordering as u32));
+    queue
 }
 
 fn stat(allocator: AllocatorHandle, stat: Stat) -> u64 {

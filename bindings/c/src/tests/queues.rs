@@ -69,3 +69,41 @@ fn a_device_that_cannot_wire_says_so_and_has_no_sets() {
         try_call(|out| allocconf_allocator_create(config, c"sim:63MiB".into(), out, None)).0;
     fails(status, Status::InvalidSettings, "working set");
 }
+
+#[test]
+fn the_ordering_decides_whether_busy_bytes_are_reused() {
+    for (ordering, tracking, is_reused) in [
+        (Ordering::Tracked, c"mps.hazard_tracking=true", true),
+        (Ordering::Tracked, c"mps.hazard_tracking=false", false),
+        (Ordering::Serial, c"mps.hazard_tracking=false", true),
+        (Ordering::Unordered, c"mps.hazard_tracking=true", false),
+    ] {
+        let (allocator, queue) = (
+            allocator_with(c"sim:1GiB", &[tracking]),
+            ordered_queue(ordering),
+        );
+        let [first, second] = [1, 2].map(|value| {
+            let buffer = for_queue(allocator, MIB, queue, Storage::Private).buffer;
+            let placement = get(|out| allocconf_buffer_placement(buffer, out));
+            ok(allocconf_buffer_free_after(buffer, Fence { queue, value }));
+            placement
+        });
+        assert_eq!(first == second, is_reused, "{tracking:?}");
+    }
+}
+
+#[test]
+fn bytes_that_were_never_computed_are_not_read() {
+    let (allocator, queue) = (allocator(c"host"), queue());
+    let buffer = for_cpu(allocator, 4).buffer;
+    ok(allocconf_buffer_used_until(
+        buffer,
+        Fence { queue, value: 1 },
+    ));
+    ok(allocconf_queue_fail(queue, 1));
+    let status = unsafe { allocconf_buffer_read(buffer, 0, [0u8; 4].as_mut_ptr().cast(), 4) };
+    fails(status, Status::WorkFailed, "fail");
+    ok(allocconf_buffer_free(buffer));
+    ok(write(for_cpu(allocator, 4).buffer, 0, b"anew"));
+    ok(allocconf_queue_destroy(queue));
+}
