@@ -1,9 +1,12 @@
 """Check and set the allocator settings of PyTorch, TensorFlow and JAX, and tune them on traces.
 
-Only `record` imports a framework.
+Only `record` and `torch.install` import a framework.
 """
 
 from . import _native
+
+# It stays out of `__all__`, where `import *` would let it hide PyTorch.
+from . import torch as torch
 from ._allocator import Allocator, Buffer
 from ._commands import explain, replay, tune
 from ._diagnostics import (

@@ -2,6 +2,7 @@
 
 mod allocator;
 mod command;
+mod host;
 mod settings;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -53,6 +54,7 @@ mod _native {
     use super::{
         allocator::{Allocator, Buffer, open_allocator},
         command::{capture_command, run_command},
+        host::{HostAllocator, open_host_allocator},
         read_stats, recorded_device,
         settings::{check, export},
     };
