@@ -4,12 +4,14 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
+#[cfg(feature = "scan")]
+use super::check_files;
 use super::console::{BAD, Console, Format, GOOD};
 use super::options::{SettingsOptions, target_help};
 use super::outcome::{Failure, Outcome, Status};
 use super::show::print_changed;
 use super::table::counted;
-use crate::diagnostic::{Code, Diagnostics, Severity};
+use crate::diagnostic::{Code, Diagnostics, Severity, sarif};
 use crate::runtimes::check::check;
 use crate::runtimes::{Evidence, Target, parse_code};
 use crate::settings::source::Environment;
@@ -31,6 +33,10 @@ pub(super) struct Check {
     #[arg(long, value_name = "CODE", value_delimiter = ',', value_parser = parse_code)]
     allow: Vec<Code>,
 
+    #[cfg(feature = "scan")]
+    #[command(flatten)]
+    files: check_files::FileOptions,
+
     #[command(flatten)]
     settings: SettingsOptions,
 }
@@ -48,6 +54,22 @@ pub(super) struct CheckReport<'a> {
     /// The variables that are set, and that only runtimes other than the targets read.
     #[serde(skip_serializing_if = "<[_]>::is_empty", default)]
     unchecked: &'a [&'a str],
+    /// With `--fix` or `--diff`, how many fixes were applied or would be. Absent if there are none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fixed: Option<usize>,
+    /// With `--diff`, the changes as a unified diff.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    diff: Option<&'a str>,
+}
+
+impl CheckReport<'_> {
+    fn print(&self, console: &mut Console, status: Status) {
+        if console.is_sarif {
+            console.json(&sarif::log(self.diagnostics, status != Status::Unusable));
+        } else {
+            console.json(self);
+        }
+    }
 }
 
 impl Check {
@@ -72,12 +94,16 @@ impl Check {
         let diagnostics = &all.filter(|it| !is_allowed(it.code())).collect();
         let status = status(diagnostics, self.strict || project.strict);
         if console.format == Format::Json {
-            console.json(&CheckReport {
+            CheckReport {
                 diagnostics,
                 files: None,
                 detected: readers.evidence(),
                 unchecked: &checked.unchecked,
-            });
+
+                fixed: None,
+                diff: None,
+            }
+            .print(console, status);
             return Ok(status);
         }
         console.diagnostics(diagnostics);
@@ -108,14 +134,17 @@ impl Check {
         let projects = crate::runtimes::Projects::new(&self.targets);
         let scan = crate::scan::ScanOptions {
             projects: &projects,
-            readers: &Default::default(),
             device: device.info(),
             allowed: &self.allow,
+            excludes: &self
+                .files
+                .excludes(self.paths.iter().map(PathBuf::as_path))?,
+            force_exclude: self.files.force_exclude,
+            fix: self.files.fix_mode(),
         };
-        let mut report = scan.run(&self.paths);
-        let mut settings = self.paths.iter().map(|path| projects.settings_for(path));
-        let is_strict = settings.any(|project| project.strict) || self.strict;
-        report.diagnostics.extend(projects.diagnostics());
+        let report = scan.run(&self.paths);
+        let is_strict = self.strict || report.is_strict;
+        let unchecked: Vec<&str> = report.unchecked.iter().map(String::as_str).collect();
         let mut all = report.diagnostics.clone();
         all.extend(report.failures.iter().cloned());
         let status = if report.failures.is_empty() {
@@ -125,13 +154,24 @@ impl Check {
             Status::Unusable
         };
         if console.format == Format::Json {
-            console.json(&CheckReport {
+            let json = CheckReport {
                 diagnostics: &all,
                 files: Some(report.files),
                 detected: &projects.evidence(),
-                unchecked: &[],
-            });
+                unchecked: &unchecked,
+                fixed: Some(report.fixed).filter(|&count| count > 0),
+                diff: self.files.diff.then_some(&report.diff),
+            };
+            json.print(console, status);
             return Ok(status);
+        }
+        if self.files.diff {
+            let diff_status = check_files::print_diff(console, &report);
+            return Ok(if report.failures.is_empty() {
+                diff_status
+            } else {
+                status
+            });
         }
         console.diagnostics(if console.annotates {
             &all
@@ -140,11 +180,7 @@ impl Check {
         });
         if report.files > 0 || report.failures.is_empty() {
             print_detected(console, &projects.evidence());
-            console.line(format_args!(
-                "Read {}, {} with allocator settings",
-                counted(report.files, "file"),
-                report.files_with_settings
-            ));
+            check_files::print_counts(console, &report);
             print_summary(console, &all, status);
         }
         Ok(status)

@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::outcome::{Failure, Outcome, Status};
 use crate::diagnostic::github::annotation;
 use crate::diagnostic::text::{is_invisible, printable};
-use crate::diagnostic::{Code, Diagnostic, Diagnostics};
+use crate::diagnostic::{Code, Diagnostic, Diagnostics, sarif};
 
 pub(super) const BOLD: Style = Style::new().bold();
 pub(super) const GOOD: Style = AnsiColor::BrightGreen.on_default().bold();
@@ -25,6 +25,8 @@ pub(super) enum FormatChoice {
     Json,
     // Text, with diagnostics as annotations.
     Github,
+    // For `check` alone.
+    Sarif,
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -38,6 +40,8 @@ pub(super) struct Console {
     pub(super) format: Format,
     /// Whether diagnostics are printed as GitHub Actions annotations.
     pub(super) annotates: bool,
+    /// Whether the JSON is a SARIF log.
+    pub(super) is_sarif: bool,
     out: BufWriter<AutoStream<io::Stdout>>,
     err: AutoStream<io::Stderr>,
     /// The first write error. The command continues, so that its exit status is still correct.
@@ -68,10 +72,11 @@ impl Console {
         };
         Self {
             format: match format {
-                FormatChoice::Json => Format::Json,
+                FormatChoice::Json | FormatChoice::Sarif => Format::Json,
                 FormatChoice::Text | FormatChoice::Github => Format::Text,
             },
             annotates: format == FormatChoice::Github,
+            is_sarif: format == FormatChoice::Sarif,
             out: BufWriter::new(AutoStream::new(io::stdout(), choice)),
             err: AutoStream::new(io::stderr(), choice),
             write_error: None,
@@ -212,8 +217,10 @@ impl Console {
     }
 
     /// With `--format json`, a command that fails still prints a JSON object.
-    pub(super) fn failure_as_json(&mut self, diagnostics: &impl Serialize) {
-        if self.format == Format::Json {
+    pub(super) fn failure_as_json(&mut self, diagnostics: &[Diagnostic]) {
+        if self.is_sarif {
+            self.json(&sarif::log(diagnostics, false));
+        } else if self.format == Format::Json {
             self.json(&serde_json::json!({ "diagnostics": diagnostics }));
         }
     }

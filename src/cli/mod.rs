@@ -2,6 +2,8 @@
 
 mod analysis_text;
 mod check;
+#[cfg(feature = "scan")]
+mod check_files;
 mod completions;
 mod console;
 mod declarations;
@@ -148,6 +150,9 @@ fn is_wrapper(arguments: &[OsString]) -> bool {
 
 fn run_command(arguments: Arguments, environment: Environment, console: &mut Console) -> Outcome {
     match arguments.command {
+        ref command if console.is_sarif && !matches!(command, Command::Check(_)) => {
+            Err(Failure::message("only `check` has `--format sarif`"))
+        }
         Command::Run(_) | Command::Record(_) | Command::Completions(_) | Command::Man(_)
             if arguments.format == FormatChoice::Json =>
         {

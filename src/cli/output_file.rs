@@ -41,6 +41,13 @@ impl OutputFile {
         }
         // Write to the target of a symbolic link, so that the link survives.
         let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+        // Replacing a file needs only the right to write to its folder, so its own mode is checked here.
+        if let Ok(metadata) = path.metadata() {
+            if metadata.permissions().readonly() {
+                return Err(io::Error::other("it is read-only"));
+            }
+            File::options().write(true).open(&path)?;
+        }
         // Fail now, before the work, if the file cannot be created.
         AtomicWriteFile::open(&path)?.discard()?;
         Ok(Self {
@@ -76,6 +83,19 @@ impl OutputFile {
         io::copy(self.writer.get_mut(), file.as_file_mut())?;
         file.commit()
     }
+}
+
+/// Replaces the contents of a regular file, or says why it is left as it was.
+#[cfg(feature = "scan")]
+pub(super) fn rewrite(path: &Path, bytes: &[u8]) -> Result<(), String> {
+    if !path.is_file() {
+        return Err("it is not a regular file".to_owned());
+    }
+    let written = OutputFile::open(path).and_then(|mut file| {
+        file.writer.write_all(bytes)?;
+        file.finish()
+    });
+    written.map_err(|error| crate::settings::source::text_file::cause(&error))
 }
 
 fn cannot_write(path: &Path, error: &io::Error) -> Failure {

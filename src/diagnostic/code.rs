@@ -95,6 +95,12 @@ codes! {
     CommandFailed = "command-failed",
     /// A program declared its flags wrongly. This is for its author to fix.
     InvalidDeclaration = "invalid-declaration",
+    /// An `allocconf:` comment has a misspelt code or the wrong form, so it suppresses nothing.
+    InvalidSuppression = "invalid-suppression",
+    /// An `allocconf:` comment names a code that is not reported there.
+    UnusedSuppression = "unused-suppression",
+    /// `--fix` left a file unchanged, because it is read-only or cannot be written.
+    UnwritableFile = "unwritable-file",
 }
 
 impl fmt::Display for Code {

@@ -51,6 +51,9 @@ struct JsonFix<'a> {
     edits: Vec<JsonEdit<'a>>,
     /// Variables to set, or to unset where the value is null.
     env: BTreeMap<String, Option<String>>,
+    /// True if `check --fix` applies it, and absent otherwise.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    safe: bool,
 }
 
 #[derive(Serialize)]
@@ -79,7 +82,7 @@ impl<'a> JsonPlace<'a> {
 }
 
 impl<'a> JsonFix<'a> {
-    fn new(fix: &'a Fix) -> Self {
+    fn new(fix: &'a Fix, safe: bool) -> Self {
         let edits = fix.edits().map(|edit| JsonEdit {
             source: edit.location.source(),
             line: edit.location.line(),
@@ -90,6 +93,7 @@ impl<'a> JsonFix<'a> {
         Self {
             edits: edits.collect(),
             env: fix.variables(),
+            safe,
         }
     }
 }
@@ -109,7 +113,7 @@ impl Serialize for Diagnostic {
                 .map(|label| JsonPlace::new(Some(label)))
                 .collect(),
             notes: &self.notes,
-            fix: self.fix().map(JsonFix::new),
+            fix: self.fix().map(|fix| JsonFix::new(fix, self.is_fix_safe)),
         }
         .serialize(serializer)
     }

@@ -92,25 +92,52 @@ impl Diagnostics {
         }
         for mut diagnostics in by_source {
             diagnostics.sort_by_key(|diagnostic| diagnostic.location().map(|at| at.span.start));
-            let rest = diagnostics.split_off(diagnostics.len().min(MAX_PER_SOURCE));
-            self.0.extend(diagnostics);
-            self.0.extend(summary(&rest));
+            let mut capped = CappedList::default();
+            diagnostics
+                .into_iter()
+                .for_each(|diagnostic| capped.push(diagnostic));
+            self.extend(capped.finish());
         }
     }
 }
 
-/// One diagnostic that stands for all of `rest`, and is as severe as the worst of them.
-fn summary(rest: &[Diagnostic]) -> Option<Diagnostic> {
-    let worst = rest.iter().max_by_key(|diagnostic| diagnostic.severity)?;
-    let place = rest.first()?.location();
-    let source = place.map_or_else(String::new, |at| format!(" in {}", quoted(at.source())));
-    let message = format!("{} more findings{source} are left out", rest.len());
-    let summary =
-        Diagnostic::new(worst.severity, Code::TooManyFindings, message).at(place, "from here on");
-    Some(Diagnostic {
-        target: worst.target.clone(),
-        ..summary
-    })
+/// The first diagnostics of one source, and a count of the rest.
+#[derive(Default)]
+pub(crate) struct CappedList {
+    kept: Diagnostics,
+    omitted: usize,
+    /// Stands for the omitted ones, and is as severe as the worst of them.
+    summary: Option<Diagnostic>,
+}
+
+impl CappedList {
+    pub(crate) fn push(&mut self, diagnostic: Diagnostic) {
+        if self.kept.len() < MAX_PER_SOURCE {
+            return self.kept.push(diagnostic);
+        }
+        self.omitted += 1;
+        let summary = self.summary.get_or_insert_with(|| {
+            Diagnostic::note(Code::TooManyFindings, "").at(diagnostic.location(), "from here on")
+        });
+        if diagnostic.severity >= summary.severity {
+            (summary.severity, summary.target) = (diagnostic.severity, diagnostic.target);
+        }
+    }
+
+    pub(crate) fn finish(mut self) -> Diagnostics {
+        if let Some(mut summary) = self.summary {
+            let source = summary
+                .location()
+                .map(|at| format!(" in {}", quoted(at.source())));
+            summary.message = format!(
+                "{} more findings{} are left out",
+                self.omitted,
+                source.unwrap_or_default()
+            );
+            self.kept.push(summary);
+        }
+        self.kept
+    }
 }
 
 impl Deref for Diagnostics {

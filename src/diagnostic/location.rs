@@ -14,6 +14,8 @@ pub(crate) struct SourceText {
     pub(crate) name: String,
     pub(crate) text: String,
     pub(crate) is_variable: bool,
+    /// How many lines, and then characters, of the file come before the text.
+    skipped: (usize, usize),
     /// If set, excerpts show only these sorted ranges, since the rest may be secret.
     shown: OnceBox<Vec<Range<usize>>>,
 }
@@ -34,10 +36,21 @@ impl Eq for SourceText {}
 
 impl SourceText {
     pub(crate) fn new(name: impl Into<String>, text: impl Into<String>) -> Arc<Self> {
+        Self::part(name, text, 0, 0)
+    }
+
+    /// A part of a file, which starts after this many lines and characters.
+    pub(crate) fn part(
+        name: impl Into<String>,
+        text: impl Into<String>,
+        lines: usize,
+        characters: usize,
+    ) -> Arc<Self> {
         Arc::new(Self {
             name: name.into(),
             text: text.into(),
             is_variable: false,
+            skipped: (lines, characters),
             shown: OnceBox::new(),
         })
     }
@@ -49,6 +62,7 @@ impl SourceText {
             name: name.to_owned(),
             text,
             is_variable: true,
+            skipped: (0, 0),
             shown: OnceBox::new(),
         })
     }
@@ -126,17 +140,15 @@ impl Location {
 
     /// The line, from 1.
     pub fn line(&self) -> usize {
-        1 + self.before().bytes().filter(|&byte| byte == b'\n').count()
+        1 + self.source.skipped.0 + self.before().bytes().filter(|&byte| byte == b'\n').count()
     }
 
     /// The column in characters, from 1. In a variable it counts from the start of the value.
     pub fn column(&self) -> usize {
-        1 + self
-            .before()
-            .chars()
-            .rev()
-            .take_while(|&c| c != '\n')
-            .count()
+        1 + match self.before().rsplit_once('\n') {
+            Some((_, line)) => line.chars().count(),
+            None => self.source.skipped.1 + self.before().chars().count(),
+        }
     }
 
     /// The text itself.

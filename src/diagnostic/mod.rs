@@ -8,6 +8,8 @@ mod json;
 mod list;
 mod location;
 mod render;
+#[cfg(feature = "cli")]
+pub(crate) mod sarif;
 pub(crate) mod similar;
 pub(crate) mod suggestion;
 pub(crate) mod text;
@@ -16,6 +18,8 @@ use std::fmt;
 
 pub use code::Code;
 pub use fix::{Edit, Fix};
+#[cfg(feature = "scan")]
+pub(crate) use list::CappedList;
 pub use list::Diagnostics;
 pub use location::Location;
 pub(crate) use location::SourceText;
@@ -64,6 +68,8 @@ pub struct Diagnostic {
     pub(crate) notes: Vec<String>,
     pub(crate) help: Option<String>,
     pub(crate) fix: Option<Fix>,
+    /// Whether the fix has only one meaning, so that `check --fix` applies it.
+    pub(crate) is_fix_safe: bool,
     pub(crate) suggestions: Vec<suggestion::Suggestion>,
 }
 
@@ -83,6 +89,7 @@ impl Diagnostic {
             notes: Vec::new(),
             help: None,
             fix: None,
+            is_fix_safe: false,
             suggestions: Vec::new(),
         }
     }

@@ -1,13 +1,12 @@
 //! Checks a set of variables as an environment, and keeps the diagnostics that hold whatever else is set.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use super::flow_result::EnvSet;
-use super::options::ScanOptions;
+use super::options::CheckTarget;
 use super::relocate::{FileDiagnostic, relocate};
-use super::script::{Script, Step, each_step};
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, SourceText};
 use crate::runtimes::{check_variables, embedding_variables, permissive_values};
 
@@ -24,29 +23,23 @@ const DEPENDENT: [Code; 6] = [
 type Variables<'a> = Vec<(&'a str, &'a str)>;
 
 pub(super) struct EnvSetChecker<'a> {
-    options: ScanOptions<'a>,
+    target: CheckTarget<'a>,
     file: &'a Arc<SourceText>,
     /// Every name that the file sets or unsets somewhere.
-    assigned: HashSet<&'a str>,
+    assigned: &'a HashMap<&'a str, usize>,
     cache: HashMap<Variables<'a>, Rc<Diagnostics>>,
 }
 
 impl<'a> EnvSetChecker<'a> {
     pub(super) fn new(
-        options: ScanOptions<'a>,
+        target: CheckTarget<'a>,
         file: &'a Arc<SourceText>,
-        script: &'a Script,
+        assigned: &'a HashMap<&'a str, usize>,
     ) -> Self {
-        let mut assigned = HashSet::new();
-        each_step(&script.steps, &mut |step| match step {
-            Step::Set(assignment) => assigned.extend([&*assignment.key]),
-            Step::Unset(key) => assigned.extend([&**key]),
-            _ => {}
-        });
         Self {
-            assigned,
-            options,
+            target,
             file,
+            assigned,
             cache: HashMap::new(),
         }
     }
@@ -69,7 +62,13 @@ impl<'a> EnvSetChecker<'a> {
 
         let found = self.check(known.clone());
         let mut diagnostics = Vec::new();
-        for diagnostic in found.iter() {
+        let adapted = found
+            .iter()
+            .filter_map(|diagnostic| match &env_set.placeholders {
+                Some(placeholders) => placeholders.adapt(diagnostic),
+                None => Some(diagnostic.clone()),
+            });
+        for diagnostic in &adapted.collect::<Vec<_>>() {
             let mut trials = assumptions.chunks(1).chain([&assumptions[..]]);
             let is_sure = !DEPENDENT.contains(&diagnostic.code)
                 || trials.all(|assumption| {
@@ -81,7 +80,7 @@ impl<'a> EnvSetChecker<'a> {
                 diagnostics.extend(relocate(
                     diagnostic,
                     &env_set.known,
-                    &self.assigned,
+                    self.assigned,
                     self.file,
                 ));
             }
@@ -90,9 +89,7 @@ impl<'a> EnvSetChecker<'a> {
     }
 
     fn check(&mut self, variables: Variables<'a>) -> Rc<Diagnostics> {
-        let ScanOptions {
-            readers, device, ..
-        } = self.options;
+        let CheckTarget { readers, device } = self.target;
         let answer = self.cache.entry(variables).or_insert_with_key(|variables| {
             Rc::new(check_variables(
                 &variables.iter().copied().collect(),

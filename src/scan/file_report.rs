@@ -1,7 +1,9 @@
 //! The result of checking one file.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
+use super::autofix::Replacement;
 use crate::diagnostic::text::quoted;
 use crate::diagnostic::{Code, Diagnostic, Diagnostics, SourceText};
 
@@ -9,8 +11,17 @@ use crate::diagnostic::{Code, Diagnostic, Diagnostics, SourceText};
 pub(super) struct FileReport {
     pub(super) diagnostics: Diagnostics,
     pub(super) has_settings: bool,
+    /// The variables that it sets and that `--target` leaves out.
+    pub(super) unchecked: BTreeSet<String>,
     /// Why it was not read, or not to its end.
     pub(super) read_error: Option<Diagnostic>,
+    /// How many of its diagnostics have a safe fix.
+    pub(super) fixable: usize,
+    /// The edits of those fixes, if they are to be applied.
+    pub(super) replacements: Vec<Replacement>,
+    /// How many fixes were applied, or are in the diff.
+    pub(super) fixed: usize,
+    pub(super) diff: String,
 }
 
 impl FileReport {

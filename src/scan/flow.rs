@@ -13,6 +13,7 @@ use super::plan::FlowPlan;
 use super::script::{AssignedTo, Assignment, Loss, Scope, Script, Step, each_step};
 use super::state::{Binding, Bindings, FlowState};
 use super::syntax::Syntax;
+use super::text::GAP;
 use super::timing;
 use crate::runtimes::is_known;
 
@@ -31,6 +32,9 @@ pub(super) fn follow(script: &Script) -> FlowResult<'_> {
         let mut state = FlowState::default();
         interpreter.block(&script.steps, Some(&path.arms), &mut state);
         interpreter.finish(&state, &FlowState::default());
+    }
+    for literal in &script.literals {
+        flow_result.add_literal(literal, FlowState::default().evaluate(&literal.value));
     }
     flow_result.add_unchecked();
     flow_result
@@ -58,6 +62,11 @@ impl<'a> Interpreter<'_, 'a> {
     ) -> bool {
         for step in steps {
             match step {
+                // Unless the user passes the option, the variable keeps its default.
+                Step::Set(option)
+                    if pending.is_none()
+                        && option.value.is_argument()
+                        && !self.plan.is_setting(&option.key) => {}
                 Step::Set(assignment) => self.set(assignment, steps, pending.is_some(), state),
                 Step::Unset(key) if self.mapping.is_none() => {
                     self.unset(key, pending.is_some(), state)
@@ -187,6 +196,7 @@ impl<'a> Interpreter<'_, 'a> {
                 let hidden = Binding {
                     by: binding.by,
                     value: binding.value.clone(),
+                    partial: binding.partial.clone(),
                     is_exported: false,
                     block: &[],
                     is_read: Cell::new(true),
@@ -233,11 +243,15 @@ impl<'a> Interpreter<'_, 'a> {
             _ => self.mapping.is_none(),
         };
         let is_bound = is_sure && is_ours && is_tracked;
-        let value = (is_bound || self.is_first && is_setting)
-            .then(|| state.evaluate(&by.value))
-            .flatten()
-            .and_then(|value| self.flow_result.checkable_value(by, value))
-            .map(Rc::new);
+        let text = (is_bound || self.is_first && is_setting).then(|| state.evaluate(&by.value));
+        let (value, partial) = match text {
+            Some(text) if text.contains(GAP) => (None, Some(Rc::new(text))),
+            text => (
+                text.and_then(|text| self.flow_result.checkable_value(by, text))
+                    .map(Rc::new),
+                None,
+            ),
+        };
         let setting = EvaluatedAssignment {
             assignment: by,
             value,
@@ -246,7 +260,12 @@ impl<'a> Interpreter<'_, 'a> {
             AssignedTo::Lost(loss) if is_setting && self.is_first => {
                 return self.flow_result.add_mistake(setting, Mistake::Lost(loss));
             }
-            _ if is_setting => self.flow_result.expect_check(&setting),
+            _ if is_setting => {
+                self.flow_result.expect_check(&setting);
+                if let Some(partial) = &partial {
+                    self.flow_result.expect_partial_check(by, partial);
+                }
+            }
             _ => {}
         }
         if !is_ours || !is_tracked {
@@ -286,6 +305,7 @@ impl<'a> Interpreter<'_, 'a> {
         let binding = Binding {
             by,
             value: setting.value,
+            partial,
             is_exported,
             block,
             is_read: Cell::new(false),

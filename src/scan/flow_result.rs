@@ -6,8 +6,9 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use super::init_points::InitPoint;
+use super::partial::{self, Placeholders};
 use super::script::{AssignedTo, Assignment, Loss, looks_like_setting};
-use super::text::MappedText;
+use super::text::{GAP, MappedText};
 use super::trailing_text;
 use crate::runtimes::is_known;
 
@@ -41,7 +42,8 @@ impl<'a> EvaluatedAssignment<'a> {
         places.extend(
             self.public_value()
                 .into_iter()
-                .flat_map(|value| value.file_ranges(0..value.len())),
+                .flat_map(|value| value.file_ranges(0..value.len()))
+                .filter(|range| *range != (0..0)),
         );
         places
     }
@@ -68,6 +70,8 @@ pub(super) struct EnvSet<'a> {
     pub(super) unknown: Vec<&'a str>,
     /// Any other variable may be set too.
     pub(super) is_partial: bool,
+    /// If set, the one value is only the known part of a value with gaps.
+    pub(super) placeholders: Option<Placeholders>,
 }
 
 pub(super) enum Mistake<'a> {
@@ -92,7 +96,7 @@ pub(super) struct FlowResult<'a> {
     pub(super) mistakes: Vec<(EvaluatedAssignment<'a>, Mistake<'a>)>,
     /// There were too many branches or variables to check them all together.
     pub(super) hit_limit: bool,
-    values: Vec<EvaluatedAssignment<'a>>,
+    values: Vec<(EvaluatedAssignment<'a>, Option<Placeholders>)>,
     seen_values: HashSet<Identity>,
     checked: HashSet<Identity>,
     latest: HashMap<&'a str, &'a Assignment>,
@@ -160,18 +164,45 @@ impl<'a> FlowResult<'a> {
             self.incomplete.insert(earlier);
         }
         if setting.value.is_some() && self.seen_values.insert(setting.identity()) {
-            self.values.push(setting.clone());
+            self.values.push((setting.clone(), None));
         }
     }
 
+    /// Has the known options of a value with gaps checked alone.
+    pub(super) fn expect_partial_check(&mut self, assignment: &'a Assignment, value: &MappedText) {
+        let Some((known, placeholders)) = partial::known_part(value) else {
+            return;
+        };
+        if known.contains(['<', '{']) || trailing_text::start(&known).is_some() {
+            return;
+        }
+        let setting = EvaluatedAssignment {
+            assignment,
+            value: Some(Rc::new(known)),
+        };
+        if self.seen_values.insert(setting.identity()) {
+            self.values.push((setting, Some(placeholders)));
+        }
+    }
+
+    /// Has an assignment from the fallback reader checked alone.
+    pub(super) fn add_literal(&mut self, assignment: &'a Assignment, value: MappedText) {
+        if value.contains(GAP) {
+            return self.expect_partial_check(assignment, &value);
+        }
+        let value = self.checkable_value(assignment, value).map(Rc::new);
+        self.expect_check(&EvaluatedAssignment { assignment, value });
+    }
+
     pub(super) fn add_unchecked(&mut self) {
-        for setting in std::mem::take(&mut self.values) {
+        for (setting, placeholders) in std::mem::take(&mut self.values) {
             let identity = setting.identity();
             if !self.checked.contains(&identity) && !self.incomplete.contains(&identity.0) {
                 self.add_env_set(EnvSet {
                     known: vec![setting],
                     unknown: Vec::new(),
                     is_partial: true,
+                    placeholders,
                 });
             }
         }

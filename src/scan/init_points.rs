@@ -117,6 +117,12 @@ static INIT_POINTS: [InitPoint; 5] = [
     },
 ];
 
+/// The ends of the names of functions that parse a conf string at run time, each with the variable that has the same syntax.
+pub(super) const SETTERS: [(&str, &str); 2] = [
+    ("set_allocator_settings", "PYTORCH_CUDA_ALLOC_CONF"),
+    ("setAllocatorSettings", "PYTORCH_CUDA_ALLOC_CONF"),
+];
+
 impl InitPoint {
     pub(super) fn is_import(&self) -> bool {
         matches!(self.time, ReadTime::Import(_))

@@ -3,17 +3,18 @@
 use std::sync::Arc;
 
 use super::flow_result::{EvaluatedAssignment, Mistake};
-use super::options::ScanOptions;
+use super::options::CheckTarget;
 use super::relocate::FileDiagnostic;
 use super::script::{Loss, ShellHost};
 use super::syntax::Syntax;
-use crate::diagnostic::text::quoted;
+use super::text::line_start_near;
+use crate::diagnostic::text::{is_quote, quoted};
 use crate::diagnostic::{Code, Diagnostic, Fix, Location, Severity, SourceText};
 use crate::runtimes::{check_variables, concerned_target, is_known};
 
 /// `None` if the variable is no concern of the target.
 pub(super) fn diagnostic(
-    options: ScanOptions<'_>,
+    target: CheckTarget<'_>,
     file: &Arc<SourceText>,
     setting: &EvaluatedAssignment<'_>,
     mistake: &Mistake<'_>,
@@ -26,7 +27,7 @@ pub(super) fn diagnostic(
         Mistake::Lost(Loss::PlainVariable | Loss::NotExported) if !is_known(setting.name()) => {
             return None;
         }
-        Mistake::Lost(loss) => lost(options, *loss, setting, &at, file),
+        Mistake::Lost(loss) => lost(target, *loss, setting, &at, file),
         Mistake::TrailingText => trailing_text(setting, file)?,
         Mistake::Replaced(later) => {
             subjects.extend(later.places());
@@ -71,7 +72,7 @@ pub(super) fn diagnostic(
             .with_help(format!("set {name} before this import"))
         }
     };
-    diagnostic.target = concerned_target(setting.name(), options.readers)?.to_owned();
+    diagnostic.target = concerned_target(setting.name(), target.readers)?.to_owned();
     Some(FileDiagnostic {
         diagnostic,
         subjects,
@@ -91,6 +92,17 @@ fn trailing_text(setting: &EvaluatedAssignment<'_>, file: &Arc<SourceText>) -> O
             "starts here",
             "write options as `key:value`, and set each variable by itself",
         )
+    } else if file
+        .text
+        .get(place.end..)?
+        .trim_start_matches(' ')
+        .starts_with('#')
+    {
+        (
+            "includes the comment after it",
+            "should end after this",
+            "put the comment on a line of its own",
+        )
     } else {
         (
             "runs on into text that is no part of it",
@@ -108,9 +120,9 @@ fn trailing_text(setting: &EvaluatedAssignment<'_>, file: &Arc<SourceText>) -> O
 }
 
 /// The value with its own faults put right. `None` if one of them has no fix.
-fn repaired(options: ScanOptions<'_>, name: &str, value: &str) -> Option<String> {
+fn repaired(target: CheckTarget<'_>, name: &str, value: &str) -> Option<String> {
     let variables = [(name, value)].into_iter().collect();
-    let diagnostics = check_variables(&variables, options.readers, options.device);
+    let diagnostics = check_variables(&variables, target.readers, target.device);
     let faults = [
         Code::InvalidValue,
         Code::Misread,
@@ -131,7 +143,7 @@ fn repaired(options: ScanOptions<'_>, name: &str, value: &str) -> Option<String>
 }
 
 fn lost(
-    options: ScanOptions<'_>,
+    target: CheckTarget<'_>,
     loss: Loss,
     setting: &EvaluatedAssignment<'_>,
     at: &Location,
@@ -140,9 +152,13 @@ fn lost(
     let name = quoted(setting.name());
     let meant = setting
         .public_value()
-        .and_then(|value| repaired(options, setting.name(), value));
-    let spelled =
-        |syntax: &Syntax| quoted(&syntax.spell(setting.name(), meant.as_deref().unwrap_or("...")));
+        .and_then(|value| repaired(target, setting.name(), value));
+    let spelled = |syntax: &Syntax| {
+        quoted(&syntax.spell(
+            &[setting.assignment.prefix, setting.name()].concat(),
+            meant.as_deref().unwrap_or("..."),
+        ))
+    };
     let own = spelled(&setting.assignment.syntax);
     let (cause, label, help) = match loss {
         Loss::NotAString => {
@@ -173,7 +189,7 @@ fn lost(
             .with_help(format!("write {own}"));
         }
         Loss::EqualsInValue => {
-            return Diagnostic::error(
+            let error = Diagnostic::error(
                 Code::Syntax,
                 format!(
                     "the value of {name} starts with `=`, because a space comes before the sign"
@@ -181,7 +197,16 @@ fn lost(
             )
             .at(at, "gets all that follows the space")
             .with_help(format!("write {own}"));
+            return Diagnostic {
+                fix: syntax_fix(loss, setting, at),
+                ..error
+            };
         }
+        Loss::QuotedName => (
+            "the quotes become part of its name".to_owned(),
+            "is not set",
+            format!("write {own}"),
+        ),
         Loss::Spaces => (
             "a space splits the assignment".to_owned(),
             "does not get its value",
@@ -237,15 +262,65 @@ fn lost(
             (which.to_owned(), "gone when that shell ends", help)
         }
     };
-    Diagnostic::warning(
+    let warning = Diagnostic::warning(
         Code::NeverArrives,
         format!("{name} never reaches the program: {cause}"),
     )
     .at(at, label)
-    .with_help(help)
+    .with_help(help);
+    Diagnostic {
+        fix: syntax_fix(loss, setting, at),
+        ..warning
+    }
 }
 
-/// The help for two conf strings that set different options, and were meant to add up.
+/// The edits that repair the spaces or the quotes of an assignment, if nothing else is wrong with its form.
+fn syntax_fix(loss: Loss, setting: &EvaluatedAssignment<'_>, name: &Location) -> Option<Fix> {
+    let file = &name.source;
+    let line = line_start_near(&file.text, name.span.start)?;
+    let lead = &file.text[line..name.span.start];
+    let after = &file.text[name.span.end..];
+    let syntax = &setting.assignment.syntax;
+    match loss {
+        Loss::Spaces | Loss::EqualsInValue => {
+            let keyword = match syntax {
+                Syntax::Export => "export",
+                Syntax::Docker => "env",
+                Syntax::Batch => "set",
+                _ => return None,
+            };
+            let value = after
+                .trim_start_matches(' ')
+                .strip_prefix('=')?
+                .trim_start_matches(' ');
+            let gap = file.at(name.span.end..file.text.len() - value.len());
+            let is_one_word = !setting.text()?.contains(' ')
+                && (*syntax != Syntax::Batch || !value.starts_with('"'));
+            (lead.trim().eq_ignore_ascii_case(keyword) && gap.text() != "=" && is_one_word)
+                .then(|| Fix::replace(&gap, "="))
+        }
+        Loss::NonAsciiSpace => {
+            let indent = lead.len() - lead.trim_start_matches([' ', '\t']).len();
+            (lead.trim() == "export")
+                .then(|| Fix::replace(&file.at(line + indent..name.span.start), "export "))
+        }
+        Loss::QuotedName => {
+            let value = file.at(setting.value.as_ref()?.whole_place());
+            let is_quoting = |c: char| is_quote(c) || c == '\\';
+            let opener = file.at(line + lead.trim_end_matches(is_quoting).len()..name.span.start);
+            let closer = file.text[value.span.end..].get(..opener.text().len())?;
+            let quote = if *syntax == Syntax::Batch { "\"" } else { "" };
+            let is_pair = opener.text().ends_with(is_quote)
+                && closer.ends_with(is_quote)
+                && after.starts_with('=');
+            let closer = file.at(value.span.end..value.span.end + closer.len());
+            is_pair.then(|| Fix::replace(&opener, quote).and(&closer, quote))
+        }
+        _ => None,
+    }
+}
+
+/// The help for two conf strings that set different target, and were meant to add up.
 fn joined(earlier: &EvaluatedAssignment<'_>, later: &EvaluatedAssignment<'_>) -> Option<String> {
     let (first, second) = (earlier.public_value()?, later.public_value()?);
     let is_new = |pair: &str| {
@@ -255,7 +330,6 @@ fn joined(earlier: &EvaluatedAssignment<'_>, later: &EvaluatedAssignment<'_>) ->
     (second.contains(':') && first.split(',').all(is_new)).then(|| {
         let both = later
             .assignment
-            .syntax
             .spell(later.name(), &format!("{},{}", &**first, &**second));
         format!("to keep both, write {}", quoted(&both))
     })

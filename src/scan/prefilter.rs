@@ -5,10 +5,14 @@ use std::collections::BTreeSet;
 use regex::bytes::{Regex, RegexBuilder};
 use rustc_hash::FxHashMap;
 
+use super::init_points::SETTERS;
+use super::script::CONTAINER_PREFIXES;
+use super::suppression::MARK;
 use crate::runtimes::{is_of_interest, known_names, name_markers};
 
 /// No known name is longer, even when misspelt.
 const MAX_NAME_BYTES: usize = 128;
+const MAX_CACHED_WORDS: usize = 1 << 14;
 /// How much of a real name has to be there for it to be found in lower case.
 const LOWER_CASE_START: usize = 10;
 /// A name right after one of these is being read, or written about.
@@ -38,7 +42,12 @@ pub(super) struct Prefilter {
 
 impl Prefilter {
     pub(super) fn new() -> Self {
-        let markers = || name_markers().map(str::to_owned);
+        // A declared variable may have any name.
+        let is_unmarked = |name: &&str| !name_markers().any(|marker| name.contains(marker));
+        let markers = || {
+            let names = name_markers().chain(known_names().filter(is_unmarked));
+            names.chain(triggers()).map(str::to_owned)
+        };
         let starts =
             known_names().map(|name| name[..name.len().min(LOWER_CASE_START)].to_ascii_lowercase());
         Self {
@@ -59,6 +68,9 @@ impl Prefilter {
             let Some(marker) = markers.find_at(bytes, at) else {
                 return false;
             };
+            if triggers().any(|trigger| bytes[marker.start()..].starts_with(trigger.as_bytes())) {
+                return true;
+            }
             let mut start = marker.start()
                 - bytes[at..marker.start()]
                     .iter()
@@ -81,10 +93,23 @@ impl Prefilter {
         if let Some(&answer) = self.cache.get(word) {
             return answer;
         }
-        let answer = str::from_utf8(word).is_ok_and(is_of_interest);
+        let answer = str::from_utf8(word).is_ok_and(|word| {
+            let prefix = CONTAINER_PREFIXES
+                .into_iter()
+                .find_map(|it| word.strip_prefix(it));
+            is_of_interest(prefix.unwrap_or(word))
+        });
+        if self.cache.len() == MAX_CACHED_WORDS {
+            self.cache.clear();
+        }
         self.cache.insert(word.to_owned(), answer);
         answer
     }
+}
+
+/// Text that is worth checking though it names no variable.
+fn triggers() -> impl Iterator<Item = &'static str> {
+    SETTERS.iter().map(|(function, _)| *function).chain([MARK])
 }
 
 fn any_of(words: BTreeSet<String>, in_any_case: bool) -> Regex {

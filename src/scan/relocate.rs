@@ -1,6 +1,6 @@
 //! Moves a diagnostic about a variable to the place in the file where that variable is set.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -8,7 +8,8 @@ use super::flow_result::EvaluatedAssignment;
 use super::requote;
 use super::syntax::Syntax;
 use super::text::{MappedText, line_start_near};
-use crate::diagnostic::{Diagnostic, Edit, Fix, Label, Location, SourceText};
+use crate::diagnostic::text::quoted;
+use crate::diagnostic::{Diagnostic, Edit, Fix, Label, Location, Severity, SourceText};
 
 /// A diagnostic in a file.
 pub(super) struct FileDiagnostic {
@@ -20,7 +21,7 @@ pub(super) struct FileDiagnostic {
 pub(super) fn relocate(
     found: &Diagnostic,
     env_set: &[EvaluatedAssignment<'_>],
-    assigned: &HashSet<&str>,
+    assigned: &HashMap<&str, usize>,
     file: &Arc<SourceText>,
 ) -> Option<FileDiagnostic> {
     let setting_of = |at: &Location| env_set.iter().find(|setting| setting.name() == at.source());
@@ -46,7 +47,7 @@ pub(super) fn relocate(
                     rewrite(edit, setting, file)
                 }
                 // Another line could undo the addition, or be undone by it.
-                None if assigned.contains(edit.location.source()) => None,
+                None if assigned.contains_key(edit.location.source()) => None,
                 None => addition(edit, main, file).map(|edit| vec![edit]),
             });
         edits.collect::<Option<Vec<_>>>()
@@ -56,16 +57,25 @@ pub(super) fn relocate(
         related,
         help: found.help_in_file(|name, value| {
             let model = env_set.iter().find(|setting| setting.name() == name);
-            model.unwrap_or(main).assignment.syntax.spell(name, value)
+            model.unwrap_or(main).assignment.spell(name, value)
         }),
         fix: edits.map(|edits| Fix {
             edits: edits.concat(),
         }),
         ..found.clone()
     };
+    if let Syntax::Call(callee) = &main.assignment.syntax {
+        // A call has no variable to rename or remove, and it fails itself, not the start of the runtime.
+        if found.location()?.span.start <= main.name().len() {
+            return None;
+        }
+        if found.severity == Severity::Error {
+            diagnostic.message = format!("{} raises an error on this text", quoted(callee));
+        }
+    }
     diagnostic.notes.extend(
         kept_quotes(main)
-            .filter(|_| found.severity > crate::Severity::Note)
+            .filter(|_| found.severity > Severity::Note)
             .map(str::to_owned),
     );
     Some(FileDiagnostic {
@@ -80,9 +90,9 @@ fn place(setting: &EvaluatedAssignment<'_>, span: &Range<usize>) -> Range<usize>
     match setting.public_value() {
         Some(value) if span.start >= value_start && span.end - value_start <= value.len() => {
             // What lies between two ranges may be anything.
-            value
-                .file_ranges(span.start - value_start..span.end - value_start)
-                .swap_remove(0)
+            let mut ranges = value.file_ranges(span.start - value_start..span.end - value_start);
+            let first_written = ranges.iter().position(|range| !range.is_empty());
+            ranges.swap_remove(first_written.unwrap_or(0))
         }
         _ => setting.assignment.name.whole_place(),
     }
@@ -119,11 +129,12 @@ fn rewrite(
         }
     };
     let (name, span) = (&setting.assignment.name, &edit.location.span);
-    if *span == (0..name.len()) {
+    let name_length = setting.name().len();
+    if *span == (0..name_length) {
         return Some(vec![replace(name, 0..name.len(), &edit.replacement)?]);
     }
     let value = setting.public_value()?;
-    if let Some(start) = span.start.checked_sub(name.len() + 1) {
+    if let Some(start) = span.start.checked_sub(name_length + 1) {
         return Some(vec![replace(
             value,
             start..start + span.len(),
@@ -132,9 +143,10 @@ fn rewrite(
     }
     // Removing a statement could leave a block empty, so that is left to the help.
     let (new_name, new_value) = edit.replacement.split_once('=')?;
-    let changes = [(name, new_name), (value, new_value)]
+    let renaming = (new_name != setting.name()).then_some((name, new_name));
+    let changes = renaming
         .into_iter()
-        .filter(|(old, new)| &***old != *new);
+        .chain((new_value != &**value).then_some((value, new_value)));
     changes
         .map(|(old, new)| replace(old, 0..old.len(), new))
         .collect()

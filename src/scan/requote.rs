@@ -19,7 +19,10 @@ pub(super) fn requoted(
     let literal = enclosing_literal(&assignment.value, &edit.location.span)?;
     let syntax = &assignment.syntax;
     let is_yaml = matches!(syntax, Syntax::YamlKey | Syntax::NameAndValue);
-    let is_python = matches!(syntax, Syntax::Python(_) | Syntax::PythonItem);
+    let is_python = matches!(
+        syntax,
+        Syntax::Python(_) | Syntax::PythonItem | Syntax::Call(_)
+    );
     let token = file.at(if is_python {
         literal
     } else {
@@ -37,11 +40,19 @@ pub(super) fn requoted(
     if is_yaml && word_before.is_some_and(|word| word.starts_with('&')) {
         return None;
     }
+    // A number that is kept in a Python constant may have other uses, too.
+    if is_python && lead.trim_end().ends_with('=') && !lead.contains(['"', '\'']) {
+        return None;
+    }
     let result = Fix::replace(&edit.location, &*edit.replacement).applied_to(&token);
     let is_number = result.parse::<f64>().is_ok();
     let is_quoted = lead.ends_with(['"', '\'']);
     let is_bare = !lead.trim().is_empty() && lead.ends_with([' ', '\t', '=', ',']);
     let needs_quotes = match syntax {
+        Syntax::AsWritten {
+            takes_only_numbers: true,
+            ..
+        } if !is_number => return None,
         _ if is_python => lead.trim_end().ends_with("str(") && !is_number,
         _ if is_quoted || value.file_ranges(0..value.len()).len() > 1 => false,
         // A block scalar starts on a line of its own, and is always a string.
@@ -75,7 +86,7 @@ fn enclosing_literal(value: &ValueExpr, span: &Range<usize>) -> Option<Range<usi
             .into_iter()
             .find(|file_range| file_range.start <= span.start && span.end <= file_range.end),
         ValuePart::Variable(_, fallback) => enclosing_literal(fallback.as_ref()?, span),
-        ValuePart::Unknown => None,
+        _ => None,
     })
 }
 

@@ -1,11 +1,15 @@
 //! What a file does to the environment, in terms that every format shares.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 
 use super::init_points::InitPoint;
 use super::syntax::Syntax;
 use super::text::MappedText;
+use crate::diagnostic::text::is_quote;
+
+/// Apptainer and Singularity strip these from a variable's name, and set it in the container.
+pub(super) const CONTAINER_PREFIXES: [&str; 2] = ["APPTAINERENV_", "SINGULARITYENV_"];
 
 /// A file's steps, and what its reader learned about it as a whole.
 #[derive(Default)]
@@ -19,6 +23,25 @@ pub(super) struct Script {
     pub(super) read_by_file: HashSet<String>,
     /// A setting before this offset may be meant for a child process, so it is never too late.
     pub(super) last_child: usize,
+    /// What the fallback reader found. Each is checked alone.
+    pub(super) literals: Vec<Assignment>,
+    /// The top-level Python modules that the file imports.
+    pub(super) imports: BTreeSet<String>,
+}
+
+impl Script {
+    /// How often each name is set or unset.
+    pub(super) fn assignment_counts(&self) -> HashMap<&str, usize> {
+        let mut counts = HashMap::new();
+        let mut count = |key| *counts.entry(key).or_default() += 1;
+        each_step(&self.steps, &mut |step| match step {
+            Step::Set(assignment) => count(&*assignment.key),
+            Step::Unset(key) => count(key),
+            _ => {}
+        });
+        self.literals.iter().for_each(|literal| count(&literal.key));
+        counts
+    }
 }
 
 pub(super) enum Step {
@@ -73,6 +96,57 @@ pub(super) struct Assignment {
     pub(super) value: ValueExpr,
     pub(super) assigned_to: AssignedTo,
     pub(super) syntax: Syntax,
+    /// One of [`CONTAINER_PREFIXES`], if it is written before the name.
+    pub(super) prefix: &'static str,
+}
+
+impl Assignment {
+    pub(super) fn new(
+        mut name: MappedText,
+        mut value: ValueExpr,
+        mut assigned_to: AssignedTo,
+        syntax: Syntax,
+    ) -> Self {
+        if matches!(syntax, Syntax::Batch | Syntax::Magic) && name.contains(is_quote) {
+            name = without_quotes(&name);
+            value = value.as_text().map_or_else(ValueExpr::unknown, |text| {
+                ValueExpr::literal(without_quotes(text))
+            });
+            assigned_to = AssignedTo::Lost(Loss::QuotedName);
+        }
+        let prefix = (CONTAINER_PREFIXES.into_iter())
+            .find(|prefix| name.starts_with(prefix) && assigned_to != AssignedTo::Local);
+        if let Some(prefix) = prefix {
+            name = name.after(prefix.len());
+            if !matches!(assigned_to, AssignedTo::Lost(_)) {
+                assigned_to = AssignedTo::Mapping(CONTAINER_PREFIXES[0].to_owned());
+            }
+        }
+        let key = match (&assigned_to, &syntax) {
+            (AssignedTo::Local, _) => local_key(&name),
+            (_, Syntax::Batch | Syntax::PowerShell) => name.to_ascii_uppercase(),
+            _ => name.to_string(),
+        };
+        Self {
+            key,
+            name,
+            value,
+            assigned_to,
+            syntax,
+            prefix: prefix.unwrap_or_default(),
+        }
+    }
+
+    /// An assignment to `name`, written as this one is.
+    pub(super) fn spell(&self, name: &str, value: &str) -> String {
+        self.syntax.spell(&[self.prefix, name].concat(), value)
+    }
+}
+
+fn without_quotes(text: &MappedText) -> MappedText {
+    let is_edge = |c: char| is_quote(c) || c.is_whitespace();
+    let end = text.trim_end_matches(is_edge).len();
+    text.slice(end - text[..end].trim_start_matches(is_edge).len()..end)
 }
 
 #[derive(Clone, Eq, PartialEq)]
@@ -82,7 +156,7 @@ pub(super) enum AssignedTo {
     ShellVariable,
     /// A variable of the language, which matters only where a value refers to it.
     Local,
-    /// A Python dictionary that is some process's environment.
+    /// Another process's environment: a Python dictionary, or the variables for a container.
     Mapping(String),
     Lost(Loss),
 }
@@ -103,6 +177,8 @@ pub(super) enum Loss {
     /// `ENV NAME = value`, where the `=` is a part of the value.
     EqualsInValue,
     NotAString,
+    /// `set 'NAME=value'`, where the quotes are part of the name and the value.
+    QuotedName,
     Temporary(ShellHost),
 }
 
@@ -113,18 +189,7 @@ impl Step {
         assigned_to: AssignedTo,
         syntax: Syntax,
     ) -> Self {
-        let key = match (&assigned_to, &syntax) {
-            (AssignedTo::Local, _) => local_key(&name),
-            (_, Syntax::Batch | Syntax::PowerShell) => name.to_ascii_uppercase(),
-            _ => name.to_string(),
-        };
-        Self::Set(Box::new(Assignment {
-            key,
-            name,
-            value,
-            assigned_to,
-            syntax,
-        }))
+        Self::Set(Box::new(Assignment::new(name, value, assigned_to, syntax)))
     }
 
     pub(super) fn export(name: MappedText, value: ValueExpr, syntax: Syntax) -> Self {
@@ -188,6 +253,10 @@ pub(super) enum ValuePart {
     /// The variable's value if the file shows it, else the fallback.
     Variable(String, Option<ValueExpr>),
     Unknown,
+    /// An argument of the script, which the user may or may not give.
+    Argument,
+    /// Marks the place in the file where the expression passes the limit on nesting.
+    TooDeep(usize),
 }
 
 impl ValueExpr {
@@ -253,14 +322,37 @@ impl ValueExpr {
 
     /// Whether this appends to the last option in the value of `key`, without starting a new option.
     pub(super) fn continues(&self, key: &str) -> bool {
-        let mut parts = self
-            .0
-            .iter()
-            .filter(|part| !matches!(part, ValuePart::Literal(text) if text.is_empty()));
+        let starts_option =
+            |part: &ValuePart| matches!(part, ValuePart::Literal(text) if text.starts_with(','));
+        self.appends_to(key) && !self.written_parts().nth(1).is_some_and(starts_option)
+    }
+
+    fn written_parts(&self) -> impl Iterator<Item = &ValuePart> {
+        (self.0.iter()).filter(|part| !matches!(part, ValuePart::Literal(text) if text.is_empty()))
+    }
+
+    /// Whether this is the value of `key` with something after it.
+    pub(super) fn appends_to(&self, key: &str) -> bool {
+        let mut parts = self.written_parts();
         matches!(parts.next(), Some(ValuePart::Variable(first, _)) if first == key)
-            && parts.next().is_some_and(
-                |next| !matches!(next, ValuePart::Literal(text) if text.starts_with(',')),
-            )
+            && parts.next().is_some()
+    }
+
+    pub(super) fn is_argument(&self) -> bool {
+        let mut parts = self.written_parts();
+        matches!(
+            (parts.next(), parts.next()),
+            (Some(ValuePart::Argument), None)
+        )
+    }
+
+    /// Where the value passes the limit on nesting, if it does.
+    pub(super) fn too_deep(&self) -> Option<usize> {
+        self.0.iter().find_map(|part| match part {
+            ValuePart::TooDeep(at) => Some(*at),
+            ValuePart::Variable(_, fallback) => fallback.as_ref()?.too_deep(),
+            _ => None,
+        })
     }
 
     /// Calls `visit` with each variable that the value refers to.

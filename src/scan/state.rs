@@ -1,5 +1,6 @@
 //! The variables at one point of a file.
 
+use std::borrow::Cow;
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -8,15 +9,17 @@ use std::rc::Rc;
 use super::flow_result::EvaluatedAssignment;
 use super::init_points::InitPoint;
 use super::script::{AssignedTo, Assignment, Step, ValueExpr, ValuePart, looks_like_setting};
-use super::text::MappedText;
+use super::text::{GAP, MappedText};
 use crate::runtimes::is_known;
 
-/// Past this many bytes a value is not substituted, since `A=$A$A` doubles with each line.
-const MAX_SUBSTITUTION_BYTES: usize = 4096;
+/// Past this many bytes the rest of a value is unknown, since `A=$A$A` doubles with each line.
+const MAX_VALUE_BYTES: usize = 4096;
 
 pub(super) struct Binding<'a> {
     pub(super) by: &'a Assignment,
     pub(super) value: Option<Rc<MappedText>>,
+    /// The value with its gaps, if not all of it is known.
+    pub(super) partial: Option<Rc<MappedText>>,
     pub(super) is_exported: bool,
     /// The block that it was set in.
     pub(super) block: &'a [Step],
@@ -47,9 +50,23 @@ pub(super) struct FlowState<'a> {
 impl<'a> FlowState<'a> {
     /// Notes that `by` may have set its variable.
     pub(super) fn mark_unknown(&mut self, by: &'a Assignment) {
+        // Whether or not something is appended, the options before it stay.
+        let kept = by
+            .value
+            .appends_to(&by.key)
+            .then(|| self.look_up(&by.key, None));
+        let partial = kept.flatten().map(|kept| {
+            let mut text = kept.into_owned();
+            if !by.value.continues(&by.key) {
+                text.push_implied(",");
+            }
+            text.push_gap();
+            Rc::new(text)
+        });
         let binding = Binding {
             by,
             value: None,
+            partial: partial.filter(|text| text.len() <= MAX_VALUE_BYTES),
             is_exported: by.assigned_to != AssignedTo::Local,
             block: &[],
             is_read: Cell::new(true),
@@ -79,37 +96,47 @@ impl<'a> FlowState<'a> {
         })
     }
 
-    pub(super) fn evaluate(&self, value: &ValueExpr) -> Option<MappedText> {
+    /// The text of `value`, with a [`GAP`] for each part that is not known.
+    pub(super) fn evaluate(&self, value: &ValueExpr) -> MappedText {
         let mut text = MappedText::default();
         for part in &value.0 {
-            match part {
-                ValuePart::Literal(literal) => text.push_all(literal),
-                ValuePart::Unknown => return None,
-                ValuePart::Variable(key, fallback) => {
-                    let binding = self.bindings.get(&**key);
-                    if let Some(binding) = binding {
-                        binding.is_read.set(true);
-                    }
-                    match binding.and_then(|binding| binding.value.as_ref()) {
-                        Some(known) if !known.is_empty() => {
-                            // Any other variable may hold a secret, which a diagnostic would quote.
-                            let is_public =
-                                is_known(key.trim_start_matches('$')) || looks_like_setting(known);
-                            if !is_public || text.len() + known.len() > MAX_SUBSTITUTION_BYTES {
-                                return None;
-                            }
-                            text.push_all(known);
-                        }
-                        // An empty fallback only keeps `set -u` or a KeyError away.
-                        _ => text.push_all(
-                            &self
-                                .evaluate(fallback.as_ref()?)
-                                .filter(|fallback| !fallback.is_empty())?,
-                        ),
-                    }
+            let known = match part {
+                ValuePart::Literal(literal) => Some(Cow::Borrowed(literal)),
+                ValuePart::Variable(key, fallback) => self.look_up(key, fallback.as_ref()),
+                ValuePart::Unknown | ValuePart::Argument => None,
+                ValuePart::TooDeep(_) => continue,
+            };
+            match known {
+                Some(known)
+                    if text.len() + known.len() <= MAX_VALUE_BYTES
+                        || text.is_empty() && matches!(part, ValuePart::Literal(_)) =>
+                {
+                    text.push_all(&known)
                 }
+                _ => text.push_gap(),
             }
         }
-        Some(text)
+        text
+    }
+
+    fn look_up(&self, key: &str, fallback: Option<&ValueExpr>) -> Option<Cow<'_, MappedText>> {
+        let binding = self
+            .bindings
+            .get(key)
+            .inspect(|binding| binding.is_read.set(true));
+        let value =
+            binding.and_then(|binding| binding.value.as_deref().or(binding.partial.as_deref()));
+        match value.filter(|value| !value.trim_matches(GAP).is_empty()) {
+            Some(value) => {
+                // Any other variable may hold a secret, which a diagnostic would quote.
+                let is_public = is_known(key.trim_start_matches('$'))
+                    || looks_like_setting(value.trim_start_matches([GAP, ',']));
+                is_public.then_some(Cow::Borrowed(value))
+            }
+            // An empty fallback only keeps `set -u` or a KeyError away.
+            None => Some(self.evaluate(fallback?))
+                .filter(|text| !text.is_empty())
+                .map(Cow::Owned),
+        }
     }
 }

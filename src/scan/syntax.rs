@@ -25,6 +25,17 @@ pub(super) enum Syntax {
     Toml,
     Batch,
     PowerShell,
+    /// The argument of the function with this name, which takes a conf string at run time.
+    Call(String),
+    /// A format that only the fallback reader knows.
+    AsWritten {
+        /// The text from the name to the value, which starts with a quote if the name is quoted.
+        sign: String,
+        /// The quote around the value.
+        quote: String,
+        /// Whether the value has no quotes in a language where a word would need them.
+        takes_only_numbers: bool,
+    },
 }
 
 impl Syntax {
@@ -57,6 +68,11 @@ impl Syntax {
             Self::YamlKey => format!("{name}: {string}"),
             Self::YamlItem => format!("- {name}={value}"),
             Self::NameAndValue => format!("- {{name: {name}, value: {string}}}"),
+            Self::Call(callee) => format!("{callee}({string})"),
+            Self::AsWritten { sign, quote, .. } => {
+                let opener = &sign[..sign.find(['"', '\'']).map_or(0, |at| at + 1)];
+                format!("{opener}{name}{sign}{quote}{value}{quote}")
+            }
             Self::Toml => format!("{name} = {string}"),
         }
     }
@@ -75,7 +91,7 @@ impl Syntax {
         let unquoted = |text: &'_ str| text.trim_end_matches(['"', '\'']).to_owned();
         let is_beside = lead.is_empty() || lead.ends_with([' ', '\t']);
         match self {
-            Self::Argument | Self::PythonItem => None,
+            Self::Argument | Self::PythonItem | Self::Call(_) | Self::AsWritten { .. } => None,
             Self::Prefix => is_beside.then(|| (lead.len(), spelled + " ")),
             _ if unquoted(statement) == unquoted(usual) => {
                 Some((indent.len(), format!("{spelled}\n{indent}")))

@@ -2,6 +2,9 @@
 
 use std::ops::{Deref, Range};
 
+/// Stands in a value for a part that is known only at run time. No text file holds it.
+pub(super) const GAP: char = '\0';
+
 /// A range of a [`MappedText`], from `start` up to the next piece.
 #[derive(Clone, Debug)]
 struct Segment {
@@ -87,6 +90,12 @@ impl MappedText {
     /// Appends what the file does not spell out, such as the line break between two cells.
     pub(super) fn push_implied(&mut self, string: &str) {
         self.push_segment(string, self.place(self.len()..self.len()), false);
+    }
+
+    pub(super) fn push_gap(&mut self) {
+        if !self.ends_with(GAP) {
+            self.push_implied(GAP.encode_utf8(&mut [0]));
+        }
     }
 
     pub(super) fn slice(&self, range: Range<usize>) -> Self {

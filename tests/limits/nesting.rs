@@ -53,16 +53,16 @@ fn in_a_conf_string() {
 #[test]
 fn in_scanned_data() {
     let file = |name, text: String| Sandbox::new().file(name, text);
-    assert_depth_limit("check a.yaml", 0, |depth| {
+    assert_depth_limit("check --strict a.yaml", 0, |depth| {
         file("a.yaml", nested("[", CUDA_CONF, "]", depth))
     });
-    assert_depth_limit("check a.yml", 0, |depth| {
+    assert_depth_limit("check --strict a.yml", 0, |depth| {
         file("a.yml", nested("- ", CUDA_CONF, "", depth))
     });
-    assert_depth_limit("check a.toml", 0, |depth| {
+    assert_depth_limit("check --strict a.toml", 0, |depth| {
         file("a.toml", format!("b = '{CUDA_CONF}'\na = {}", lists(depth)))
     });
-    assert_depth_limit("check a.ipynb", 0, |depth| {
+    assert_depth_limit("check --strict a.ipynb", 0, |depth| {
         let metadata = lists(depth - 1);
         let text = format!(r#"{{"cells": [], "{CUDA_CONF}": {metadata}}}"#);
         file("a.ipynb", text)
@@ -78,11 +78,11 @@ fn in_scripts() {
         ("a.ps1", "if ($a) {", ps1, "}"),
     ] {
         let middle = (middle.replace('V', "max_split_size_mb:64")).replace("NAME", CUDA_CONF);
-        assert_depth_limit(&format!("check {name}"), 0, |depth| {
+        assert_depth_limit(&format!("check --strict {name}"), 0, |depth| {
             Sandbox::new().file(name, nested(open, &middle, close, depth))
         });
     }
-    assert_depth_limit("check a.py", 0, |depth| {
+    assert_depth_limit("check --strict a.py", 0, |depth| {
         let depth = depth.min(200);
         let line = |indent, code: &str| format!("{}{code}\n", " ".repeat(indent));
         let blocks: String = (0..depth).map(|indent| line(indent, "if a:")).collect();

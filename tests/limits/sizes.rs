@@ -53,9 +53,8 @@ fn a_scanned_file_may_have_64_mib() {
 }
 
 #[test]
-#[ignore = "it parses 64 MiB of each kind of file"]
+#[ignore = "it reads 64 MiB of each kind of file"]
 fn the_last_line_of_the_largest_file_is_checked() {
-    // Data is held whole, in up to 200 times its size.
     let comment = "# a note that is here only to fill the file\n";
     for (name, filler, line) in [
         ("a.py", "x = f(1)\n", "os.environ['NAME'] = 'no'"),
@@ -72,7 +71,37 @@ fn the_last_line_of_the_largest_file_is_checked() {
         let text = padded(filler, &end, 64 * MIB - 1);
         let spaces = text.len() - text.trim_start().len();
         let sandbox = Sandbox::new().file(name, "\n".repeat(spaces + 1) + text.trim_start());
-        (sandbox.run_limited(4096, &format!("check {name}"))).assert_exit(1, &end);
+        (sandbox.run_limited(64, &format!("check {name}"))).assert_exit(1, &end);
+    }
+}
+
+#[test]
+#[ignore = "it parses the costliest files that are known"]
+fn any_file_is_checked_in_512_mib() {
+    let setting = "XLA_PYTHON_CLIENT_PREALLOCATE";
+    let notebook = r#"{"cells": [{"cell_type": "code", "source": "%env NAME=no"}"#;
+    for (name, head, filler, tail, size) in [
+        ("a.sh", "export NAME=no\n", "a|", "a", MIB),
+        ("a.sh", "export NAME=no\n", "a;", "", MIB),
+        ("a.sh", "export NAME=no\n", "a ", "", MIB),
+        ("a.py", "os.environ['NAME'] = 'no'\n", "a=", "1", MIB),
+        ("a.bat", "set NAME=no\n", "a ", "", MIB),
+        ("a.yaml", "env: {NAME: no}\na: [", "a,", "]", MIB),
+        ("Dockerfile", "ENV NAME=no\n", "RUN a\n", "", MIB),
+        ("a.sh", "", "NAME=no python a.py --seed 1\n", "", 8 * MIB),
+        (
+            "a.ipynb",
+            notebook,
+            ",\r\n{\"cell_type\": \"\"}",
+            "]}",
+            64 * MIB,
+        ),
+    ] {
+        let head = head.replace("NAME", setting);
+        let filler = filler.replace("NAME", setting);
+        let count = (size - head.len() - tail.len()) / filler.len();
+        let sandbox = Sandbox::new().file(name, head + &filler.repeat(count) + tail);
+        (sandbox.run_limited(512, &format!("check {name}"))).assert_exit(1, "error[misread]");
     }
 }
 

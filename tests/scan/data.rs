@@ -11,7 +11,7 @@ fn yaml_scalars() {
                 "syntax",
             ),
             (
-                "env:\n  CONF: >-\n    GOOD,\n    expandable_segments:‸true",
+                "env:\n  CONF: >-\n    GOOD,\n    pinned_use_cuda_host_register:‸true",
                 "invalid-value",
             ),
             ("env:\n  PREALLOC: FALSE\n  CONF:", ""),

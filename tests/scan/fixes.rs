@@ -13,9 +13,8 @@ fn fixed(name: &str, text: &str) -> Option<String> {
 }
 
 fn in_full(text: &str) -> String {
-    expand_names(text)
+    expand_names(&text.replace("SHARE", "XLA_PYTHON_CLIENT_MEM_FRACTION"))
         .replace("GROWTH", "TF_FORCE_GPU_ALLOW_GROWTH")
-        .replace("SHARE", "XLA_PYTHON_CLIENT_MEM_FRACTION")
 }
 
 #[test]

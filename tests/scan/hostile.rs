@@ -5,7 +5,7 @@ use crate::support::cases;
 use crate::{assert_cases, check, diagnostics, expand_names};
 
 #[test]
-fn deep_nesting_is_refused_by_name() {
+fn deep_nesting_is_reported_by_name() {
     let nested = |open: &str, middle: &str, close: &str| {
         [open.repeat(3000), expand_names(middle), close.repeat(3000)].concat()
     };
@@ -19,6 +19,10 @@ fn deep_nesting_is_refused_by_name() {
             "a.py",
             format!("{python}{}{}", " ".repeat(100), expand_names("CONF = 1")),
         ),
+        (
+            "a.sh",
+            expand_names("export CONF=") + &nested("${A:-", "GOOD", "}"),
+        ),
         ("a.yaml", nested("[", "CONF", "]")),
         ("a.yaml", nested("- ", "CONF", "")),
         ("a.toml", format!("a = {}", nested("[", "'CONF'", "]"))),
@@ -29,7 +33,9 @@ fn deep_nesting_is_refused_by_name() {
     for (name, text) in files {
         let run = check(name, &text, &[]);
         assert!(
-            run.status == 2 && run.stderr.contains("limit of 64"),
+            run.status == 0
+                && run.stdout.contains("warning[past-limit]")
+                && run.stdout.contains("limit of 64"),
             "{name}: {run:?}"
         );
     }
@@ -56,16 +62,16 @@ fn long_chains_are_followed_to_their_end() {
         (
             "a.sh",
             format!(
-                "export PREALLOC=no CONF={}x{}",
-                "${A:-".repeat(2000),
-                "}".repeat(2000)
+                "export PREALLOC=no CONF={}GOOD{}",
+                "${A:-".repeat(64),
+                "}".repeat(64)
             ),
         ),
         (
             "a.py",
             format!(
-                "os.environ['CONF'] = {}'a'\nos.environ['PREALLOC'] = 'no'",
-                "'a' + ".repeat(5000)
+                "os.environ['CONF'] = {}'GOOD'\nos.environ['PREALLOC'] = 'no'",
+                "'' + ".repeat(5000)
             ),
         ),
         (
@@ -115,8 +121,9 @@ fn damaged_files_never_crash_the_scan() {
         "\"", "'", "\\", "$", "${", "{{", "}}", "(", ")", "\n", "é", "=", "%", "`", "#", "&", ":",
         "^", "<<", "!", " ", "@", "/",
     ];
-    let files: Vec<_> = cases::load("field")
+    let files: Vec<_> = ["field", "field-2"]
         .into_iter()
+        .flat_map(cases::load)
         .filter_map(|case| case.file)
         .collect();
     let mut random = fastrand::Rng::with_seed(5);
@@ -131,9 +138,9 @@ fn damaged_files_never_crash_the_scan() {
         }
         sandbox = sandbox.file(&format!("{round}/{}", file.name), text);
     }
-    let run = sandbox.run(&["check", "."]);
+    let run = sandbox.run(&["check", ".", "--fix"]);
     assert!(
-        run.status == 1 && run.stdout.contains("Read 2000 files"),
+        run.status == 1 && run.stdout.contains("Read 2000 files") && run.stderr.is_empty(),
         "{}",
         run.stderr
     );

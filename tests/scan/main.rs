@@ -1,7 +1,9 @@
 //! `allocconf check PATH...`.
 #![cfg(feature = "scan")]
 
+mod autofix;
 mod data;
+mod fallback;
 mod fixes;
 mod hostile;
 mod output;
@@ -13,6 +15,7 @@ mod shell;
 mod shell_idioms;
 #[path = "../support/mod.rs"]
 mod support;
+mod values;
 mod windows;
 
 use serde_json::Value;
@@ -25,6 +28,8 @@ fn expand_names(text: &str) -> String {
         .replace("HIGH", "PYTORCH_MPS_HIGH_WATERMARK_RATIO")
         .replace("LOW", "PYTORCH_MPS_LOW_WATERMARK_RATIO")
         .replace("PREALLOC", "XLA_PYTHON_CLIENT_PREALLOCATE")
+        .replace("SHARE", "XLA_CLIENT_MEM_FRACTION")
+        .replace("MARKED", "max_split_size_mb‸=128")
         .replace("BAD", "max_split_size_mb=128")
         .replace("GOOD", "max_split_size_mb:128")
 }
@@ -115,5 +120,6 @@ fn assert_cases(name: &str, cases: &[(&str, &str)]) {
 fn the_field_cases_pass() {
     let mut cases = support::cases::load("field");
     cases.retain(|case| case.file.is_some());
+    cases.extend(support::cases::load("field-2"));
     support::cases::assert_all_pass(&cases);
 }

@@ -1,3 +1,5 @@
+use serde_json::json;
+
 use crate::support::binary::Sandbox;
 use crate::{assert_cases, check, diagnostics, expand_names};
 
@@ -50,7 +52,7 @@ fn no_other_variables_value_is_shown() {
     ];
     for (name, text) in files {
         assert!(!diagnostics(name, &expand_names(text)).is_empty(), "{text}");
-        for format in ["text", "json", "github"] {
+        for format in ["text", "json", "github", "sarif"] {
             let run = check(name, &expand_names(text), &["--format", format]);
             assert!(
                 !format!("{run:?}").contains("hunter"),
@@ -138,6 +140,83 @@ fn a_comment_silences_one_code_on_one_line() {
             "",
         )],
     );
+}
+
+#[test]
+fn a_suppression_that_does_nothing_is_reported() {
+    let invalid = "invalid-suppression";
+    assert_cases(
+        "a.sh",
+        &[
+            ("ls # allocconf: allow(no-limit, ‸misred)", invalid),
+            ("# allocconf: ‸alow(no-limit)", invalid),
+            ("# allocconf: ‸allow no-limit", invalid),
+            ("# allocconf: ‸ignore", invalid),
+            ("# allocconf: allow(‸)", invalid),
+            (
+                "# allocconf: checks these\necho '# allocconf: allow(x)'",
+                "",
+            ),
+        ],
+    );
+    assert_cases(
+        "allocconf.toml",
+        &[(
+            "[mps]\nhigh_watermark_ratio = 0 # allocconf: allow(no-limit)",
+            "",
+        )],
+    );
+    assert_cases(
+        "a.js",
+        &[("// allocconf: allow(syntax)\nenv.CONF = 'BAD';", "")],
+    );
+
+    let text = expand_names("export PREALLOC=no # allocconf: allow(misread, no-limit)");
+    let run = Sandbox::new()
+        .file("a.sh", &text)
+        .run(&["check", ".", "--strict", "--format", "json"]);
+    let found = &run.json()["diagnostics"];
+    let [note] = &found.as_array().unwrap()[..] else {
+        panic!("{found}")
+    };
+    assert_eq!(run.status, 0);
+    assert_eq!(
+        [&note["code"], &note["text"]],
+        ["unused-suppression", "no-limit"]
+    );
+}
+
+#[test]
+fn sarif_has_rules_places_and_fixes() {
+    let sandbox = Sandbox::new().file("my jobs/é.sh", expand_names("ls\nA=é PREALLOC=no a\n"));
+    let run = sandbox.run(&["check", ".", "--format", "sarif"]);
+    let log = &run.json()["runs"][0];
+    let result = &log["results"][0];
+    assert_eq!((run.status, &result["level"]), (1, &json!("error")));
+    assert_eq!(
+        [&result["ruleId"], &log["tool"]["driver"]["rules"][0]["id"]],
+        ["misread"; 2]
+    );
+    let region = json!({"startLine": 2, "startColumn": 35, "endLine": 2, "endColumn": 37});
+    let place = json!({"artifactLocation": {"uri": "my%20jobs/%C3%A9.sh"}, "region": region});
+    assert_eq!(result["locations"][0]["physicalLocation"], place);
+    let replacement = json!({"deletedRegion": region, "insertedContent": {"text": "false"}});
+    assert_eq!(
+        result["fixes"][0]["artifactChanges"][0]["replacements"][0],
+        replacement
+    );
+
+    for arguments in [["check", "missing.sh"], ["check", "--config=missing.toml"]] {
+        let run = sandbox.run(&[&arguments[..], &["--format", "sarif"]].concat());
+        assert_eq!(
+            (
+                run.status,
+                &run.json()["runs"][0]["invocations"][0]["executionSuccessful"]
+            ),
+            (2, &json!(false))
+        );
+    }
+    assert_eq!(sandbox.run(&["show", "--format", "sarif"]).status, 2);
 }
 
 #[test]

@@ -35,6 +35,85 @@ fn a_folder_is_walked_as_git_would() {
 }
 
 #[test]
+fn excluded_paths_are_skipped_unless_they_are_named() {
+    let names = ["a.sh", "old/b.sh", "src/old/c.sh", "src/d.sh"];
+    let bad = expand_names("export CONF=BAD\n");
+    let sandbox = (names.iter()).fold(Sandbox::new(), |sandbox, name| sandbox.file(name, &bad));
+    for (arguments, wanted) in [
+        (". --exclude old", "a.sh src/d.sh"),
+        (". --exclude old/**", "a.sh src/d.sh src/old/c.sh"),
+        (". --exclude ./old/ --exclude d.*", "a.sh src/old/c.sh"),
+        ("src --exclude src/old", "src/d.sh"),
+        ("old/b.sh --exclude old", "old/b.sh"),
+        (
+            "old/b.sh a.sh src/old --exclude old --force-exclude",
+            "a.sh",
+        ),
+    ] {
+        let words: Vec<&str> = ["check", "--format=json"]
+            .into_iter()
+            .chain(arguments.split(' '))
+            .collect();
+        assert_eq!(
+            sources(&sandbox.run(&words)).join(" "),
+            wanted,
+            "{arguments}"
+        );
+    }
+    let run = sandbox.run(&["check", ".", "--exclude", "a[b"]);
+    assert!(
+        run.status == 2 && run.stderr.contains("cannot exclude `a[b`"),
+        "{run:?}"
+    );
+}
+
+#[test]
+fn each_file_follows_the_settings_of_its_own_project() {
+    let [bad, risky] = ["export CONF=BAD", "export HIGH=0"].map(expand_names);
+    let sandbox = Sandbox::new()
+        .file(
+            "allocconf.toml",
+            "[check]\nexclude = ['old/**']\nallow = ['no-limit']",
+        )
+        .file("old/a.sh", &bad)
+        .file("mac.sh", &risky)
+        .file(
+            "inner/pyproject.toml",
+            "[tool.allocconf.check]\nexclude = ['vendor']\nstrict = true",
+        )
+        .file("inner/vendor/a.sh", &bad)
+        .file("inner/mac.sh", &risky);
+    for (arguments, status, wanted) in [
+        (".", 1, "inner/mac.sh"),
+        (". --exclude inner", 0, ""),
+        ("old/a.sh", 1, "old/a.sh"),
+        ("inner/vendor", 1, "inner/vendor/a.sh"),
+        ("old/a.sh inner/vendor/a.sh mac.sh --force-exclude", 0, ""),
+    ] {
+        let words = ["check", "--format=json"]
+            .into_iter()
+            .chain(arguments.split(' '));
+        let run = sandbox.run(&Vec::from_iter(words));
+        assert_eq!(
+            (run.status, &*sources(&run).join(" ")),
+            (status, wanted),
+            "{arguments}"
+        );
+    }
+}
+
+#[test]
+fn what_a_target_leaves_unchecked_is_listed() {
+    let sandbox = Sandbox::new().file("a.sh", expand_names("export CONF=BAD"));
+    let run = sandbox.run(&["check", ".", "--target", "jax"]);
+    assert!(
+        run.stdout
+            .contains(&expand_names("no target reads it: `CONF`")),
+        "{run:?}"
+    );
+}
+
+#[test]
 fn names_in_the_wrong_case_are_found_in_a_folder() {
     let sandbox = Sandbox::new()
         .file(
@@ -69,7 +148,7 @@ fn a_named_file_that_cannot_be_checked_says_why() {
     for (name, cause) in [
         ("missing.py", "no such file"),
         ("missing", "no such file"),
-        ("notes.txt", "what kind of file"),
+        ("notes.txt", "a document"),
         ("binary.py", "NUL"),
         ("cut.ipynb", "not valid notebook JSON"),
         ("huge.py", "64 MiB"),

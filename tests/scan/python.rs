@@ -21,7 +21,7 @@ fn ways_to_set_a_variable() {
             ("os.environ.update(HIGH='0.7', LOW='0.5')", ""),
             ("os.environ |= {'PREALLOC': '‸no'}", "misread"),
             (
-                "os.environ['CONF'] = (\n  'GOOD,'  # é\n  \"expandable_segments\\x3a‸true\"\n)",
+                "os.environ['CONF'] = (\n  'GOOD,'  # é\n  \"pinned_use_cuda_host_register\\x3a‸true\"\n)",
                 "invalid-value",
             ),
             (
@@ -59,8 +59,8 @@ fn what_is_no_setting_or_cannot_be_known() {
                 "",
             ),
             ("HELP = {'CONF': 'Tunes the allocator', 'HIGH': float}", ""),
-            ("os.environ['CONF'] = 'max_split_size_mb=%d' % n", ""),
-            ("os.environ['CONF'] = 'max_split_size_mb={}'.format(n)", ""),
+            ("os.environ['CONF'] = 'max_split_size_mb:%d' % n", ""),
+            ("os.environ['CONF'] = 'max_split_size_mb:{}'.format(n)", ""),
             ("v = 'no'\ndef f(v):\n  os.environ['PREALLOC'] = v", ""),
             (
                 "v = 'max_split_size_mb:'\nv += '128'\nos.environ['CONF'] = v",

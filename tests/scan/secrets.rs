@@ -22,6 +22,15 @@ fn a_swallowed_variable_is_reported_and_not_shown() {
         ("a.bat", "set HIGH=‸0.5 python a.py --key hunter2"),
         ("a.yml", "env:\n  - HIGH=‸0.5\n    token=hunter2"),
         ("a.yml", "env:\n  HIGH: '‸0.5 token: hunter2'"),
+        (".env", "CONF=‸GOOD,postgres://u:hunter2@db/a"),
+        (".env", "CONF=‸GOODhttps://u:hunter2@db/a"),
+        (".env", "CONF=‸GOOD,password:hunter2"),
+        (".env", "CONF=‸GOODhf_hunter2abc"),
+        (".env", "HIGH=‸0.5hf_hunter2abc"),
+        (".env", "PREALLOC=‸false hunter2"),
+        ("Dockerfile", "ENV CONF ‸GOOD # hunter2"),
+        ("a.bat", "set CONF=‸GOOD hunter2"),
+        ("a.yml", "env:\n  HIGH: ‸0.5\n    hunter2"),
         ("a.py", "os.environ['CONF'] = ('‸GOOD'\n 'token=hunter2')"),
     ];
     for (name, marked) in files {
@@ -51,10 +60,13 @@ fn our_own_options_are_not_taken_for_other_variables() {
     assert_cases(
         ".env",
         &[
-            ("CONF=GOOD, expandable_segments : True", ""),
+            ("CONF=GOOD, pinned_use_cuda_host_register : True", ""),
             ("CONF=backend: native , GOOD", ""),
-            ("CONF=backend :native ,GOOD ,expandable_segments :True", ""),
-            ("CONF=GOOD,expandable_segments‸=True", "syntax"),
+            (
+                "CONF=backend :native ,GOOD ,pinned_use_cuda_host_register :True",
+                "",
+            ),
+            ("CONF=GOOD,pinned_use_cuda_host_register‸=True", "syntax"),
             ("export PREALLOC=false OTHER=1", ""),
             ("XLA_FLAGS=--a=1 --b=c=d --e f g", ""),
         ],

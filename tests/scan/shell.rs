@@ -8,7 +8,7 @@ fn quoting_and_continuations() {
             ("export CONF='max_split_size_mb‸=128' # é", "syntax"),
             ("export \"CONF=max_split_size_mb‸=128\"", "syntax"),
             (
-                "export CONF=expandable_segments:True,\\\n\"max_split\"_size_mb‸=128",
+                "export CONF=pinned_use_cuda_host_register:True,\\\n\"max_split\"_size_mb‸=128",
                 "syntax",
             ),
             ("é=1; export PREALLOC=$'‸FALSE'", "misread"),
@@ -20,10 +20,10 @@ fn quoting_and_continuations() {
             ),
             ("size=128\nexport CONF=max_split_size_mb‸=$size", "syntax"),
             (
-                "export CONF=GOOD\nexport CONF=\"$CONF,expandable_segments:‸true\"",
+                "export CONF=GOOD\nexport CONF=\"$CONF,pinned_use_cuda_host_register:‸true\"",
                 "invalid-value",
             ),
-            ("export CONF=max_split_size_mb=$1", ""),
+            ("export CONF=max_split_size_mb:$1", ""),
             ("export CONF=$(cat conf)\nexport PREALLOC=`x`", ""),
             ("export CONF={{ conf }}", ""),
             (
@@ -33,7 +33,7 @@ fn quoting_and_continuations() {
             ("cat <<E\nexport CONF=BAD\nE", ""),
             ("python a.py CONF=BAD\nrg -e CONF=BAD", ""),
             (
-                "export CONF='GOOD,\nexpandable_segments:‸true'",
+                "export CONF='GOOD,\npinned_use_cuda_host_register:‸true'",
                 "invalid-value",
             ),
         ],

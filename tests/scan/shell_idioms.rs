@@ -368,7 +368,7 @@ fn parsing_has_a_budget() {
         |count| expand_names("export CONF=GOOD\ncat <<E\n") + &"$a ".repeat(count) + "\nE\n";
     let run = check("a.sh", &script(40_000), &[]);
     assert!(
-        run.status == 2 && run.stderr.contains("too much work"),
+        run.status == 0 && run.stdout.contains("too much work"),
         "{run:?}"
     );
     assert_eq!(check("a.sh", &script(300), &[]).status, 0);

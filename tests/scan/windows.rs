@@ -10,7 +10,7 @@ fn batch_files() {
             ("set \"PREALLOC=false\" && python a.py", ""),
             ("set PREALLOC=‸false && python a.py", "misread"),
             (
-                "set CONF=GOOD,^\nexpandable_segments:‸true",
+                "set CONF=GOOD,^\npinned_use_cuda_host_register:‸true",
                 "invalid-value",
             ),
             ("set ‸CONF = GOOD", "never-arrives"),
@@ -19,9 +19,9 @@ fn batch_files() {
                 ":: set CONF=BAD\nrem a & set CONF=BAD\necho set CONF=BAD",
                 "",
             ),
-            ("set CONF=max_split_size_mb=%1\nset /p PREALLOC=Which?", ""),
+            ("set CONF=max_split_size_mb:%1\nset /p PREALLOC=Which?", ""),
             (
-                "set CONF=GOOD\nset CONF=%CONF%,expandable_segments:True",
+                "set CONF=GOOD\nset CONF=%CONF%,pinned_use_cuda_host_register:True",
                 "",
             ),
             ("if not defined PREALLOC set PREALLOC=‸no", "misread"),
@@ -53,12 +53,12 @@ fn powershell() {
                 "",
             ),
             (
-                "$env:CONF = \"max_split_size_mb=$($a.b)\"\n$env:PREALLOC = Get-It",
+                "$env:CONF = \"max_split_size_mb:$($a.b)\"\n$env:PREALLOC = Get-It",
                 "",
             ),
             ("$p = '‸no'; $env:PREALLOC = \"$p\"", "misread"),
             (
-                "$env:CONF = 'GOOD'\n$env:CONF += ',expandable_segments:‸true'",
+                "$env:CONF = 'GOOD'\n$env:CONF += ',pinned_use_cuda_host_register:‸true'",
                 "invalid-value",
             ),
             (

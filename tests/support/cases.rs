@@ -24,6 +24,7 @@ pub struct Case {
     pub mentions: Vec<String>,
     #[serde(default)]
     pub never_mentions: Vec<String>,
+    pub fixed: Option<String>,
     pub line: Option<u64>,
     #[serde(default)]
     pub values: BTreeMap<String, Value>,
@@ -119,6 +120,14 @@ impl Case {
                 .any(|mention| text.contains(mention));
         if !is_right {
             return Some(format!("status {} with {text}, for {self:?}", check.status));
+        }
+        if let (Some(file), Some(wanted)) = (&self.file, &self.fixed) {
+            let sandbox = super::binary::Sandbox::new().file(&file.name, &file.text);
+            sandbox.run(&["check", "--fix", &file.name]);
+            let fixed = std::fs::read_to_string(sandbox.path().join(&file.name)).unwrap();
+            if fixed != *wanted {
+                return Some(format!("--fix leaves {fixed:?}"));
+            }
         }
         let shown = (!self.values.is_empty()).then(|| self.run("show").json())?;
         self.values.iter().find_map(|(key, wanted)| {

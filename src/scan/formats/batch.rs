@@ -308,7 +308,12 @@ fn expand(text: &MappedText) -> ValueExpr {
         let name = &after[..name_length(after)];
         let is_closed = after[name.len()..].starts_with(&text[mark..=mark]);
         if !is_closed || name.is_empty() && after.len() > 1 {
-            value.0.push(ValuePart::Unknown);
+            let is_argument = after.trim_start_matches('~').parse::<u8>().is_ok();
+            value.0.push(if is_argument {
+                ValuePart::Argument
+            } else {
+                ValuePart::Unknown
+            });
             return value;
         }
         if name.is_empty() {

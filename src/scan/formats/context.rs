@@ -3,12 +3,14 @@
 use std::ops::Range;
 
 use super::dialect::Dialect;
+use super::fallback::Fallback;
 use crate::scan::script::{Script, Step};
 use crate::scan::text::MappedText;
 use crate::settings::MAX_NESTING;
 
 /// Why the rest of a file was not read.
 pub(in crate::scan) enum ReadError {
+    TooLarge,
     TooDeep(Range<usize>),
     TooCostly(Range<usize>),
     /// The format, the place, and what is wrong there in words that quote no value.
@@ -24,6 +26,8 @@ pub(super) struct ReadContext {
     pub(super) script: Script,
     pub(super) read_error: Option<ReadError>,
     depth: usize,
+    /// The work that tree-sitter has done on all the scripts in the file.
+    pub(super) parser_steps: usize,
     /// Formats nest in each other, so a reader reaches the others through this function.
     script_reader: ScriptReader,
 }
@@ -34,12 +38,20 @@ impl ReadContext {
             script: Script::default(),
             read_error: None,
             depth: 0,
+            parser_steps: 0,
             script_reader,
         }
     }
 
     pub(super) fn read_script(&mut self, dialect: Dialect, text: &MappedText) -> Vec<Step> {
         (self.script_reader)(self, dialect, text)
+    }
+
+    /// Gives the fallback reader a range of `text` whose inner format the parser does not know.
+    pub(super) fn read_literals(&mut self, text: &MappedText, range: Range<usize>) {
+        self.script
+            .literals
+            .extend(Fallback::embedded().read(text, range));
     }
 
     pub(super) fn stop(&mut self, read_error: ReadError) {

@@ -98,6 +98,32 @@ pub(super) fn read(context: &mut ReadContext, root: &DataNode, key_syntax: Synta
     Step::Scope(Scope::Nested, steps)
 }
 
+fn is_prose_key(key: &str) -> bool {
+    const WORDS: [&str; 17] = [
+        "about",
+        "body",
+        "comment",
+        "content",
+        "description",
+        "doc",
+        "error",
+        "example",
+        "help",
+        "label",
+        "message",
+        "msg",
+        "name",
+        "note",
+        "placeholder",
+        "text",
+        "title",
+    ];
+    let key = key.to_ascii_lowercase();
+    WORDS
+        .iter()
+        .any(|word| key.trim_end_matches('s').ends_with(word))
+}
+
 fn is_environment(key: &str) -> bool {
     let key = key.to_ascii_lowercase();
     let last = key.rsplit(['_', '-', '.']).next().unwrap_or_default();
@@ -173,6 +199,10 @@ impl DataWalker<'_> {
                 if !own.is_empty() {
                     steps.push(Step::Scope(Scope::Nested, own));
                 }
+            }
+            // A scalar may hold options for a container, JSON, or a whole file.
+            DataNode::Scalar(text) if !SCRIPT_KEYS.contains(&parent) && !is_prose_key(parent) => {
+                self.context.read_literals(text, 0..text.len());
             }
             _ => {}
         }

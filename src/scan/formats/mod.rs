@@ -7,6 +7,7 @@ mod data;
 mod dialect;
 mod docker;
 mod dotenv;
+mod fallback;
 mod later_steps;
 mod notebook;
 mod powershell;
@@ -14,19 +15,20 @@ mod program;
 mod python;
 mod shell;
 mod template;
-mod thinning;
 mod toml;
 mod tree;
 mod word_splitting;
 mod words;
 mod yaml;
 
+use std::collections::HashSet;
+
 use self::context::ReadContext;
 pub(super) use self::context::ReadError;
 use self::dialect::{Dialect, is_for_cmd};
-use self::thinning::thinned;
+pub(super) use self::fallback::Fallback;
 use super::kind::FileKind;
-use super::script::{AssignedTo, Loss, Scope, Script, ShellHost, Step};
+use super::script::{AssignedTo, Loss, Scope, Script, ShellHost, Step, each_step};
 use super::syntax::Syntax;
 use super::text::MappedText;
 
@@ -34,9 +36,9 @@ pub(super) fn read(kind: FileKind, file: &str) -> (Script, Option<ReadError>) {
     let mut context = ReadContext::new(read_embedded);
     let text = MappedText::of_file(file);
     context.script.steps = match kind {
-        FileKind::Python => python::read(&mut context, &thinned(&text), python::Magics::new()),
+        FileKind::Python => notebook::read_python(&mut context, &text),
         FileKind::Notebook => notebook::read(&mut context, &text),
-        FileKind::Shell => shell::read(&mut context, &thinned(&text)),
+        FileKind::Shell => shell::read(&mut context, &text),
         FileKind::LineShell => shell::read_lines(&mut context, &text),
         FileKind::Dockerfile => docker::read(&mut context, &text),
         FileKind::Dotenv => dotenv::read(&text),
@@ -44,10 +46,33 @@ pub(super) fn read(kind: FileKind, file: &str) -> (Script, Option<ReadError>) {
         FileKind::Toml => toml::read(&mut context, &text),
         FileKind::Batch => batch::read(&mut context, &text),
         FileKind::PowerShell => powershell::read(&mut context, &text),
-        FileKind::Config => Vec::new(),
+        FileKind::Config | FileKind::Other | FileKind::Prose => Vec::new(),
     };
     use_host_syntax(&mut context.script.steps, None);
-    (context.script, context.read_error)
+    let ReadContext {
+        mut script,
+        mut read_error,
+        ..
+    } = context;
+    let mut parsed = HashSet::new();
+    each_step(&script.steps, &mut |step| {
+        if let Step::Set(assignment) = step {
+            parsed.insert(assignment.name.whole_place().start);
+            if let Some(at) = assignment.value.too_deep() {
+                read_error.get_or_insert(ReadError::TooDeep(at..at));
+            }
+        }
+    });
+    if kind == FileKind::Other || read_error.is_some() {
+        script
+            .literals
+            .extend(Fallback::new(kind).read(&text, 0..text.len()));
+    }
+    // Where both found an assignment, the parser knows more about it.
+    script
+        .literals
+        .retain(|literal| parsed.insert(literal.name.whole_place().start));
+    (script, read_error)
 }
 
 /// Reads a script that another format holds.

@@ -1,5 +1,6 @@
 //! Jupyter notebooks: the code cells as one Python program, with IPython's `%` and `!` lines.
 
+use std::borrow::Cow;
 use std::path::Path;
 
 use serde::Deserialize;
@@ -9,7 +10,7 @@ use serde_json::value::RawValue;
 use super::context::{ReadContext, ReadError};
 use super::python::{self, Magics};
 use super::shell;
-use crate::scan::kind::FileKind;
+use crate::scan::kind::{FileKind, MAX_PARSED_BYTES};
 use crate::scan::script::{Scope, ShellHost, Step, ValueExpr, each_step, name_length};
 use crate::scan::syntax::Syntax;
 use crate::scan::text::MappedText;
@@ -23,7 +24,8 @@ struct Notebook<'a> {
 
 #[derive(Deserialize)]
 struct NotebookCell<'a> {
-    cell_type: String,
+    #[serde(borrow)]
+    cell_type: Cow<'a, str>,
     #[serde(borrow)]
     source: Option<&'a RawValue>,
 }
@@ -58,7 +60,13 @@ pub(super) fn read(context: &mut ReadContext, file: &MappedText) -> Vec<Step> {
         .cells
         .iter()
         .filter(|cell| cell.cell_type == "code");
+    let mut code_bytes = 0;
     for source in code.filter_map(|cell| cell.source) {
+        code_bytes += source.get().len();
+        if code_bytes > MAX_PARSED_BYTES {
+            context.stop(ReadError::TooLarge);
+            return Vec::new();
+        }
         let lines: Vec<&RawValue> =
             serde_json::from_str(source.get()).unwrap_or_else(|_| vec![source]);
         let mut cell = MappedText::default();
@@ -72,6 +80,20 @@ pub(super) fn read(context: &mut ReadContext, file: &MappedText) -> Vec<Step> {
     }
     steps.append(&mut python::read(context, &program, magics));
     steps
+}
+
+/// A Python file, which may have IPython's `%` and `!` lines if it is a notebook saved as a script.
+pub(super) fn read_python(context: &mut ReadContext, text: &MappedText) -> Vec<Step> {
+    let signs = ["# %%", "#%%", "# In[", "!export ", "%env ", "%set_env "];
+    if !text
+        .lines()
+        .any(|line| signs.iter().any(|sign| line.starts_with(sign)))
+    {
+        return python::read(context, text, Magics::new());
+    }
+    let (mut program, mut magics) = (MappedText::default(), Magics::new());
+    add_cell(context, text, &mut program, &mut magics);
+    python::read(context, &program, magics)
 }
 
 /// The first bracket of some JSON that is past the limit on nesting.
@@ -98,10 +120,14 @@ fn written_file(context: &mut ReadContext, cell: &MappedText) -> Option<Step> {
         return None;
     };
     let body = cell.after(cell.len() - body.len());
-    let mut steps = match FileKind::of_name(Path::new(path.trim_matches(['"', '\''])))? {
+    let mut steps = match FileKind::of_name(Path::new(path.trim_matches(['"', '\'']))) {
         FileKind::Python => python::read(context, &body, Magics::new()),
         FileKind::Shell => shell::read(context, &body),
-        _ => return None,
+        FileKind::Prose => return None,
+        _ => {
+            context.read_literals(&body, 0..body.len());
+            return None;
+        }
     };
     if options
         .iter()

@@ -1,6 +1,7 @@
 //! Shell and Slurm scripts: their branches, loops and functions.
 
 use std::collections::HashSet;
+use std::path::Path;
 
 use tree_sitter::Node;
 
@@ -11,6 +12,7 @@ use super::tree::{children, parse};
 use super::words::{self, Quoting};
 use super::{command, later_steps, program};
 use crate::runtimes::is_of_interest;
+use crate::scan::kind::FileKind;
 use crate::scan::script::{AssignedTo, Scope, Step, ValueExpr, each_step};
 use crate::scan::syntax::Syntax;
 use crate::scan::text::MappedText;
@@ -113,6 +115,19 @@ fn export_if_sourced(context: &mut ReadContext, steps: &[Step]) {
     }
 }
 
+/// Whether the command line of a here-document does more than print it or write a document.
+fn feeds_program_or_file(header: &str) -> bool {
+    let header = header.replace(">&2", "");
+    let mut words = header
+        .split([' ', '\t', '"', '\'', '<', '>'])
+        .filter(|word| !word.is_empty());
+    let is_printed =
+        words.clone().any(|word| ["cat", ":"].contains(&word)) && !header.contains(['>', '|']);
+    !is_printed
+        && !words
+            .any(|word| word.contains('.') && FileKind::of_name(Path::new(word)) == FileKind::Prose)
+}
+
 /// `#!/bin/bash -a`.
 fn exports_all_from_the_start(text: &str) -> bool {
     let line = text.lines().next().filter(|line| line.starts_with("#!"));
@@ -180,6 +195,8 @@ impl ShellWalker<'_> {
             | "variable_assignments" => {
                 self.substitutions(node, steps);
                 command::read(self.context, self.text, node.byte_range(), steps);
+                // An array, or JSON in a word.
+                self.context.read_literals(self.text, node.byte_range());
                 if written
                     .split_whitespace()
                     .next()
@@ -237,6 +254,13 @@ impl ShellWalker<'_> {
             }
             "subshell" => steps.push(Step::Scope(Scope::Nested, self.block(&children(node)))),
             "heredoc_body" => {
+                let header = self.text[..node.start_byte()]
+                    .trim_end()
+                    .rsplit('\n')
+                    .next();
+                if header.is_some_and(feeds_program_or_file) {
+                    self.context.read_literals(self.text, node.byte_range());
+                }
                 command::note_references(self.context, written);
                 // The grammar does not see backticks here.
                 steps.extend(written.contains('`').then_some(Step::ReadExports));

@@ -21,6 +21,8 @@ pub(super) fn read(context: &mut ReadContext, text: &MappedText) -> Vec<Step> {
             let at = error.span().map_or(0, |span| span.start);
             context.stop(if error.message().contains("recurs") {
                 ReadError::TooDeep(at..at)
+            } else if text.contains("{{") || text.contains("{%") {
+                ReadError::Template(at..at)
             } else {
                 ReadError::Malformed("TOML", at..at, error.message().to_owned())
             });

@@ -4,9 +4,7 @@ use std::ops::Range;
 
 use crate::scan::script::{ValueExpr, ValuePart, name_length};
 use crate::scan::text::MappedText;
-
-/// How deeply `${A:-${B:-x}}` is followed.
-const MAX_FALLBACK_DEPTH: usize = 8;
+use crate::settings::MAX_NESTING;
 
 pub(super) struct Word {
     pub(super) value: ValueExpr,
@@ -151,7 +149,7 @@ impl<'a> WordLexer<'a> {
             }
             Some(_) if length > 0 => {
                 self.at += 1 + length;
-                ValuePart::Variable(after[..length].to_owned(), None)
+                variable(&after[..length])
             }
             _ => {
                 self.at += 1;
@@ -178,11 +176,15 @@ impl<'a> WordLexer<'a> {
         let written = &self.text[inner.clone()];
         let (name, operation) = written.split_at(name_length(written));
         if operation.is_empty() {
-            return ValuePart::Variable(name.to_owned(), None);
+            return variable(name);
+        }
+        // The value of `--option=value`.
+        if operation.trim_start_matches('#') == "*=" {
+            return ValuePart::Argument;
         }
         let operation = operation.strip_prefix(':').unwrap_or(operation);
         match operation.strip_prefix(['-', '=']) {
-            Some(fallback) if self.depth < MAX_FALLBACK_DEPTH => {
+            Some(fallback) if self.depth < MAX_NESTING => {
                 let mut lexer = Self {
                     at: inner.end - fallback.len(),
                     end: inner.end,
@@ -191,7 +193,18 @@ impl<'a> WordLexer<'a> {
                 };
                 ValuePart::Variable(name.to_owned(), Some(lexer.word(false)))
             }
-            _ => ValuePart::Unknown,
+            Some(_) => {
+                let too_deep = ValuePart::TooDeep(self.text.place(inner).start);
+                ValuePart::Variable(name.to_owned(), Some(ValueExpr(vec![too_deep])))
+            }
+            None => ValuePart::Unknown,
         }
     }
+}
+
+fn variable(name: &str) -> ValuePart {
+    if name == "OPTARG" || name.parse::<u8>().is_ok() {
+        return ValuePart::Argument;
+    }
+    ValuePart::Variable(name.to_owned(), None)
 }

@@ -7,7 +7,9 @@ use super::{PythonWalker, Store};
 use crate::scan::formats::dialect::Dialect;
 use crate::scan::formats::program;
 use crate::scan::formats::tree::children;
-use crate::scan::script::{Scope, ShellHost, Step, ValueExpr, may_read};
+use crate::scan::init_points::SETTERS;
+use crate::scan::script::{AssignedTo, Assignment, Scope, ShellHost, Step, ValueExpr, may_read};
+use crate::scan::syntax::Syntax;
 use crate::scan::text::MappedText;
 
 /// Words in the name of a call that starts another process, or hands it the environment.
@@ -34,6 +36,7 @@ const STARTS_CHILD: &[&str] = &[
     "vllm.",
 ];
 const SHELL_CALLS: &[&str] = &[
+    ".system",
     "os.system",
     "os.popen",
     "subprocess.run",
@@ -49,8 +52,13 @@ impl PythonWalker<'_> {
         // Each node, and whether a dictionary there is an environment.
         let mut pending = vec![(root, false)];
         let mut calls = false;
+        let before = self.text[..root.start_byte()].trim_end_matches(' ');
+        let is_docstring = root.kind() == "string" && (before.is_empty() || before.ends_with('\n'));
         let is_report = self.written(root).starts_with("print(");
         while let Some((node, is_environment)) = pending.pop() {
+            if node.kind() == "string" && !is_docstring && !is_report {
+                self.string_literals(node);
+            }
             let name_of = |field: &str| {
                 node.child_by_field_name(field)
                     .map_or("", |name| self.written(name))
@@ -91,6 +99,26 @@ impl PythonWalker<'_> {
         }
         if calls {
             may_read(steps);
+        }
+    }
+
+    /// JSON in a string, or a word of a command line such as `["docker", "run", "-e", "NAME=1"]`.
+    fn string_literals(&mut self, string: Node<'_>) {
+        let content = self
+            .written(string)
+            .trim_start_matches(['f', 'r', '"', '\'']);
+        let is_json = content.trim_start().starts_with('{') && content.contains("\":");
+        let is_argument = content.contains('=') && !content.contains(' ') && {
+            let before = self.text[..string.start_byte()]
+                .trim_end()
+                .trim_end_matches([',', '"', '\'']);
+            ["-e", "-x", "env"]
+                .iter()
+                .any(|option| before.ends_with(option))
+                || content.starts_with("--env")
+        };
+        if (is_json || is_argument) && self.expected_errors == 0 {
+            self.context.read_literals(self.text, string.byte_range());
         }
     }
 
@@ -265,6 +293,38 @@ impl PythonWalker<'_> {
                 let script = program::script_in(Dialect::Unknown, self.context, &line);
                 steps.push(Step::Scope(Scope::Temporary(ShellHost::Python), script));
             }
+        }
+        if let (Some(list), &[item]) = (callee.child_by_field_name("object"), &arguments[..])
+            && list.kind() == "identifier"
+        {
+            let items = match path.rsplit('.').next() {
+                Some("append") => Some(self.value(item, 0)),
+                Some("extend") => self.joined(item, &self.comma(item), 0),
+                _ => None,
+            };
+            steps.extend(items.and_then(|items| self.append(list, items, true)));
+        }
+        if let Some((_, variable)) = SETTERS.iter().find(|(name, _)| path.ends_with(name))
+            && let [conf] = arguments[..]
+            && self.expected_errors == 0
+        {
+            let name = callee.child_by_field_name("attribute").unwrap_or(callee);
+            let syntax = Syntax::Call(self.written(name).to_owned());
+            let conf = conf
+                .child_by_field_name("value")
+                .filter(|_| conf.kind() == "keyword_argument")
+                .unwrap_or(conf);
+            let mut call = Assignment::new(
+                self.text.slice(name.byte_range()),
+                self.value(conf, 0),
+                AssignedTo::Environment,
+                syntax,
+            );
+            call.key = (*variable).to_owned();
+            steps.push(Step::Scope(
+                Scope::Nested,
+                vec![Step::Unordered(vec![Step::Set(Box::new(call))])],
+            ));
         }
         if STARTS_CHILD.iter().any(|word| path.contains(word)) {
             // A function may be called after any line of the file.

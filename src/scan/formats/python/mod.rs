@@ -15,7 +15,7 @@ use crate::scan::formats::context::ReadContext;
 use crate::scan::formats::tree::{children, parse};
 use crate::scan::init_points::InitPoint;
 use crate::scan::script::{
-    AssignedTo, Loss, Step, ValueExpr, ValuePart, looks_like_setting, may_read,
+    AssignedTo, Loss, Step, ValueExpr, ValuePart, local_key, looks_like_setting, may_read,
 };
 use crate::scan::syntax::Syntax;
 use crate::scan::text::MappedText;
@@ -34,6 +34,7 @@ pub(super) fn read(context: &mut ReadContext, text: &MappedText, magics: Magics)
         magics,
         functions: 0,
         classes: 0,
+        expected_errors: 0,
     };
     let mut steps = walk.statements(tree.root_node());
     // A syntax error may have swallowed some.
@@ -54,6 +55,13 @@ struct PythonWalker<'a> {
     /// How many of each the current statement is inside.
     functions: usize,
     classes: usize,
+    /// Blocks of a test such as `with pytest.raises(...)`.
+    expected_errors: usize,
+}
+
+fn list_name(mut name: MappedText) -> MappedText {
+    name.push_implied(values::LIST_SUFFIX);
+    name
 }
 
 /// What a subscript or a method call writes to.
@@ -166,7 +174,13 @@ impl<'a> PythonWalker<'a> {
                 }
             }
             "with_statement" => {
+                let header = node
+                    .named_child(0)
+                    .map_or("", |clause| self.written(clause));
+                let expects_error = header.contains("raises(") || header.contains("assertRaises");
+                self.expected_errors += usize::from(expects_error);
                 let body = self.body(node, steps);
+                self.expected_errors -= usize::from(expects_error);
                 steps.extend(body.into_iter().filter(|step| !matches!(step, Step::Exit)));
             }
             "class_definition" => {
@@ -262,6 +276,11 @@ impl<'a> PythonWalker<'a> {
                     steps.extend(self.set(&store, name, sum));
                 }
                 (Some((Store::Environment, None)), _) => steps.push(Step::Include),
+                (None, Some("+=")) if target.kind() == "identifier" => {
+                    steps.extend(self.append(target, self.value(value, 0), false));
+                    let items = self.joined(value, &self.comma(value), 0);
+                    steps.extend(items.and_then(|items| self.append(target, items, true)));
+                }
                 (None, None) if target.kind() == "identifier" => {
                     self.variable(target, value, steps)
                 }
@@ -290,8 +309,40 @@ impl<'a> PythonWalker<'a> {
             ));
         }
         if self.names.is_simple(&name) {
+            if matches!(node.kind(), "list" | "tuple") {
+                let items = self
+                    .joined(node, &self.comma(node), 0)
+                    .unwrap_or_else(ValueExpr::unknown);
+                steps.push(Step::set(
+                    list_name(name.clone()),
+                    items,
+                    AssignedTo::Local,
+                    Syntax::environ(),
+                ));
+            }
             steps.push(Step::set(name, value, AssignedTo::Local, Syntax::environ()));
         }
+    }
+
+    /// `name += tail`, or `name.append(tail)` if `is_item`.
+    fn append(&self, name: Node<'_>, mut tail: ValueExpr, is_item: bool) -> Option<Step> {
+        let mut local = self
+            .names
+            .is_simple(self.written(name))
+            .then(|| self.text.slice(name.byte_range()))?;
+        if is_item {
+            local = list_name(local);
+            tail = ValueExpr::literal(self.comma(name)).followed_by(tail);
+        }
+        let sum = ValueExpr::variable(local_key(&local), None).followed_by(tail);
+        Some(Step::set(local, sum, AssignedTo::Local, Syntax::environ()))
+    }
+
+    /// The comma that joins the items of the list at `node`.
+    fn comma(&self, node: Node<'_>) -> MappedText {
+        let mut comma = MappedText::default();
+        comma.push_as(",", self.text, node.start_byte()..node.start_byte());
+        comma
     }
 
     /// `store[name] = node`.
@@ -311,6 +362,12 @@ impl<'a> PythonWalker<'a> {
             && self.is_report(node)
         {
             return steps.extend(self.set(store, name, ValueExpr::unknown()));
+        }
+        if let [inner] = children(node)[..]
+            && inner.kind() == "conditional_expression"
+            && node.kind() == "parenthesized_expression"
+        {
+            node = inner;
         }
         let mut arms = Vec::new();
         while node.kind() == "conditional_expression"
@@ -396,6 +453,8 @@ impl<'a> PythonWalker<'a> {
         };
         for module in modules {
             let module = module.child_by_field_name("name").unwrap_or(module);
+            let package = self.written(module).split('.').next().unwrap_or_default();
+            self.context.script.imports.insert(package.to_owned());
             let place = self.text.place(module.byte_range());
             steps.extend(
                 InitPoint::of_import(self.written(module))

@@ -15,8 +15,9 @@ const CONSTANTS_OF_A_MODULE: usize = 3;
 struct Usage<'a> {
     mentions: usize,
     assignments: usize,
-    /// It is also bound in some other way: as a parameter, by a loop, by `+=`.
+    /// It is also bound in some other way: as a parameter, by a loop, by `*=`.
     is_rebound: bool,
+    is_appended_to: bool,
     last_value: Option<Node<'a>>,
 }
 
@@ -79,6 +80,11 @@ impl<'a> NameTable<'a> {
                     }
                     (left, _) => bound = left,
                 },
+                "augmented_assignment" if field("operator").is_some_and(|it| it.kind() == "+=") => {
+                    if let Some(left) = field("left").filter(|left| left.kind() == "identifier") {
+                        names.usage.entry(written(left)).or_default().is_appended_to = true;
+                    }
+                }
                 "augmented_assignment" | "for_statement" | "for_in_clause" => bound = field("left"),
                 "named_expression" => bound = field("name"),
                 "as_pattern" => bound = field("alias"),
@@ -155,7 +161,7 @@ impl<'a> NameTable<'a> {
     pub(super) fn constant(&self, name: &str) -> Option<Node<'a>> {
         self.usage
             .get(name)
-            .filter(|usage| usage.assignments == 1 && !usage.is_rebound)?
+            .filter(|usage| usage.assignments == 1 && !usage.is_rebound && !usage.is_appended_to)?
             .last_value
     }
 

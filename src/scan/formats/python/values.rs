@@ -6,9 +6,11 @@ use super::{PythonWalker, Store};
 use crate::scan::formats::tree::children;
 use crate::scan::script::{ValueExpr, ValuePart, local_key};
 use crate::scan::text::MappedText;
+use crate::settings::MAX_NESTING;
 
-/// An expression that is nested more deeply, or a dotted name that is longer, is unknown.
-const MAX_EXPRESSION_DEPTH: usize = 16;
+/// Marks the local that holds the items of a list, joined by commas.
+pub(super) const LIST_SUFFIX: &str = "[]";
+/// A dotted name that is longer is unknown.
 const MAX_PATH_BYTES: usize = 120;
 
 impl<'a> PythonWalker<'a> {
@@ -29,8 +31,7 @@ impl<'a> PythonWalker<'a> {
             "identifier" => self.names.constant(self.written(node))?,
             _ => node,
         };
-        (node.kind() == "string")
-            .then(|| self.string(node, MAX_EXPRESSION_DEPTH).as_text().cloned())?
+        (node.kind() == "string").then(|| self.string(node, MAX_NESTING).as_text().cloned())?
     }
 
     /// A number or a boolean, as `str` would write it.
@@ -57,57 +58,160 @@ impl<'a> PythonWalker<'a> {
     }
 
     /// The value of an expression that gives a string.
-    pub(super) fn value(&self, node: Node<'_>, depth: usize) -> ValueExpr {
-        self.known_value(node, depth + 1)
-            .unwrap_or_else(ValueExpr::unknown)
+    pub(super) fn value(&self, root: Node<'_>, depth: usize) -> ValueExpr {
+        let mut value = ValueExpr::default();
+        // A chain of `+` nests as deeply as it is long, so it is not followed by recursion.
+        let mut pending = vec![(root, depth)];
+        while let Some((node, depth)) = pending.pop() {
+            let is_bracket = node.kind() == "parenthesized_expression";
+            let is_sum = node
+                .child_by_field_name("operator")
+                .is_some_and(|it| it.kind() == "+")
+                && node.kind() == "binary_operator";
+            if depth == MAX_NESTING && (is_bracket || node.kind() == "call") {
+                value
+                    .0
+                    .push(ValuePart::TooDeep(self.text.place(node.byte_range()).start));
+            }
+            if (is_bracket || is_sum || node.kind() == "concatenated_string") && !node.has_error() {
+                let parts = children(node).into_iter().rev();
+                pending.extend(parts.map(|part| (part, depth + usize::from(is_bracket))));
+                continue;
+            }
+            let next = self
+                .operand(node, depth + 1)
+                .unwrap_or_else(ValueExpr::unknown);
+            match next.as_text() {
+                Some(text) => value.push_text(text, 0..text.len()),
+                None => value.0.extend(next.0),
+            }
+        }
+        value
     }
 
-    fn known_value(&self, node: Node<'_>, depth: usize) -> Option<ValueExpr> {
-        if depth > MAX_EXPRESSION_DEPTH || node.has_error() {
-            return None;
-        }
-        let joined = || {
-            let parts = children(node)
-                .into_iter()
-                .map(|part| self.value(part, depth));
-            parts.reduce(|mut sum, next| {
-                match next.as_text() {
-                    Some(text) => sum.push_text(text, 0..text.len()),
-                    None => sum.0.extend(next.0),
-                }
-                sum
-            })
-        };
+    fn operand(&self, node: Node<'_>, depth: usize) -> Option<ValueExpr> {
+        let written = self.written(node);
         match node.kind() {
+            _ if node.has_error() => None,
             "string" => Some(self.string(node, depth)),
-            "concatenated_string" | "parenthesized_expression" => joined(),
-            "binary_operator" if node.child_by_field_name("operator")?.kind() == "+" => joined(),
-            "identifier" if self.names.is_simple(self.written(node)) => {
-                Some(ValueExpr::variable(local_key(self.written(node)), None))
+            _ if depth > MAX_NESTING => None,
+            "identifier" if self.names.is_simple(written) => {
+                Some(ValueExpr::variable(local_key(written), None))
+            }
+            "subscript" | "attribute"
+                if ["sys.argv[", "argv[", "args."]
+                    .iter()
+                    .any(|it| written.starts_with(it)) =>
+            {
+                Some(ValueExpr(vec![ValuePart::Argument]))
             }
             "subscript" => {
                 let (store, name) = self.subscript(node)?;
                 Some(self.current_value(&store, &name?, None))
+            }
+            "binary_operator" if node.child_by_field_name("operator")?.kind() == "%" => {
+                self.format_string(node.child_by_field_name("left")?, '%')
             }
             "call" => self.call_value(node, depth),
             _ => None,
         }
     }
 
+    /// The string before `%` or `.format`, with a gap for each field that `opener` starts.
+    fn format_string(&self, node: Node<'_>, opener: char) -> Option<ValueExpr> {
+        let string = (node.kind() == "string").then(|| self.string(node, MAX_NESTING))?;
+        let text = string.as_text()?;
+        let (mut value, mut at) = (ValueExpr::default(), 0);
+        while let Some(start) = text[at..].find(opener).map(|found| at + found) {
+            let closes = |c: char| {
+                if opener == '{' {
+                    c == '}'
+                } else {
+                    "%dfgirs".contains(c)
+                }
+            };
+            let field = &text[start + 1..];
+            let name = field
+                .strip_prefix('(')
+                .map_or(Some(0), |_| field.find(')'))?;
+            value.push_text(text, at..start);
+            at = start + 1 + name + field[name..].find(closes)? + 1;
+            match &text[start..at] {
+                "%%" => value.push_text(text, start..start + 1),
+                _ => value.0.push(ValuePart::Unknown),
+            }
+        }
+        value.push_text(text, at..text.len());
+        Some(value)
+    }
+
+    /// The items of a list or a tuple, with `separator` between them.
+    pub(super) fn joined(
+        &self,
+        list: Node<'_>,
+        separator: &MappedText,
+        depth: usize,
+    ) -> Option<ValueExpr> {
+        let items = matches!(list.kind(), "list" | "tuple").then(|| children(list))?;
+        let values = items.into_iter().map(|item| self.value(item, depth));
+        values.reduce(|sum, next| {
+            sum.followed_by(ValueExpr::literal(separator.clone()))
+                .followed_by(next)
+        })
+    }
+
+    /// The value of an expression once `str` or an f-string has made it text.
+    fn as_string(&self, node: Node<'_>, depth: usize) -> ValueExpr {
+        let constant =
+            (node.kind() == "identifier").then(|| self.names.constant(self.written(node)));
+        let literal = constant.flatten().unwrap_or(node);
+        let Some(number) = self.scalar(literal) else {
+            return self.value(node, depth);
+        };
+        // Python writes `1_0` and `1e3` in other ways than the file does.
+        let is_respelled = number.head().contains(['_', 'x'])
+            || literal.kind() == "float" && number.head().contains('e');
+        if is_respelled {
+            ValueExpr::unknown()
+        } else {
+            number
+        }
+    }
+
     fn call_value(&self, node: Node<'_>, depth: usize) -> Option<ValueExpr> {
         let callee = node.child_by_field_name("function")?;
         let arguments = children(node.child_by_field_name("arguments")?);
-        let path = self.names.resolve(self.dotted(callee)?);
-        if path == "str" {
-            // Python writes `1_0` and `1e3` in other ways than the file does.
-            let [argument] = arguments[..] else {
-                return None;
+        if let Some(object) = callee
+            .child_by_field_name("object")
+            .filter(|it| it.kind() == "string")
+        {
+            let separator = self.string(object, MAX_NESTING);
+            return match (
+                self.written(callee.child_by_field_name("attribute")?),
+                &arguments[..],
+            ) {
+                ("format", _) => self.format_string(object, '{'),
+                ("join", &[list]) if list.kind() != "identifier" => {
+                    self.joined(list, separator.as_text()?, depth)
+                }
+                // Code that is not followed may have added to a list that has a name.
+                ("join", &[list])
+                    if separator.head() == "," && self.names.is_simple(self.written(list)) =>
+                {
+                    let items =
+                        ValueExpr::variable(local_key(self.written(list)) + LIST_SUFFIX, None);
+                    Some(
+                        items
+                            .followed_by(separator)
+                            .followed_by(ValueExpr::unknown()),
+                    )
+                }
+                _ => None,
             };
-            return self.scalar(argument).filter(|number| {
-                !number.head().contains(['_', 'x'])
-                    && !number.head().contains("e-")
-                    && (argument.kind() != "float" || !number.head().contains('e'))
-            });
+        }
+        let path = self.names.resolve(self.dotted(callee)?);
+        if let ("str", &[argument]) = (&*path, &arguments[..]) {
+            return Some(self.as_string(argument, depth));
         }
         let store = match &*path {
             "os.getenv" => Store::Environment,
@@ -135,7 +239,9 @@ impl<'a> PythonWalker<'a> {
                     value.push_text(&content, 0..content.len());
                 }
                 "interpolation" => match children(part)[..] {
-                    [inner] => value.0.extend(self.value(inner, depth).0),
+                    [inner] if depth < MAX_NESTING => {
+                        value.0.extend(self.as_string(inner, depth).0)
+                    }
                     _ => value.0.push(ValuePart::Unknown),
                 },
                 _ => {}
