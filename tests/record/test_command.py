@@ -220,6 +220,18 @@ def test_of_several_ranks_the_highest_peak_is_kept_and_named(project):
     assert project.leftovers() == []
 
 
+def test_spawned_ranks_are_named_by_their_index(project):
+    project.write("""
+        import torch
+        def work(rank):
+            torch.ones([10, 200][rank])
+        if __name__ == "__main__":
+            torch.multiprocessing.spawn(work, nprocs=2)
+    """)
+    assert "peak live 800 B on cpu in rank 1 of train.py" in project.record().stderr
+    assert project.trace().sizes == [800]
+
+
 def test_ranks_that_are_killed_leave_the_highest_peak(project):
     project.write(RANK)
     steps = """

@@ -173,6 +173,7 @@ fn memory_that_climbs_step_after_step_is_a_leak_at_its_line() {
     for trace in [
         job(2, 12, leaks),
         job(40, 1200, leaks),
+        job(40, 300, leaks),
         job(2, 300, leaks) + &teardown + "alloc,1,8,eval.py:1\n",
         job(2, 300, |step| (step % 20 == 0).then_some("train.py:3")),
     ] {

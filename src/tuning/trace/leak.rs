@@ -15,6 +15,8 @@ const MIN_GROWTH_BYTES: (u64, u64) = (64 << 10, 16 << 20);
 /// One pass through a model also climbs, layer by layer, but it makes fewer allocations than this
 /// for each weight tensor.
 const ALLOCATIONS_PER_WEIGHT: u64 = 50;
+/// Nor does one pass keep this many tensors alive for each weight tensor.
+const LIVE_BLOCKS_PER_WEIGHT: u64 = 6;
 /// A model with no more weight tensors than this has too few layers to look like a leak.
 const FEW_WEIGHTS: u64 = 16;
 
@@ -58,12 +60,16 @@ pub(super) struct LeakDetector {
     run: u64,
     /// The longest early run of allocations without a free, which estimates the weight tensors.
     weights: u64,
+    live_blocks: u64,
+    peak_blocks: u64,
 }
 
 impl LeakDetector {
     /// Takes the live bytes, in all and by site, from just before an allocation.
     pub(super) fn on_alloc(&mut self, live_bytes: u64, by_site: &[u64]) {
         self.run += 1;
+        self.live_blocks += 1;
+        self.peak_blocks = self.peak_blocks.max(self.live_blocks);
         if self.allocations <= 4 * self.weights + 100 {
             self.weights = self.weights.max(self.run);
         }
@@ -90,6 +96,7 @@ impl LeakDetector {
     /// Takes the live bytes from just after a free of a block of `site`.
     pub(super) fn on_free(&mut self, live_bytes: u64, by_site: &[u64], site: usize) {
         self.run = 0;
+        self.live_blocks -= 1;
         let current = self.open_bucket(live_bytes, by_site);
         current.has_frees = true;
         current.floor = current.floor.min(live_bytes);
@@ -123,7 +130,7 @@ impl LeakDetector {
         }
         if self.allocations < ALLOCATIONS_PER_WEIGHT * self.weights {
             // So short a trace may be a warm-up or a single pass. A warm-up's peak soon stops
-            // rising, and a single pass never falls far below its own peak.
+            // rising. A single pass keeps few tensors, and never falls far below its own peak.
             let ceiling = |end: usize| {
                 buckets[..end]
                     .iter()
@@ -134,7 +141,9 @@ impl LeakDetector {
             let ceilings = [starts[1], starts[2], starts[3], buckets.len()].map(ceiling);
             let dips =
                 (starts[0]..buckets.len()).map(|i| ceiling(i).saturating_sub(buckets[i].floor));
-            let has_steps = self.weights <= FEW_WEIGHTS || dips.max()? >= growth / 4;
+            let has_steps = self.weights <= FEW_WEIGHTS
+                || self.peak_blocks > (1 + LIVE_BLOCKS_PER_WEIGHT) * self.weights
+                || dips.max()? >= growth / 4;
             if !has_steps || ceilings.windows(2).any(|it| it[1] - it[0] < growth / 8) {
                 return None;
             }

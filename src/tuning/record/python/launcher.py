@@ -144,8 +144,7 @@ class _Launcher:
     def _name(self) -> str:
         if self._rank:
             return f"rank {self._rank} of {_program()}"
-        is_spawned = "__mp_main__" in sys.modules and self._depth > 0
-        return f"{_program()} (process {self._pid})" if is_spawned else _program()
+        return f"{_program()} (process {self._pid})" if _is_spawned() else _program()
 
     def _remove_folder_after_command(self) -> None:
         """A wrapper may start more Pythons, which need the folder, and will not remove it."""
@@ -245,7 +244,18 @@ def _rank() -> str | None:
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
         return str(distributed.get_rank())
+    # `torch.multiprocessing.spawn` passes the rank only as an argument.
+    frame = sys._getframe() if _is_spawned() else None
+    while frame and frame.f_globals.get("__name__") != "torch.multiprocessing.spawn":
+        frame = frame.f_back
+    if frame and "i" in frame.f_locals:
+        return str(frame.f_locals["i"])
     return next(filter(None, map(os.environ.get, _RANKS)), None)
+
+
+def _is_spawned() -> bool:
+    multiprocessing = sys.modules.get("multiprocessing")
+    return bool(multiprocessing and multiprocessing.parent_process())
 
 
 def _program() -> str:
