@@ -47,9 +47,9 @@ pub(crate) fn open_device(name: &str) -> PyResult<Arc<dyn Device>> {
 /// The items of `allocconf check --format json`, each with its text.
 pub(crate) fn diagnostics_json(diagnostics: &Diagnostics) -> String {
     let with_text = |diagnostic: &Diagnostic| {
-        let mut diagnostic = json!(diagnostic);
-        diagnostic["rendered"] = diagnostic.to_string().into();
-        diagnostic
+        let mut fields = json!(diagnostic);
+        fields["rendered"] = diagnostic.to_string().into();
+        fields
     };
     Value::from_iter(diagnostics.iter().map(with_text)).to_string()
 }
