@@ -190,6 +190,17 @@ fn told_the_peak_a_pool_takes_one_heap() {
 }
 
 #[test]
+fn an_expected_peak_that_the_cap_rules_out_does_not_prevent_a_view() {
+    let settings = "high_watermark_ratio:0.25,expected_peak_mb:900";
+    let fixture = stitched(SimulatedDevice::new(GIB), settings);
+    let mut ranges = fill(&fixture, |bytes| {
+        Request::for_queue(bytes, fixture.gpu.queue())
+    });
+    drop((ranges.remove(5), ranges.remove(1)));
+    assert_eq!(fixture.range(2 * HOLE).len(), 2 * HOLE);
+}
+
+#[test]
 fn a_refused_mapping_falls_back_to_an_ordinary_heap_and_leaks_nothing() {
     let (fixture, kept) = with_holes("", |_, range| drop(range));
     fixture.device.refuse_mappings(u64::MAX);

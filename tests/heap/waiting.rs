@@ -1,8 +1,11 @@
 //! Requests that wait: for outgrown heaps, and beside other threads.
 
+use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+use allocconf::device::{Fence, Queue, Timeline};
 
 use super::*;
 
@@ -55,11 +58,11 @@ fn a_little_outgrown_memory_is_not_waited_for() {
     assert_eq!(fixture.gpu.waits(), 0);
 }
 
-/// A GPU that finishes its work in order, each piece a fixed time after it was submitted.
+/// A GPU that finishes each piece of work 25 ms after it was submitted.
 #[derive(Clone, Default)]
-struct SlowGpu(Arc<std::sync::Mutex<Vec<std::time::Instant>>>);
+struct SlowGpu(Arc<Mutex<Vec<Instant>>>);
 
-impl allocconf::device::Timeline for SlowGpu {
+impl Timeline for SlowGpu {
     fn signaled_value(&self) -> u64 {
         let submitted = self.0.lock().unwrap();
         submitted.partition_point(|time| time.elapsed() > Duration::from_millis(25)) as u64
@@ -70,57 +73,58 @@ impl allocconf::device::Timeline for SlowGpu {
     }
 }
 
-#[test]
-fn a_waiting_request_is_not_overtaken_for_ever() {
+/// Under a cap of 256 MiB, one thread leaves an empty heap of 152 MiB and then cycles small buffers
+/// through `queue`, holding each for `hold`. Large requests of another thread must still be served.
+fn serves_beside_a_busy_thread(queue: &Queue, submit: impl Fn() -> Fence + Sync, hold: Duration) {
     let other = SimulatedQueue::new();
-    let requests = [
-        Request::for_cpu(150 * MIB),
-        Request::for_queue(150 * MIB, other.queue()),
-    ];
-    for (request, is_slow, holds) in requests
-        .into_iter()
-        .flat_map(|it| [(it, false, false), (it, false, true), (it, true, false)])
-    {
-        let fixture = simulated(256 * MIB, "high_watermark_ratio:1,fence_timeout_ms:60000");
-        let (lagging, slow) = (SimulatedQueue::lagging(2), SlowGpu::default());
-        let queue = match is_slow {
-            true => allocconf::device::Queue::new(slow.clone()),
-            false => lagging.queue().clone(),
-        };
-        let submit = || match is_slow {
-            true => {
-                let mut submitted = slow.0.lock().unwrap();
-                submitted.push(std::time::Instant::now());
-                queue.fence(submitted.len() as u64)
-            }
-            false => lagging.submit(),
-        };
+    // Buffers of 1 MiB get a heap of their own, and those of 8 MiB share the large one.
+    for (small, request) in [
+        (MIB, Request::for_cpu(150 * MIB)),
+        (MIB, Request::for_cpu(250 * MIB)),
+        (8 * MIB, Request::for_cpu(150 * MIB)),
+        (8 * MIB, Request::for_queue(150 * MIB, other.queue())),
+    ] {
+        let allocator = simulated(GIB, "high_watermark_ratio:0.25").allocator;
         let use_once = |bytes| {
-            let buffer = fixture
-                .allocator
-                .allocate(Request::for_queue(bytes, &queue))
-                .unwrap();
-            buffer.used_until(&submit());
-            buffer
+            let buffer = allocator.allocate(Request::for_queue(bytes, queue));
+            buffer.inspect(|buffer| buffer.used_until(&submit()))
         };
         let is_done = AtomicBool::new(false);
         std::thread::scope(|scope| {
             scope.spawn(|| {
-                drop(use_once(152 * MIB));
+                use_once(152 * MIB).unwrap();
                 while !is_done.load(SeqCst) {
-                    let _buffer = use_once(MIB);
-                    std::thread::sleep(Duration::from_micros(if holds { 2000 } else { 0 }));
+                    let _buffer = use_once(small);
+                    std::thread::sleep(hold);
                 }
             });
-            assert!(eventually(
-                || fixture.allocator.stats().allocations > Some(3)
-            ));
-            let served = fixture.allocator.allocate(request);
+            assert!(eventually(|| allocator.stats().allocations > Some(3)));
+            let served = allocator.allocate(request);
             is_done.store(true, SeqCst);
             served.unwrap();
         });
-        lagging.complete_all();
     }
+}
+
+#[test]
+fn a_waiting_request_is_not_overtaken_by_a_queue_two_submissions_behind() {
+    for hold in [Duration::ZERO, Duration::from_millis(2)] {
+        let gpu = SimulatedQueue::lagging(2);
+        serves_beside_a_busy_thread(gpu.queue(), || gpu.submit(), hold);
+        gpu.complete_all();
+    }
+}
+
+#[test]
+fn a_waiting_request_is_not_overtaken_by_a_queue_slower_than_the_first_pause() {
+    let gpu = SlowGpu::default();
+    let queue = Queue::new(gpu.clone());
+    let submit = || {
+        let mut submitted = gpu.0.lock().unwrap();
+        submitted.push(Instant::now());
+        queue.fence(submitted.len() as u64)
+    };
+    serves_beside_a_busy_thread(&queue, submit, Duration::ZERO);
 }
 
 #[test]

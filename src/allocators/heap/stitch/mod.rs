@@ -35,7 +35,8 @@ impl State {
             let for_hole = round_up(size.saturating_sub(tail).max(1), HEAP_UNIT);
             let to_peak = self.bytes_to_expected_peak(plan.pool);
             let (mut least, mut wanted) = (for_hole, for_hole.max(totals.step()));
-            if to_peak < wanted && !(totals.prefers_growth(for_hole) && self.has_room_for(wanted)) {
+            let prefers_growth = to_peak >= wanted || totals.prefers_growth(for_hole);
+            if !(prefers_growth && self.has_room_for(wanted)) {
                 if let Some(object) = self.reuse_view(plan, &holes) {
                     return Some(object);
                 }
