@@ -20,16 +20,22 @@ type Case = fn(u64) -> Vec<f64>;
 pub(crate) fn print_fences() {
     header(&["Case", "Fences", "ns", "Fences", "ns", "Ratio", "goal"]);
     let requests = [100, 4000];
-    let cases: [(&str, Case, _, _); 5] = [
+    let cases: [(&str, Case, _, _); 6] = [
         (
             "A CPU request beside busy ranges",
-            |n| beside_busy(n, false),
+            |n| beside_busy(n, false, false),
             requests,
             3,
         ),
         (
             "The same, with live buffers between them",
-            |n| beside_busy(n, true),
+            |n| beside_busy(n, true, false),
+            requests,
+            3,
+        ),
+        (
+            "The same, for another queue",
+            |n| beside_busy(n, true, true),
             requests,
             3,
         ),
@@ -96,7 +102,7 @@ fn time_each(request: impl FnMut()) -> Vec<f64> {
     laps.map(|lap| lap / REQUESTS as f64).collect()
 }
 
-fn beside_busy(fences: u64, keeps_apart: bool) -> Vec<f64> {
+fn beside_busy(fences: u64, keeps_apart: bool, is_for_queue: bool) -> Vec<f64> {
     let (allocator, gpu) = (allocator(), SimulatedQueue::new());
     let pair = |_| {
         (
@@ -106,7 +112,11 @@ fn beside_busy(fences: u64, keeps_apart: bool) -> Vec<f64> {
     };
     let (busy, _kept): (Vec<_>, Vec<_>) = (0..fences).map(pair).unzip();
     busy.into_iter().for_each(|it| it.used_until(&gpu.submit()));
-    let time = time_each(|| drop(for_cpu(&allocator, MIB)));
+    let request = match is_for_queue {
+        true => Request::for_queue(MIB, SimulatedQueue::new().queue()).shared(),
+        false => Request::for_cpu(MIB),
+    };
+    let time = time_each(|| drop(allocator.allocate(request).unwrap()));
     gpu.complete_all();
     time
 }

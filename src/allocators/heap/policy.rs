@@ -46,6 +46,7 @@ pub(super) struct Plan {
     pub(super) size_class: Option<u8>,
     /// The queue whose fences do not block this request.
     pub(super) own_queue: Option<QueueId>,
+    pub(super) is_for_queue: bool,
     pub(super) is_range: bool,
     /// Whether it may be served from a stitched pool.
     may_stitch: bool,
@@ -136,6 +137,7 @@ impl Policy {
             },
             size_class,
             own_queue: request.queue.filter(|_| is_ordered),
+            is_for_queue: request.queue.is_some(),
             is_range: request.is_range,
             may_stitch,
         }

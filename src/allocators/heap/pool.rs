@@ -120,6 +120,8 @@ pub(super) struct Pool {
     pub(super) reserved_bytes: u64,
     /// Where the search among busy blocks resumes inside [`Ranges::cursor`].
     pub(super) cursor_offset: u64,
+    /// How many searches may still miss before a long one is tried again.
+    pub(super) short_searches_left: u8,
     /// Freed small buffers by class, newest last. They keep their blocks, unmerged, until the
     /// pool runs out of room.
     pub(super) free_lists: [VecDeque<Box<Object>>; SIZE_CLASSES],
@@ -139,6 +141,7 @@ impl Pools {
                 splits: placement_heaps && id.kind != PoolKind::Dedicated,
                 reserved_bytes: 0,
                 cursor_offset: 0,
+                short_searches_left: 0,
                 free_lists: std::array::from_fn(|_| VecDeque::new()),
                 ranges: Ranges::default(),
             }

@@ -8,7 +8,13 @@ use crate::allocators::device::BufferLayout;
 use crate::allocators::range::BlockId;
 
 /// How many places the search for the best fit examines before it settles for the next fit.
-const BEST_FIT_PROBES: usize = 16;
+const SHORT_SEARCH: usize = 16;
+
+/// The same for a queue's request. Those make up most of memory, and the next fit wastes more of it.
+const LONG_SEARCH: usize = 512;
+
+/// After a long search has found nothing, this many of the pool's searches are short.
+const SHORT_SEARCHES_AFTER_MISS: u8 = 31;
 
 /// A free range that a request may use.
 #[derive(Clone, Copy)]
@@ -75,13 +81,22 @@ impl State {
                 .filter(|(_, block)| block.size <= largest)
                 .find_map(|(id, _)| self.fit(pool, id, 0, plan, layout, &mut { usize::MAX }));
         }
-        let mut probes = BEST_FIT_PROBES;
+        let is_long = plan.is_for_queue && self.pools[pool].short_searches_left == 0;
+        let mut probes = if is_long { LONG_SEARCH } else { SHORT_SEARCH };
         let mut found = self.best_fit(pool, plan, &mut probes);
         while found.is_none() && probes > 0 {
             found = self.fit(pool, blocks.next()?.0, 0, plan, layout, &mut probes);
         }
         drop(blocks);
-        found.or_else(|| self.next_fit(pool, plan, layout))
+        found.or_else(|| {
+            let left = &mut self.pools[pool].short_searches_left;
+            *left = if is_long {
+                SHORT_SEARCHES_AFTER_MISS
+            } else {
+                left.saturating_sub(1)
+            };
+            self.next_fit(pool, plan, layout)
+        })
     }
 
     /// Searches the pool in address order, from where the last such search ended.
@@ -151,7 +166,7 @@ impl State {
             (block.size, block.size)
         };
         // Only a search without a limit skips ahead, so that a limited one takes constant time.
-        let skips_ahead = *probes > BEST_FIT_PROBES;
+        let skips_ahead = *probes > LONG_SEARCH;
         let mut offset = block.offset.max(from);
         loop {
             *probes = probes.checked_sub(1)?;
