@@ -186,7 +186,7 @@ pub(super) struct Heap {
     pub(super) is_listed: bool,
     /// The thread that last left a fence on it, or 0.
     pub(super) last_fencing_thread: usize,
-    /// Every object made in this heap and not yet dropped, except those of ranges.
+    /// The objects of this heap that have a handle or are cached. Ranges are not among them.
     pub(super) objects: Slab<ObjectKey>,
     /// Whether the device can make one buffer object over all of it, as ranges need.
     pub(super) holds_ranges: bool,
@@ -195,6 +195,9 @@ pub(super) struct Heap {
     /// The bookkeeping of freed ranges, which already refers to that object.
     #[expect(clippy::vec_box, reason = "objects keep their address for life")]
     pub(super) spare_ranges: Vec<Box<Object>>,
+    /// The objects that were freed after the allocator was dropped. They go with the heap.
+    #[expect(clippy::vec_box, reason = "objects keep their address for life")]
+    pub(super) retired: Vec<Box<Object>>,
     /// Declared last, so that it is dropped after its buffer objects.
     pub(super) memory: HeapMemory,
 }
@@ -225,6 +228,7 @@ impl Heap {
             holds_ranges: true,
             whole_buffer: None,
             spare_ranges: Vec::new(),
+            retired: Vec::new(),
             memory,
         }
     }

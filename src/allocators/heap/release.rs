@@ -143,7 +143,7 @@ impl State {
         let keys = heap.objects.iter();
         let objects: Vec<_> = keys.map(|(_, &key)| self.cache.remove(key)).collect();
         if let HeapMemory::Device(native) = heap.memory {
-            let objects = (objects, heap.spare_ranges, heap.whole_buffer);
+            let objects = (objects, heap.retired, heap.spare_ranges, heap.whole_buffer);
             self.drop_heap(heap.id, heap.pool, heap.size, objects, native);
         }
     }

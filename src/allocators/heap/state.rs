@@ -273,6 +273,11 @@ impl State {
     #[inline(always)]
     pub(super) fn recycle(&mut self, object: Box<Object>) {
         match object.kind {
+            ObjectKind::Own { entry } if self.is_allocator_dropped => {
+                let heap = &mut self.heaps[object.key.heap as usize];
+                heap.objects.remove(entry);
+                heap.retired.push(object);
+            }
             ObjectKind::Own { .. } => {
                 self.cache.insert(object);
                 self.idle_objects += 1;
