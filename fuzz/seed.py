@@ -54,6 +54,19 @@ def settings() -> Iterator[Seed]:
         yield "config_file/all", headed(target, (PROJECT / "examples/allocconf.toml").read_text())
 
 
+def declarations() -> Iterator[Seed]:
+    text = (PROJECT / "examples/engine.flags.toml").read_text()
+    renamed = '[[group]]\ntable = "heap"\nrenames = "mps"\nconf_variable = "HEAP_CONF"\n'
+    nested = text.replace('"list of integer"', '"optional list of optional size"')
+    for content in [
+        text,
+        text + renamed,
+        nested,
+        text.replace("max = 64", 'bits = ["a", "b", "c"]'),
+    ]:
+        yield "declarations/all", headed("workers:8,cache:1G,batch_sizes:[2,4]", content)
+
+
 def scanned_files() -> Iterator[Seed]:
     cases = [json.loads(line) for line in (DATA / "cases/field.jsonl").read_text().splitlines()]
     files = [case["file"] for case in cases if case.get("file")]
@@ -97,7 +110,7 @@ def messages() -> Iterator[Seed]:
 
 def main() -> None:
     corpus = Path(sys.argv[1])
-    for folder, content in [*settings(), *scanned_files(), *traces(), *messages()]:
+    for folder, content in [*settings(), *declarations(), *scanned_files(), *traces(), *messages()]:
         path = corpus / folder / hashlib.sha1(content).hexdigest()
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)

@@ -104,9 +104,9 @@ enum allocconf_layer
   ALLOCCONF_LAYER_LEGACY_VARIABLE = 2,
   // A current variable or conf string.
   ALLOCCONF_LAYER_VARIABLE = 3,
-  // allocconf_sources_add_override.
+  // allocconf_sources_add_override, or an argument.
   ALLOCCONF_LAYER_OVERRIDE = 4,
-  // A change to a live allocator.
+  // A change to a live allocator, or allocconf_config_update.
   ALLOCCONF_LAYER_UPDATE = 5,
 };
 #ifndef __cplusplus
@@ -133,7 +133,7 @@ enum allocconf_type
   ALLOCCONF_TYPE_DOUBLE = 3,
   // The setting's `text`.
   ALLOCCONF_TYPE_TEXT = 4,
-  // allocconf_config_get_doubles.
+  // allocconf_config_get_doubles, allocconf_config_get_int64s or allocconf_config_get_texts.
   ALLOCCONF_TYPE_LIST = 5,
 };
 #ifndef __cplusplus
@@ -257,7 +257,7 @@ typedef uint32_t allocconf_stat;
 
 // The texts that a config is loaded from.
 //
-// Whatever the order of the calls, variables override TOML, and overrides override both. Within
+// Whatever the order of the calls, variables override TOML, and overrides and arguments override both. Within
 // one of those, the later one wins.
 typedef struct allocconf_sources {
   uint64_t id;
@@ -272,6 +272,11 @@ typedef struct allocconf_config {
 typedef struct allocconf_diagnostics {
   uint64_t id;
 } allocconf_diagnostics;
+
+// The flags that a runtime loads: its own, and the shipped groups that it chooses. It never changes.
+typedef struct allocconf_registry {
+  uint64_t id;
+} allocconf_registry;
 
 // A place in the input, owned by the diagnostic or setting that points to it. Later releases may add fields at the end.
 typedef struct allocconf_location {
@@ -459,6 +464,21 @@ allocconf_status allocconf_config_load(allocconf_sources sources,
 allocconf_status allocconf_config_load_from_process(allocconf_config *config,
                                                     allocconf_diagnostics *diagnostics);
 
+// As allocconf_config_load, for the flags of `registry` and no others.
+allocconf_status allocconf_config_load_from(allocconf_registry registry,
+                                            allocconf_sources sources,
+                                            allocconf_config *config,
+                                            allocconf_diagnostics *diagnostics);
+
+// Makes a copy of `config` in which "key:value,key:value" has changed live flags of `table`.
+//
+// Allocators that were built from `config` do not change. `diagnostics` is as in allocconf_config_load.
+allocconf_status allocconf_config_update(allocconf_config config,
+                                         const char *table,
+                                         const char *settings,
+                                         allocconf_config *updated,
+                                         allocconf_diagnostics *diagnostics);
+
 // Destroys a config and the settings that it owns. Allocators that were built from it stay valid.
 allocconf_status allocconf_config_destroy(allocconf_config config);
 
@@ -496,6 +516,56 @@ allocconf_status allocconf_config_get_doubles(allocconf_config config,
                                               double *values,
                                               size_t capacity,
                                               size_t *count);
+
+// As allocconf_config_get_doubles, for whole numbers and sizes.
+allocconf_status allocconf_config_get_int64s(allocconf_config config,
+                                             const char *key,
+                                             int64_t *values,
+                                             size_t capacity,
+                                             size_t *count);
+
+// As allocconf_config_get_doubles, for the items of any list as text. The strings last until the
+// config is destroyed.
+allocconf_status allocconf_config_get_texts(allocconf_config config,
+                                            const char *key,
+                                            const char **values,
+                                            size_t capacity,
+                                            size_t *count);
+
+// Makes a registry from the text of a declarations file, which docs/declarations.md describes.
+//
+// `diagnostics` may be NULL. After ALLOCCONF_STATUS_INVALID_SETTINGS it has the errors, which call
+// the text `name`. Destroy it in both cases.
+allocconf_status allocconf_registry_create(const char *name,
+                                           const char *text,
+                                           allocconf_registry *registry,
+                                           allocconf_diagnostics *diagnostics);
+
+// As allocconf_registry_create, from a file. On Unix, `path` may be any bytes.
+allocconf_status allocconf_registry_create_from_file(const char *path,
+                                                     allocconf_registry *registry,
+                                                     allocconf_diagnostics *diagnostics);
+
+// Destroys a registry and its texts. Sources and configs that used it stay valid.
+allocconf_status allocconf_registry_destroy(allocconf_registry registry);
+
+// Describes each flag's argument, for --help. `*text` lasts until the registry is destroyed.
+allocconf_status allocconf_registry_help(allocconf_registry registry, const char **text);
+
+// The registry as a declarations file, for `allocconf --declarations`. `*text` lasts until the
+// registry is destroyed.
+allocconf_status allocconf_registry_declarations(allocconf_registry registry, const char **text);
+
+// Moves the arguments that set flags of `registry` from `main`'s `argc` and `argv` into `sources`.
+//
+// The program's name and its other arguments stay in order, followed by NULL. `own_options` is
+// NULL, or an array of names such as "--help" that ends in NULL. Any other "--name" before "--"
+// is an error of the load, as a bad value is.
+allocconf_status allocconf_sources_take_arguments(allocconf_sources sources,
+                                                  allocconf_registry registry,
+                                                  const char *const *own_options,
+                                                  int *argc,
+                                                  char **argv);
 
 // The number of diagnostics.
 allocconf_status allocconf_diagnostics_count(allocconf_diagnostics diagnostics, size_t *count);

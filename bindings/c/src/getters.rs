@@ -1,5 +1,6 @@
 //! Reading a config's settings.
 
+use std::ffi::c_char;
 use std::mem::MaybeUninit;
 
 use allocconf::Value;
@@ -161,14 +162,71 @@ pub unsafe extern "C" fn allocconf_config_get_doubles(
     capacity: usize,
     count: Option<&mut MaybeUninit<usize>>,
 ) -> Status {
+    let read = || list(config, key, "a list of doubles", double);
+    // SAFETY: the caller gives an array of this capacity.
+    unsafe { get_list(values, capacity, count, read) }
+}
+
+/// As allocconf_config_get_doubles, for whole numbers and sizes.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn allocconf_config_get_int64s(
+    config: ConfigHandle,
+    key: InStr,
+    values: *mut i64,
+    capacity: usize,
+    count: Option<&mut MaybeUninit<usize>>,
+) -> Status {
+    let read = || list(config, key, "a list of int64_t", integer);
+    // SAFETY: the caller gives an array of this capacity.
+    unsafe { get_list(values, capacity, count, read) }
+}
+
+/// As allocconf_config_get_doubles, for the items of any list as text. The strings last until the
+/// config is destroyed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn allocconf_config_get_texts(
+    config: ConfigHandle,
+    key: InStr,
+    values: *mut *const c_char,
+    capacity: usize,
+    count: Option<&mut MaybeUninit<usize>>,
+) -> Status {
+    let read = || {
+        list(config, key, "a list", |_| Some(()))?;
+        let loaded = config.get()?;
+        let items = &loaded.items[index_of(&loaded, key.read("key")?)?];
+        Ok(items.iter().map(|text| text.0).collect())
+    };
+    // SAFETY: the caller gives an array of this capacity.
+    unsafe { get_list(values, capacity, count, read) }
+}
+
+fn list<T>(
+    config: ConfigHandle,
+    key: InStr,
+    wanted: &str,
+    convert: fn(&Value) -> Option<T>,
+) -> Result<Vec<T>> {
+    typed(config, key, wanted, |value| match value {
+        Value::List(items) => items.iter().map(convert).collect(),
+        _ => None,
+    })
+}
+
+/// # Safety
+///
+/// `values` is null, or has room for `capacity` items.
+unsafe fn get_list<T>(
+    values: *mut T,
+    capacity: usize,
+    count: Option<&mut MaybeUninit<usize>>,
+    read: impl FnOnce() -> Result<Vec<T>>,
+) -> Status {
     boundary(|| {
         let count = output(count, "count")?;
-        // SAFETY: the caller gives an array of this capacity.
+        // SAFETY: the caller promises it.
         let places = unsafe { output_array(values, capacity, "values") }?;
-        let list: Vec<_> = typed(config, key, "a list of doubles", |value| match value {
-            Value::List(items) => items.iter().map(double).collect(),
-            _ => None,
-        })?;
+        let list = read()?;
         *count = list.len();
         fill(places, list);
         Ok(())

@@ -20,6 +20,8 @@ mod config;
 
 mod getters;
 
+mod registry;
+
 mod diagnostics;
 
 mod allocator;

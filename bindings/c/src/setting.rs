@@ -17,9 +17,9 @@ pub enum Layer {
     LegacyVariable = 2,
     /// A current variable or conf string.
     Variable = 3,
-    /// allocconf_sources_add_override.
+    /// allocconf_sources_add_override, or an argument.
     Override = 4,
-    /// A change to a live allocator.
+    /// A change to a live allocator, or allocconf_config_update.
     Update = 5,
 }
 
@@ -37,7 +37,7 @@ pub enum Type {
     Double = 3,
     /// The setting's `text`.
     Text = 4,
-    /// allocconf_config_get_doubles.
+    /// allocconf_config_get_doubles, allocconf_config_get_int64s or allocconf_config_get_texts.
     List = 5,
 }
 

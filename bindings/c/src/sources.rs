@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 use std::path::PathBuf;
 
 use allocconf::sync::{Mutex, lock};
-use allocconf::{Environment, Sources};
+use allocconf::{Arguments, Environment, Sources};
 
 use crate::argument::{null, output};
 use crate::status::{Result, Status, boundary};
@@ -13,7 +13,7 @@ use crate::text::{InStr, os_string};
 
 /// The texts that a config is loaded from.
 ///
-/// Whatever the order of the calls, variables override TOML, and overrides override both. Within
+/// Whatever the order of the calls, variables override TOML, and overrides and arguments override both. Within
 /// one of those, the later one wins.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
@@ -28,10 +28,11 @@ struct Inputs {
     others: Vec<Input>,
 }
 
-enum Input {
+pub(crate) enum Input {
     File(PathBuf),
     Toml { name: String, text: String },
     Override(String),
+    Arguments(Arguments),
 }
 
 static SOURCES: Table<Mutex<Inputs>> = Table::new(Kind::Sources);
@@ -47,6 +48,7 @@ impl SourcesHandle {
                 Input::File(path) => sources.file(path),
                 Input::Toml { name, text } => sources.toml_text(name, text),
                 Input::Override(assignment) => sources.set(assignment),
+                Input::Arguments(arguments) => sources.arguments(arguments.clone()),
             }),
         )
     }
@@ -56,7 +58,7 @@ impl SourcesHandle {
         Ok(())
     }
 
-    fn add(self, input: Input) -> Result {
+    pub(crate) fn add(self, input: Input) -> Result {
         self.change(|inputs| inputs.others.push(input))
     }
 }

@@ -31,6 +31,7 @@ pub(crate) enum Kind {
     Queue,
     Buffer,
     Host,
+    Registry,
 }
 
 impl Kind {
@@ -43,6 +44,7 @@ impl Kind {
             "queue",
             "buffer",
             "host allocator",
+            "registry",
         ];
         names.get(number.checked_sub(1)? as usize).copied()
     }

@@ -12,7 +12,6 @@ use crate::status::{Result, Status};
 pub struct InStr<'a>(*const c_char, PhantomData<&'a CStr>);
 
 impl<'a> InStr<'a> {
-    #[cfg(test)]
     pub(crate) const NULL: Self = Self(std::ptr::null(), PhantomData);
 
     pub(crate) fn get(self) -> Option<&'a CStr> {

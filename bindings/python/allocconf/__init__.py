@@ -18,6 +18,7 @@ from ._diagnostics import (
     Place,
     TooLateWarning,
 )
+from ._flags import Flags, Size, flag
 from ._record import Recording, record
 from ._results import Explanation, FailedRequest, Leak, Replay, Site, Tuning, Usage
 from ._settings import apply, check
@@ -32,6 +33,7 @@ __all__ = [
     "Diagnostic",
     "Explanation",
     "FailedRequest",
+    "Flags",
     "Leak",
     "MemoryStats",
     "OutOfMemoryError",
@@ -39,12 +41,14 @@ __all__ = [
     "Recording",
     "Replay",
     "Site",
+    "Size",
     "TooLateWarning",
     "Tuning",
     "Usage",
     "apply",
     "check",
     "explain",
+    "flag",
     "normalize_stats",
     "record",
     "replay",

@@ -2,6 +2,7 @@
 
 mod allocator;
 mod command;
+mod flags;
 mod host;
 mod settings;
 
@@ -54,6 +55,7 @@ mod _native {
     use super::{
         allocator::{Allocator, Buffer, open_allocator},
         command::{capture_command, run_command},
+        flags::{declare_flags, load_flags},
         host::{HostAllocator, open_host_allocator},
         read_stats, recorded_device,
         settings::{check, export},

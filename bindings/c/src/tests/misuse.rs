@@ -16,7 +16,7 @@ fn out<'a, T>() -> Option<&'a mut MaybeUninit<T>> {
 
 /// For each kind: a new handle, its destructor, and every other function that takes one.
 #[rustfmt::skip]
-fn kinds() -> [(u64, Call, Vec<Call>); 7] {
+fn kinds() -> [(u64, Call, Vec<Call>); 8] {
     fn s(id: u64) -> SourcesHandle { SourcesHandle { id } }
     fn c(id: u64) -> ConfigHandle { ConfigHandle { id } }
     fn d(id: u64) -> DiagnosticsHandle { DiagnosticsHandle { id } }
@@ -24,6 +24,7 @@ fn kinds() -> [(u64, Call, Vec<Call>); 7] {
     fn q(id: u64) -> QueueHandle { QueueHandle { id } }
     fn b(id: u64) -> BufferHandle { BufferHandle { id } }
     fn h(id: u64) -> HostHandle { HostHandle { id } }
+    fn r(id: u64) -> RegistryHandle { RegistryHandle { id } }
     fn fence(id: u64) -> Fence { Fence { queue: q(id), value: 0 } }
     fn key() -> InStr<'static> { c"cpu.numa".into() }
     let host = allocator(c"host");
@@ -36,6 +37,12 @@ fn kinds() -> [(u64, Call, Vec<Call>); 7] {
             |id| allocconf_sources_add_override(s(id), key()),
             |id| allocconf_config_load(s(id), out(), out()),
         ]),
+        (registry::registry().id, |id| allocconf_registry_destroy(r(id)), vec![
+            |id| allocconf_registry_help(r(id), out()),
+            |id| allocconf_registry_declarations(r(id), out()),
+            |id| allocconf_config_load_from(r(id), SourcesHandle::default(), out(), out()),
+            |id| unsafe { allocconf_sources_take_arguments(SourcesHandle::default(), r(id), null(), None, null_mut()) },
+        ]),
         (config_with(&[]).id, |id| allocconf_config_destroy(c(id)), vec![
             |id| allocconf_config_get(c(id), key(), out()),
             |id| allocconf_config_count(c(id), out()),
@@ -45,6 +52,9 @@ fn kinds() -> [(u64, Call, Vec<Call>); 7] {
             |id| allocconf_config_get_uint64(c(id), key(), out()),
             |id| allocconf_config_get_double(c(id), key(), out()),
             |id| unsafe { allocconf_config_get_doubles(c(id), key(), null_mut(), 0, out()) },
+            |id| unsafe { allocconf_config_get_int64s(c(id), key(), null_mut(), 0, out()) },
+            |id| unsafe { allocconf_config_get_texts(c(id), key(), null_mut(), 0, out()) },
+            |id| allocconf_config_update(c(id), key(), key(), out(), out()),
             |id| allocconf_allocator_create(c(id), c"host".into(), out(), None),
             |id| unsafe { allocconf_allocator_create_on_metal(c(id), null_mut(), out(), None) },
         ]),

@@ -12,6 +12,7 @@ mod metal;
 mod misuse;
 mod queues;
 mod ranges;
+mod registry;
 mod settings;
 
 use std::ffi::{CStr, CString, c_char};
@@ -26,6 +27,7 @@ use crate::diagnostics::*;
 use crate::getters::*;
 use crate::host::*;
 use crate::queue::*;
+use crate::registry::*;
 use crate::residency::*;
 use crate::setting::*;
 use crate::sources::*;

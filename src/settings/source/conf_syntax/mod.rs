@@ -21,7 +21,6 @@ pub(crate) struct Pair {
 }
 
 impl Pair {
-    #[cfg(feature = "cli")]
     pub(crate) fn has_colon(&self) -> bool {
         self.key.span.end < self.value.span.start
     }
