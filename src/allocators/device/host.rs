@@ -10,6 +10,7 @@ use memmap2::{MmapOptions, MmapRaw};
 #[cfg(unix)]
 use super::host_sparse::{MappableHeap, SparseBuffer};
 use super::simulated::{ALIGNMENT, aligned_layout};
+use super::usage::Usage;
 use super::{
     BufferLayout, Device, DeviceBuffer, DeviceError, DeviceHeap, DeviceInfo, HeapDescriptor,
     MemoryOptions, Storage, cgroup, sparse,
@@ -111,10 +112,9 @@ unsafe impl Device for HostDevice {
             // A kernel without huge pages refuses the advice, and the heap works all the same.
             let _ = map.advise(memmap2::Advice::HugePage);
         }
-        self.mapped_bytes.fetch_add(size, Relaxed);
-        Ok(Box::new(Heap(Arc::new(Mapping {
+        Ok(Box::new(Heap(Arc::new(Memory {
             map: map.into(),
-            mapped_bytes: Arc::clone(&self.mapped_bytes),
+            _usage: Usage::add(&self.mapped_bytes, size)?,
         }))))
     }
 
@@ -135,18 +135,12 @@ unsafe impl Device for HostDevice {
     }
 }
 
-struct Mapping {
+struct Memory {
     map: MmapRaw,
-    mapped_bytes: Arc<AtomicU64>,
+    _usage: Usage,
 }
 
-impl Drop for Mapping {
-    fn drop(&mut self) {
-        self.mapped_bytes.fetch_sub(self.map.len() as u64, Relaxed);
-    }
-}
-
-struct Heap(Arc<Mapping>);
+struct Heap(Arc<Memory>);
 
 impl DeviceHeap for Heap {
     fn size(&self) -> u64 {
@@ -160,7 +154,7 @@ impl DeviceHeap for Heap {
     ) -> Result<Box<dyn DeviceBuffer>, DeviceError> {
         aligned_layout(length).check_placement(offset, self.size())?;
         Ok(Box::new(HostBuffer {
-            mapping: Arc::clone(&self.0),
+            memory: Arc::clone(&self.0),
             offset: offset as usize,
         }))
     }
@@ -188,7 +182,7 @@ impl DeviceHeap for Heap {
 }
 
 pub(crate) struct HostBuffer {
-    mapping: Arc<Mapping>,
+    memory: Arc<Memory>,
     offset: usize,
 }
 
@@ -199,6 +193,6 @@ impl HostBuffer {
 
 impl DeviceBuffer for HostBuffer {
     fn contents(&self) -> Option<NonNull<u8>> {
-        NonNull::new(self.mapping.map.as_mut_ptr().wrapping_add(self.offset))
+        NonNull::new(self.memory.map.as_mut_ptr().wrapping_add(self.offset))
     }
 }

@@ -10,9 +10,9 @@ use std::os::fd::{AsRawFd, FromRawFd};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 
 use super::sparse::{self, PageTable};
+use super::usage::Usage;
 use super::{DeviceBuffer, DeviceError, DeviceHeap, Mapping};
 
 /// The flags of address space that has no memory behind it.
@@ -45,20 +45,9 @@ fn system_error(action: &str, bytes: u64, error: io::Error) -> DeviceError {
     DeviceError::new(format!("cannot {action} {bytes} bytes: {error}"))
 }
 
-/// A heap's share of the device's total. It lasts while the heap or a mapping of it does.
-struct Usage {
-    bytes: u64,
-    total: Arc<AtomicU64>,
-}
-
-impl Drop for Usage {
-    fn drop(&mut self) {
-        self.total.fetch_sub(self.bytes, Relaxed);
-    }
-}
-
 pub(super) struct MappableHeap {
     file: File,
+    /// Each mapping shares it, since a mapping keeps the file's pages alive.
     usage: Arc<Usage>,
 }
 
@@ -71,9 +60,7 @@ impl MappableHeap {
             descriptor => unsafe { File::from_raw_fd(descriptor) },
         };
         file.set_len(bytes).map_err(error)?;
-        total.fetch_add(bytes, Relaxed);
-        let total = Arc::clone(total);
-        let usage = Arc::new(Usage { bytes, total });
+        let usage = Arc::new(Usage::add(total, bytes)?);
         Ok(Self { file, usage })
     }
 }

@@ -16,6 +16,7 @@ mod simulated;
 mod simulated_queue;
 mod sparse;
 mod spec;
+mod usage;
 #[cfg(feature = "replay")]
 mod watched;
 

@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::sparse::{self, PageTable};
+use super::usage::Usage;
 use super::{
     BufferLayout, Device, DeviceBuffer, DeviceError, DeviceHeap, DeviceInfo, HeapDescriptor,
     Mapping, MemoryOptions, Storage,
@@ -44,7 +45,7 @@ pub struct DeviceCounters {
 
 #[derive(Debug, Default)]
 struct Counts {
-    heap_bytes: AtomicU64,
+    heap_bytes: Arc<AtomicU64>,
     other_bytes: AtomicU64,
     heaps_created: AtomicU64,
     live_heaps: AtomicU64,
@@ -182,20 +183,14 @@ unsafe impl Device for SimulatedDevice {
         }
         let placement = self.info.placement_heaps;
         let unit = if placement { self.info.page_bytes } else { 1 };
-        let add = |size| {
-            let total = &self.counts.heap_bytes;
-            total
-                .fetch_update(Relaxed, Relaxed, |held| held.checked_add(size))
-                .is_ok()
-        };
         let size = (descriptor.size.checked_next_multiple_of(unit))
-            .filter(|&size| add(size))
-            .ok_or_else(|| DeviceError::new("the heaps would not fit in 64 bits"))?;
+            .ok_or_else(|| DeviceError::new("the heap would not fit in 64 bits"))?;
+        let usage = Usage::add(&self.counts.heap_bytes, size)?;
         self.counts.heaps_created.fetch_add(1, Relaxed);
         self.counts.live_heaps.fetch_add(1, Relaxed);
         let counts = Arc::clone(&self.counts);
         Ok(Box::new(Heap {
-            memory: Arc::new(Memory { size, counts }),
+            memory: Arc::new(Memory { usage, counts }),
             layout: self.layout,
             placement,
             mappable: descriptor.mappable,
@@ -225,13 +220,12 @@ unsafe impl Device for SimulatedDevice {
 }
 
 struct Memory {
-    size: u64,
+    usage: Usage,
     counts: Arc<Counts>,
 }
 
 impl Drop for Memory {
     fn drop(&mut self) {
-        self.counts.heap_bytes.fetch_sub(self.size, Relaxed);
         self.counts.live_heaps.fetch_sub(1, Relaxed);
     }
 }
@@ -257,7 +251,7 @@ impl Heap {
 
 impl DeviceHeap for Heap {
     fn size(&self) -> u64 {
-        self.memory.size
+        self.memory.usage.bytes
     }
 
     fn create_buffer(
@@ -265,13 +259,13 @@ impl DeviceHeap for Heap {
         offset: u64,
         length: u64,
     ) -> Result<Box<dyn DeviceBuffer>, DeviceError> {
-        let Memory { size, counts } = &*self.memory;
+        let size = self.size();
         if self.placement {
-            (self.layout)(length).check_placement(offset, *size)?;
-        } else if (offset, length) != (0, *size) {
+            (self.layout)(length).check_placement(offset, size)?;
+        } else if (offset, length) != (0, size) {
             return Err(DeviceError::new("a plain buffer cannot be split"));
         }
-        counts.count_buffer()?;
+        self.memory.counts.count_buffer()?;
         Ok(Box::new(Buffer(Arc::clone(&self.memory))))
     }
 
