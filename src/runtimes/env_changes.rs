@@ -138,6 +138,14 @@ impl Resolved {
                     .extend(replaced.contains(&name).then_some((name, kept))),
             }
         }
+        let conf_string = changes
+            .set
+            .iter()
+            .find(|(name, _)| Some(*name) == target.conf_variable());
+        let copy = plan
+            .second_name
+            .zip(conf_string.map(|(_, text)| text.clone()));
+        changes.set.extend(copy);
         changes.supersede(replaced, &self.environment);
         changes
     }

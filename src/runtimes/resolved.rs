@@ -39,6 +39,8 @@ pub(super) struct ExportPlan {
     pub(super) supplied: Vec<&'static FlagInfo>,
     /// Pairs of the conf string that are for another runtime, and must stay in it.
     pub(super) kept_pairs: Vec<String>,
+    /// A second variable that gets the same conf string, for a build that may read only that one.
+    pub(super) second_name: Option<&'static str>,
 }
 
 /// What the settings come to on the device. Null is "no limit", or "the allocator chooses".

@@ -51,6 +51,7 @@ fn each_kind_of_manifest_gives_its_release() {
         ("requirements.txt", "--index-url https://example.org/whl/rocm6.1\ntorch==2.4.1", "PyTorch 2.4+rocm"),
         ("requirements.txt", "torch @ https://example.org/torch-2.4.1%2Brocm6.1-cp311-cp311-linux_x86_64.whl#sha256=00", "PyTorch 2.4+rocm"),
         ("requirements-gpu.txt", "jax[cuda12]==0.4.30\njaxlib==0.4.26+cuda12.cudnn89", "JAX 0.4.26"),
+        ("requirements/base.txt", "torch==2.4.1", "PyTorch 2.4"),
         ("uv.lock", lock, "PyTorch 2.4"),
         ("poetry.lock", lock, "PyTorch 2.4"),
         ("Pipfile.lock", r#"{"default": {"torch": {"version": "==2.4.1"}}}"#, "PyTorch 2.4"),
@@ -217,6 +218,13 @@ fn with_several_targets_a_setting_that_one_uses_is_not_useless() {
     assert_eq!(problems(&sandbox, both), [""; 0]);
     let releases = "check --target pytorch-cuda@2.6 --target pytorch-cuda@2.12";
     let sandbox = Sandbox::new().env("PYTORCH_ALLOC_CONF", "expandable_segments:True");
+    let builds = "check --target pytorch-cuda@2.6 --target pytorch-cuda@2.6+rocm";
+    let for_nvidia = report(&Sandbox::new().env(CUDA, "backend:native"), builds);
+    let help = for_nvidia["diagnostics"][0]["help"].as_str().unwrap();
+    assert!(
+        help.starts_with("keep it") && help.contains("_HIP_"),
+        "{help}"
+    );
     assert_eq!(
         problems(&sandbox, releases),
         ["warning no-effect pytorch-cuda"]

@@ -85,3 +85,16 @@ fn white_space_that_an_old_parser_keeps_is_an_error() {
         assert_eq!(sandbox.run(&["check", "--target=pytorch-cuda"]).status, 0);
     }
 }
+
+#[test]
+fn an_export_keeps_the_hip_name_that_an_old_build_may_need() {
+    let sandbox = Sandbox::new().env("PYTORCH_HIP_ALLOC_CONF", "backend:native");
+    for (release, lines) in [("2.6", 2), ("2.6+rocm", 1), ("2.6+cu124", 1), ("2.8", 1)] {
+        let run = sandbox.run(&["export", &format!("--target=pytorch-cuda@{release}")]);
+        assert_eq!(
+            run.stdout.matches("=backend:native").count(),
+            lines,
+            "{run:?}"
+        );
+    }
+}

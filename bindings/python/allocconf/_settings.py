@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import threading
 from collections.abc import Mapping
 from typing import Optional
@@ -59,7 +60,9 @@ def apply(config: Config, target: str) -> dict[str, str]:
     with _applying:
         earlier = _supplied.get(runtime, {})
         stale = [name for name, value in earlier.items() if os.environ.get(name) == value]
-        exported, diagnostics = _native.export(_arguments.inputs(None, config), target, stale)
+        # The release that matters is this interpreter's, whichever environment is activated.
+        inputs = _arguments.inputs({**os.environ, "VIRTUAL_ENV": sys.prefix}, config)
+        exported, diagnostics = _native.export(inputs, target, stale)
         changes = json.loads(exported)
         # Before any change, since a filter may turn a warning into an exception.
         _diagnostics.report(_diagnostics.from_json(diagnostics))

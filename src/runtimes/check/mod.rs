@@ -142,7 +142,8 @@ impl Checked {
     pub(crate) fn scope(&self, readers: &Readers) -> Vec<String> {
         if readers.is_exclusive && !readers.named.is_empty() {
             let unchecked = listed(&self.unchecked, "and");
-            let line = format!("Not checked, since no target reads it: {unchecked}.");
+            let line =
+                format!("Not checked, except for errors, since no target reads them: {unchecked}.");
             return (!unchecked.is_empty())
                 .then_some(line)
                 .into_iter()

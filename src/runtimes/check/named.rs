@@ -80,13 +80,45 @@ fn merge(parts: Vec<Checked>) -> Checked {
         let is_about_use = [Code::NoEffect, Code::CannotExpress].contains(&diagnostic.code);
         is_about_use && parts.iter().any(|part| is_used_by(part, diagnostic))
     };
-    let all = parts.iter().flat_map(|part| &part.diagnostics);
-    let diagnostics = deduplicated(&all.filter(|it| !is_excused(it)).collect::<Vec<_>>());
+    let mut all = Vec::new();
+    for part in &parts {
+        let diagnostics = part.diagnostics.iter().filter(|it| !is_excused(it));
+        all.extend(diagnostics.map(|it| among_releases(it, &part.runtimes[0].target, &parts)));
+    }
+    let diagnostics = deduplicated(&all.iter().collect::<Vec<_>>());
     Checked {
         diagnostics,
         runtimes: parts.into_iter().flat_map(|part| part.runtimes).collect(),
         unchecked: Vec::new(),
     }
+}
+
+/// Says which release a diagnostic is for, if another release of the same runtime does not share it.
+fn among_releases(diagnostic: &Diagnostic, target: &Target, parts: &[Checked]) -> Diagnostic {
+    let mut diagnostic = diagnostic.clone();
+    let differing = (parts
+        .iter()
+        .filter(|part| !part.diagnostics.contains(&diagnostic)))
+    .map(|part| part.runtimes[0].target)
+    .filter(|other| other.runtime == target.runtime);
+    let differing: Vec<Target> = differing.collect();
+    if differing.is_empty() {
+        return diagnostic;
+    }
+    // Renaming the variable would take it away from the other build.
+    let is_read_only_by = |other: &Target| {
+        let (at, wanted) = (diagnostic.location()?, target.conf_variable()?);
+        let names = (other.runtime.conf_variables)(other);
+        (at.text() == other.conf_variable()? && !names.contains(&wanted))
+            .then_some((wanted, *other))
+    };
+    if let Some((name, other)) = differing.iter().find_map(is_read_only_by) {
+        diagnostic.fix = None;
+        diagnostic.help = Some(format!(
+            "keep it for `{other}`, and set `{name}` to the same value"
+        ));
+    }
+    diagnostic.with_note(format!("this is for `{}`", target.with_release()))
 }
 
 /// Naming a target must not hide what stops another runtime. `--target` makes that a warning, and

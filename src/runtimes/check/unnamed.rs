@@ -41,7 +41,20 @@ pub(super) fn check(readers: &Readers, sources: &Sources, device: &DeviceInfo) -
         .map(|runtime| {
             let unread = unread.iter().filter(|(other, _)| *other == runtime);
             let unread: Vec<_> = unread.map(|&(_, name)| name).collect();
-            resolve(readers.target_for(runtime), &stock, &unread, device)
+            let mut resolved = resolve(readers.target_for(runtime), &stock, &unread, device);
+            let with_reason = |mut diagnostic: Diagnostic| {
+                if diagnostic
+                    .location()
+                    .is_some_and(|at| unread.contains(&at.source()))
+                {
+                    diagnostic
+                        .notes
+                        .extend(readers.reason_for(runtime.framework));
+                }
+                diagnostic
+            };
+            resolved.diagnostics = resolved.diagnostics.into_iter().map(with_reason).collect();
+            resolved
         })
         .collect();
     let is_main_reader = is_embedded || runtimes.is_empty();

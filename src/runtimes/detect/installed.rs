@@ -31,7 +31,7 @@ pub(super) fn dependencies(environment: &Environment) -> Vec<Dependency> {
     frameworks(&requirements, &prefix.to_string_lossy())
 }
 
-fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+pub(super) fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     let entries = fs::read_dir(folder).into_iter().flatten();
     entries.flatten().map(|entry| entry.path())
 }

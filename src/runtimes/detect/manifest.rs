@@ -31,6 +31,7 @@ pub(super) const MANIFESTS: &[(&str, Parser)] = &[
     ("environment*.yaml", requirement_lines),
     ("constraints.txt", requirement_lines),
     ("requirements*.txt", requirement_lines),
+    ("*requirements.txt", requirement_lines),
 ];
 
 /// The frameworks among `requirements`. Of several versions, the newest counts.
@@ -191,7 +192,8 @@ pub(super) fn toml_manifest(text: &str) -> Vec<Requirement> {
                 }
                 other if lists_packages => {
                     let version = other.as_str().or(field("version")).unwrap_or("");
-                    requirements.push(Requirement::new(field("package").unwrap_or(key), version));
+                    let named = || Requirement::new(field("package").unwrap_or(key), version);
+                    requirements.push(field("url").and_then(archive_at).unwrap_or_else(named));
                 }
                 DeValue::Table(inner) => tables.push((inner, is_list)),
                 _ => {}

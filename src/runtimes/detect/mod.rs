@@ -134,9 +134,27 @@ impl Readers {
         self.imported.contains(&framework)
     }
 
-    /// Whether `framework` is imported, depended on or installed.
+    /// Whether `framework` is named, imported, depended on or installed.
     pub(super) fn has(&self, framework: &Framework) -> bool {
-        self.imports(framework) || self.dependency(framework).is_some()
+        let is_named = self
+            .named
+            .iter()
+            .any(|it| it.runtime.framework == framework);
+        is_named || self.imports(framework) || self.dependency(framework).is_some()
+    }
+
+    /// Why `framework` is taken to be the reader, where no release says so.
+    pub(super) fn reason_for(&self, framework: &Framework) -> Option<String> {
+        if self.imports(framework) {
+            return Some(format!("this file imports {framework}"));
+        }
+        let range = self
+            .dependency(framework)
+            .filter(|it| it.version.is_none())?;
+        Some(format!(
+            "{} depends on {framework}",
+            printable(&range.source)
+        ))
     }
 
     /// What was detected, and where.

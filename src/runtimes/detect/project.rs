@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
+use super::installed::entries;
 use super::manifest::{MANIFESTS, frameworks, toml_manifest};
 use super::{Dependency, Evidence, ProjectSettings, Readers, installed};
 use crate::diagnostic::OWN_TARGET;
@@ -170,19 +171,15 @@ impl Projects {
     #[cfg_attr(not(feature = "scan"), expect(dead_code))]
     fn dependencies_in<'a>(&self, folder: &'a Folder) -> &'a [Dependency] {
         folder.dependencies.get_or_init(|| {
-            let entries = std::fs::read_dir(&folder.path)
-                .into_iter()
-                .flatten()
-                .flatten();
-            let mut manifests: Vec<_> = entries
-                .filter_map(|entry| {
-                    let name = entry.file_name().into_string().ok()?;
-                    let rank = MANIFESTS
-                        .iter()
-                        .position(|(pattern, _)| matches(pattern, &name))?;
-                    Some((rank, name.len(), entry.path()))
-                })
-                .collect();
+            let rank_of = |path: PathBuf| {
+                let name = path.strip_prefix(&folder.path).ok()?.to_str()?;
+                let rank = MANIFESTS
+                    .iter()
+                    .position(|(pattern, _)| matches(pattern, name))?;
+                Some((rank, name.len(), path))
+            };
+            let paths = entries(&folder.path).chain(entries(&folder.path.join("requirements")));
+            let mut manifests: Vec<_> = paths.filter_map(rank_of).collect();
             manifests.sort();
             let listed = |(rank, _, path): &(usize, _, PathBuf)| {
                 let (_, parse) = MANIFESTS[*rank];

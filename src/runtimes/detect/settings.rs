@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use once_cell::sync::Lazy;
 
 use crate::diagnostic::similar::similar;
-use crate::diagnostic::text::listed;
-use crate::diagnostic::{Code, Diagnostics, SourceText};
+use crate::diagnostic::text::{listed, quoted};
+use crate::diagnostic::{Code, Diagnostic, Diagnostics, SourceText};
 use crate::runtimes::Target;
 use crate::settings::flag::{FlagValue, Group, Kind, Registry, ValueError};
 use crate::settings::resolve::{Snapshot, defaults, layer};
@@ -21,7 +21,7 @@ macro_rules! check_table {
             pub(crate) static GROUP = group($table);
 
             /// The runtimes that the project runs, as `--target` names them.
-            pub(super) static TARGETS: Vec<TargetName> = flag("targets", Vec::new());
+            pub(super) static TARGETS: Vec<String> = flag("targets", Vec::new());
             /// The codes of the diagnostics that are not reported.
             pub(super) static ALLOW: Vec<CodeName> = flag("allow", Vec::new());
             /// Patterns, as in `.gitignore`, of the files to skip. They are relative to this file.
@@ -33,12 +33,12 @@ macro_rules! check_table {
 }
 
 mod in_config {
-    use super::{CodeName, TargetName};
+    use super::CodeName;
     check_table!("check");
 }
 
 mod in_pyproject {
-    use super::{CodeName, TargetName};
+    use super::CodeName;
     check_table!("tool.allocconf.check");
 }
 
@@ -77,11 +77,30 @@ impl ProjectSettings {
         let mut settings = layer(defaults(group.flags()), collector.settings, &[]);
         (settings.iter_mut().zip(GROUP.flags())).for_each(|(setting, flag)| setting.flag = flag);
         let values = Snapshot::new(&registry, settings, Diagnostics::default());
-        let targets = values.get(&in_config::TARGETS).into_iter();
+        let (mut targets, mut diagnostics) = (Vec::new(), collector.diagnostics);
+        let list = values
+            .setting(&in_config::TARGETS)
+            .and_then(|it| it.location());
+        for name in values.get(&in_config::TARGETS) {
+            match name.parse() {
+                Ok(target) => targets.push(target),
+                Err(reason) => {
+                    let item = list.map(|list| match list.text().find(&name) {
+                        Some(start) if !name.is_empty() => list.part(start..start + name.len()),
+                        _ => list.clone(),
+                    });
+                    let error = Diagnostic::error(
+                        Code::InvalidValue,
+                        format!("invalid target {}", quoted(&name)),
+                    );
+                    diagnostics.push(error.at(&item, "not a target").with_help(reason));
+                }
+            }
+        }
         Some(Self {
             folder: path.parent()?.to_owned(),
             source,
-            targets: targets.filter_map(|name| name.0.parse().ok()).collect(),
+            targets,
             allow: values
                 .get(&in_config::ALLOW)
                 .iter()
@@ -89,23 +108,8 @@ impl ProjectSettings {
                 .collect(),
             exclude: values.get(&in_config::EXCLUDE),
             strict: values.get(&in_config::STRICT),
-            diagnostics: collector.diagnostics,
+            diagnostics,
         })
-    }
-}
-
-/// A valid target, as it was written.
-#[derive(Clone)]
-struct TargetName(String);
-
-impl FlagValue for TargetName {
-    fn parse(text: &str) -> Result<Self, ValueError> {
-        text.parse::<Target>().map_err(ValueError::new)?;
-        Ok(Self(text.to_owned()))
-    }
-
-    fn print(&self) -> String {
-        self.0.clone()
     }
 }
 

@@ -181,8 +181,8 @@ impl ConfString {
         let (value, is_sound) = if list_repair::is_special(row) {
             let unsupported =
                 || releases::unsupported_list(&resolver.target, &origin, &origin.value);
-            let mistake = list_repair::mistake(row, &origin)
-                .or_else(|| row.is(&ROUNDUP).then(unsupported)?);
+            let mistake = (row.is(&ROUNDUP).then(unsupported).flatten())
+                .or_else(|| list_repair::mistake(row, &origin));
             let is_sound = mistake.is_none();
             match mistake {
                 Some(mistake) => self.add_pair_error(&origin, mistake, resolver),

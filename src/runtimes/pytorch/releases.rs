@@ -1,7 +1,6 @@
 //! How the CUDA allocator differs between PyTorch's releases and builds.
 
 use super::cuda::{COLLECTION_THRESHOLD, EXPANDABLE, MAX_SPLIT, NO_CACHING, NO_HIP_CACHING};
-use super::lists::Roundup;
 use super::{CUDA_CONF, GENERIC_CONF, HIP_CONF};
 use crate::diagnostic::{Code, Diagnostic, Fix, Location};
 use crate::runtimes::Target;
@@ -45,20 +44,25 @@ pub(super) fn conf_variables(target: &Target) -> &'static [&'static str] {
     }
 }
 
-/// The error for a valid roundup `list` that `target` cannot parse.
+/// The error for a roundup `list` that `target` could not parse even if it were well formed.
 pub(super) fn unsupported_list(
     target: &Target,
     origin: &Origin,
     list: &Location,
 ) -> Option<Diagnostic> {
-    let entries = Roundup::entries(list.text()).ok()?;
+    let mut entries = list.text().strip_prefix('[')?.split([',', ']']);
+    let is_zero = |entry: &str| {
+        entry
+            .split_once(':')
+            .is_some_and(|(_, count)| count.trim() == "0")
+    };
     let (what, since, advice) = if target.release < CHECKED_PARSER {
         (
             "a list",
             CHECKED_PARSER,
             "write one number of divisions for all sizes, or ",
         )
-    } else if target.release < ZERO_DIVISIONS && entries.iter().any(|&(_, count)| count == 0) {
+    } else if target.release < ZERO_DIVISIONS && entries.any(is_zero) {
         (
             "a 0 in a list",
             ZERO_DIVISIONS,

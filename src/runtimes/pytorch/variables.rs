@@ -8,6 +8,7 @@ use super::releases::{CONF_STRING, ROCM_CUDA_NAME, SHARED_PARSER, conf_variables
 use super::{CUDA_CONF, GENERIC_CONF, HIP_CONF, MPS_PREFIX, is_addressed};
 use crate::diagnostic::text::{is_space, listed, quoted, shell_word};
 use crate::diagnostic::{Code, Diagnostic, Fix, SourceText};
+use crate::runtimes::Target;
 use crate::runtimes::origin::overridden;
 use crate::runtimes::release::{Build, Release};
 use crate::runtimes::resolver::Resolver;
@@ -103,6 +104,11 @@ fn merge(resolver: &mut Resolver<'_>) {
             }
         }
         resolver.export.replaced.push(name);
+        // The HIP name suggests a ROCm build that the version does not show, and an old one reads no other.
+        let Target { build, release, .. } = resolver.target;
+        if name == HIP_CONF && build == Build::Unknown && release < ROCM_CUDA_NAME {
+            resolver.export.second_name = Some(HIP_CONF);
+        }
     }
     if let [hidden @ .., winner] = &resolver.export.replaced[..]
         && !hidden.is_empty()

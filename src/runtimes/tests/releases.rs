@@ -38,13 +38,9 @@ fn values(row: &row::Row) -> &'static [&'static str] {
     }
 }
 
-fn errors(diagnostics: &Diagnostics) -> usize {
-    diagnostics.count(Severity::Error)
-}
-
 #[test]
 fn every_fix_passes_check() {
-    let (mut fixed, mut turn) = (0, 0);
+    let (mut fixed, mut turn, mut harmful) = (0, 0, Vec::new());
     for name in targets() {
         let runtime = name.parse::<Target>().unwrap().runtime;
         for (row, value) in runtime
@@ -80,13 +76,19 @@ fn every_fix_passes_check() {
                 // A value that was ignored under another name is checked once it has moved.
                 let after = case.fixed(diagnostic);
                 if after.env.contains_key(variable) && warnings_and_errors(&before).count() == 1 {
-                    assert_eq!(errors(&after.check()), 0, "{case:?} became {after:?}");
+                    harmful.extend(
+                        after
+                            .check()
+                            .has_errors()
+                            .then(|| format!("{case:?} became {after:?}")),
+                    );
                 }
                 after.assert_converges();
                 fixed += 1;
             }
         }
     }
+    assert!(harmful.is_empty(), "{}", harmful.join("\n"));
     assert!(fixed > 1500, "only {fixed} fixes");
 }
 
