@@ -26,7 +26,7 @@ pub(super) enum Blocked {
     EarlierRequest(Vec<Fence>),
     /// The heaps under these fences should be released first, if they come free within the time.
     OutgrownHeaps(Vec<Fence>, Duration),
-    OutOfMemory(FailedAttempt),
+    OutOfMemory(Box<FailedAttempt>),
 }
 
 /// An attempt that ran out of memory.
@@ -119,7 +119,7 @@ impl State {
             first,
             last,
         };
-        Err((Blocked::OutOfMemory(failure), claim))
+        Err((Blocked::OutOfMemory(Box::new(failure)), claim))
     }
 
     /// The first and the last pending fence of each queue on the ranges.

@@ -128,16 +128,12 @@ impl State {
     pub(super) fn grow(&mut self, plan: &Plan, size: u64) -> Result<Candidate, OutOfMemoryCause> {
         let NewHeap { id, size, native } =
             self.create_heap(plan.pool, self.heap_bytes_for(size))?;
-        let holds_ranges = self.pools[plan.pool].splits
-            && size <= self.policy.max_buffer
-            && self.object_layout(plan.pool, size).size <= size;
         let is_for_one = plan.pool.kind == PoolKind::Large
             && self.pools[plan.pool].splits
             && size / 2 < plan.length;
         let ranges = &mut self.pools[plan.pool].ranges;
         let block = ranges.add_region(self.heaps.vacant_key() as u32, id as u32, size);
         let slot = self.heaps.insert(Heap {
-            holds_ranges,
             pinned_below: if is_for_one { size / PINNING_RATIO } else { 0 },
             ..Heap::new(id, plan.pool, size, block, HeapMemory::Device(native))
         });

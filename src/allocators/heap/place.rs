@@ -114,9 +114,9 @@ impl State {
         plan: &Plan,
     ) -> Result<Box<Object>, DeviceError> {
         let created_before = self.counters.buffers_created;
-        let heap = &mut self.heaps[candidate.key.heap as usize];
-        let mut object = if plan.is_range && heap.holds_ranges {
-            let mut object = match heap.spare_ranges.pop() {
+        let slot = candidate.key.heap as usize;
+        let mut object = if plan.is_range && self.holds_ranges(&self.heaps[slot]) {
+            let mut object = match self.heaps[slot].spare_ranges.pop() {
                 Some(spare) => spare,
                 None => self.create_range(&candidate)?,
             };

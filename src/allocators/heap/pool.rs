@@ -1,5 +1,6 @@
 //! Pools: groups of heaps that serve one kind of request.
 
+use std::cell::OnceCell;
 use std::collections::VecDeque;
 use std::fmt;
 use std::ops::{Index, IndexMut};
@@ -188,8 +189,9 @@ pub(super) struct Heap {
     pub(super) last_fencing_thread: usize,
     /// The objects of this heap that have a handle or are cached. Ranges are not among them.
     pub(super) objects: Slab<ObjectKey>,
-    /// Whether the device can make one buffer object over all of it, as ranges need.
-    pub(super) holds_ranges: bool,
+    /// Whether the device can make one buffer object over all of it, as ranges need. It is
+    /// asked only when a range comes.
+    pub(super) holds_ranges: OnceCell<bool>,
     /// That object, once a range has needed it.
     pub(super) whole_buffer: Option<Arc<dyn DeviceBuffer>>,
     /// The bookkeeping of freed ranges, which already refers to that object.
@@ -225,7 +227,7 @@ impl Heap {
             is_listed: false,
             last_fencing_thread: 0,
             objects: Slab::new(),
-            holds_ranges: true,
+            holds_ranges: OnceCell::new(),
             whole_buffer: None,
             spare_ranges: Vec::new(),
             retired: Vec::new(),

@@ -2,7 +2,7 @@
 
 use super::object::ObjectKey;
 use super::policy::{Plan, Policy, RANGE_ALIGNMENT};
-use super::pool::{PoolId, PoolKind};
+use super::pool::{Heap, PoolId, PoolKind};
 use super::state::State;
 use crate::allocators::device::BufferLayout;
 use crate::allocators::range::BlockId;
@@ -46,6 +46,17 @@ impl State {
             },
             false => self.object_layout(pool, plan.length),
         }
+    }
+
+    /// Whether ranges of a heap can share one buffer object.
+    #[inline]
+    pub(super) fn holds_ranges(&self, heap: &Heap) -> bool {
+        *heap.holds_ranges.get_or_init(|| {
+            heap.pool.is_stitched()
+                || self.pools[heap.pool].splits
+                    && heap.size <= self.policy.max_buffer
+                    && self.object_layout(heap.pool, heap.size).size <= heap.size
+        })
     }
 
     /// The start of the best-fitting block, if the request may use it.
@@ -155,7 +166,7 @@ impl State {
     ) -> Option<Candidate> {
         let block = self.pools[pool].ranges.block(id);
         let heap = &self.heaps[block.region as usize];
-        if plan.is_range && !heap.holds_ranges {
+        if plan.is_range && !self.holds_ranges(heap) {
             layout = self.object_layout(pool, plan.length);
         }
         let (length, size) = if self.pools[pool].splits {

@@ -60,7 +60,7 @@ impl HeapAllocator {
                 Ok(buffer) => return Ok(buffer),
                 Err(Blocked::OutOfMemory(failure)) => {
                     may_wait_to_grow = false;
-                    slow.wait_for_memory(failure)?;
+                    slow.wait_for_memory(*failure)?;
                 }
                 Err(Blocked::OutgrownHeaps(fences, timeout)) => {
                     may_wait_to_grow = false;
