@@ -54,7 +54,10 @@ fn tune(workload: &Workload, target: &str, arguments: &[&str]) -> (Value, f64) {
     let start = Instant::now();
     let output = Command::new(env!("CARGO_BIN_EXE_allocconf"))
         .args(["tune", "trace.csv", "--format=json", "--target", target])
-        .arg(format!("--device={DEVICE}"))
+        .arg(match target {
+            "pytorch-cuda" => "--device=cuda:80GiB".to_owned(),
+            _ => format!("--device={DEVICE}"),
+        })
         .args(arguments)
         .current_dir(&folder)
         .env_clear()
@@ -80,9 +83,15 @@ fn print_gains(sets: &[(String, &[Workload])]) {
         "| Target | Workloads | Reserved / live | tuned (worst) | Heaps | tuned (most) | Buffer objects | tuned | Most seconds |"
     );
     println!("|---|---|--:|--:|--:|--:|--:|--:|--:|");
-    for target in TARGETS {
+    for target in ["pytorch-cuda", "pytorch-mps@2.13"]
+        .into_iter()
+        .chain(TARGETS)
+    {
         for (name, workloads) in sets {
-            let runs: Vec<_> = workloads.iter().map(|it| tune(it, target, &[])).collect();
+            let runs: Vec<_> = workloads
+                .iter()
+                .map(|it| tune(it, target, &["--save-memory"]))
+                .collect();
             let column = |side: &str, field: &str| -> Vec<f64> {
                 runs.iter()
                     .map(|(report, _)| number(&report[side][field]))
@@ -143,7 +152,7 @@ fn grid() {
         let mut columns: [Vec<f64>; 5] = Default::default();
         for workload in &workloads {
             let grid = brute_force(workload, target);
-            let (tuned, _) = tune(workload, target, &[]);
+            let (tuned, _) = tune(workload, target, &["--save-memory"]);
             let least_reserved = |heaps: f64| {
                 let rivals = grid.iter().filter(|it| it.heaps_created as f64 <= heaps);
                 rivals.map(|it| it.peak_reserved_bytes).min().unwrap() as f64

@@ -21,6 +21,7 @@ mod replay;
 mod run;
 mod schema;
 mod show;
+mod simulation;
 mod table;
 #[cfg(all(test, feature = "scan"))]
 mod tests;

@@ -54,9 +54,9 @@ pub(super) struct SettingsOptions {
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
 
-    /// auto, metal, host, sim:SIZE, or a simulated Mac such as mac-16gb. Off a Mac, auto is mac-32gb
+    /// auto, metal, host, sim:SIZE, cuda:SIZE, or a simulated Mac such as mac-16gb. Off a Mac, auto is mac-32gb
     #[arg(long, default_value_t)]
-    device: DeviceSpec,
+    pub(super) device: DeviceSpec,
 }
 
 impl SettingsOptions {

@@ -11,7 +11,7 @@ const OTHER_IMAGE_FORMATS: [&str; 7] = ["png", "jpg", "jpeg", "gif", "webp", "pd
 
 #[derive(clap::Args)]
 pub(super) struct PlotOption {
-    /// Draw live and reserved memory over time, against the watermarks
+    /// Draw live and reserved memory over time, against the RAM and the limits
     #[arg(long, value_name = "FILE.svg")]
     plot: Option<PathBuf>,
 }

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde::Serialize;
@@ -11,13 +12,15 @@ use super::options::SettingsOptions;
 use super::outcome::{Failure, Outcome, Status};
 use super::output_file::OutputFile;
 use super::plot_file::PlotOption;
+use super::simulation::{Chosen, TARGET_HELP, driver_calls, heading, unfinished_recording};
 use super::trace_input::TraceInput;
-use crate::allocators::config::stitching_unavailable;
 use crate::diagnostic::Diagnostics;
 use crate::diagnostic::text::printable;
+use crate::runtimes::Target;
 use crate::settings::flag::human_bytes;
 use crate::settings::source::Environment;
-use crate::tuning::model::{AllocatorSettings, target_of};
+use crate::tuning::answer::Answer;
+use crate::tuning::model::allocator_of;
 use crate::tuning::plot::{Panel, Timeline};
 use crate::tuning::replay::{AllocatorKind, ReplayError, Report};
 use crate::tuning::trace::{Analysis, TraceSummary};
@@ -27,9 +30,12 @@ pub(super) struct Replay {
     #[command(flatten)]
     trace: TraceInput,
 
-    /// The allocator to drive. The PyTorch ones are models
-    #[arg(long, default_value_t, value_parser = allocator_parser())]
-    allocator: AllocatorKind,
+    #[arg(long, value_name = "NAME[@VERSION]", help = TARGET_HELP)]
+    target: Option<Target>,
+
+    /// The allocator to drive, instead of the target's usual one. The PyTorch ones are models
+    #[arg(long, value_parser = allocator_parser())]
+    allocator: Option<AllocatorKind>,
 
     /// Write every heap, buffer object, allocation and free to this CSV file
     #[arg(long, value_name = "FILE")]
@@ -53,9 +59,13 @@ fn allocator_parser() -> impl TypedValueParser<Value = AllocatorKind> {
 }
 
 /// The output of `allocconf replay --format json`. Where the settings have errors, nothing is
-/// replayed and only `diagnostics` is there.
+/// replayed and only `target` and `diagnostics` are there.
 #[derive(Serialize, schemars::JsonSchema)]
 pub(super) struct ReplayReport<'a> {
+    /// The runtime whose settings were read.
+    target: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    answer: Option<&'a Answer>,
     #[serde(flatten)]
     report: Option<&'a Report>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -67,26 +77,27 @@ pub(super) struct ReplayReport<'a> {
 
 impl Replay {
     pub(super) fn run(self, environment: Environment, console: &mut Console) -> Outcome {
-        let device = self.settings.open_device()?;
         let config_file = self.settings.config_file(&environment);
-        let sources = self
-            .settings
-            .sources_for(&target_of(self.allocator), environment)?;
         let delivery = self.settings.delivery();
-        let (setup, mut diagnostics) =
-            AllocatorSettings::read(self.allocator, &sources, delivery, device.info());
-        let Some(setup) = setup else {
-            return Ok(print(console, None, &diagnostics));
-        };
-        if let (AllocatorKind::HeapStitched, AllocatorSettings::Heap(config)) =
-            (self.allocator, &setup)
-            && let Ok(stitched) = config.with_mps_settings("stitching:true")
-        {
-            diagnostics.extend(stitching_unavailable(stitched.snapshot(), &*device));
+        let mut chosen = Chosen::new(
+            &self.settings,
+            self.target,
+            self.allocator,
+            delivery,
+            environment,
+        )?;
+        if let (None, errors) = chosen.present()? {
+            return Ok(refuse(console, &chosen, &errors));
         }
+        let mut trace = self.trace.open()?;
+        chosen.simulation.follow(trace.recording.as_ref());
+        let (settings, diagnostics) = chosen.present()?;
+        let Some(settings) = settings else {
+            return Ok(refuse(console, &chosen, &diagnostics));
+        };
+        let simulation = &chosen.simulation;
         show_allocator_messages();
 
-        let mut trace = self.trace.open()?;
         let inputs = [self.trace.path(), &config_file];
         let events = (self.events.as_deref()).map(|path| OutputFile::create(path, &inputs));
         let mut events = events.transpose()?;
@@ -100,7 +111,8 @@ impl Replay {
 
         let mut timeline = Timeline::default();
         let mut observe = |sample| timeline.observe(sample);
-        let mut replay = (setup.replay(device).allocator(self.allocator)).gpu_lag(self.gpu_lag);
+        let mut replay =
+            (simulation.replay(&settings, Arc::clone(&chosen.device))).gpu_lag(self.gpu_lag);
         if let Some(file) = &mut events {
             replay = replay.events(&mut file.writer);
         }
@@ -109,7 +121,7 @@ impl Replay {
         }
         let report = match replay.run(&mut trace) {
             Ok(report) => report,
-            Err(ReplayError::Settings(errors)) => return Ok(print(console, None, &errors)),
+            Err(ReplayError::Settings(errors)) => return Ok(refuse(console, &chosen, &errors)),
             Err(ReplayError::Trace(error)) => return Err(self.trace.unreadable(&error)),
             Err(error) => return Err(Failure::message(error)),
         };
@@ -119,63 +131,67 @@ impl Replay {
                 title: format!("{} on {}", heading(&report), self.trace.name()),
                 report: &report,
                 timeline: &timeline,
+                ram_bytes: simulation.ram_bytes(),
             }])?;
         }
         let analysis = trace.analyze(report.failure.as_ref().map(|failure| failure.operation));
         let trace = self.trace.report(&trace, console);
-        Ok(print(
-            console,
-            Some((&report, &trace, &analysis)),
-            &diagnostics,
-        ))
-    }
-}
-
-fn print(
-    console: &mut Console,
-    replayed: Option<(&Report, &TraceSummary, &Analysis)>,
-    diagnostics: &Diagnostics,
-) -> Status {
-    let report = replayed.map(|(report, ..)| report);
-    let json = ReplayReport {
-        report,
-        trace: replayed.map(|(_, trace, _)| trace),
-        analysis: replayed.map(|(.., analysis)| analysis),
-        diagnostics,
-    };
-    console.report(&json, |console| {
-        console.diagnostics(diagnostics);
-        if let Some((report, trace, analysis)) = replayed {
-            print_report(console, report);
+        let answer = Answer::of_replay(&report, analysis.trace_peak_bytes, &trace, simulation);
+        let json = ReplayReport {
+            target: simulation.target.to_string(),
+            answer: Some(&answer),
+            report: Some(&report),
+            trace: Some(&trace),
+            analysis: Some(&analysis),
+            diagnostics: &diagnostics,
+        };
+        console.report(&json, |console| {
+            chosen.print_answer(console, &answer, &trace, &analysis);
+            // Tuning can help only if the tensors themselves are within the bound.
+            let may_fit = answer
+                .bound
+                .is_some_and(|it| analysis.trace_peak_bytes <= it.0);
+            if answer.is_too_large()
+                && may_fit
+                && answer.oversize_request_bytes.is_none()
+                && allocator_of(&simulation.target) == Ok(report.allocator)
+            {
+                console.line(
+                    "Its tensors alone would fit, so `allocconf tune` may find settings that do.",
+                );
+            }
+            console.line("");
+            console.diagnostics(&diagnostics);
+            print_report(console, &report, &chosen.caveats(&report));
             if let Some(bytes) = trace.failed_request_bytes {
                 console.line(unfinished_recording(bytes));
             }
-            console.peak_sites(analysis);
-            console.leak(analysis);
-        }
-    });
-    match report.is_some_and(|report| report.completed) {
-        true => Status::Fine,
-        false => Status::Problems,
+            console.peak_sites(&analysis);
+            console.leak(&analysis);
+        });
+        Ok(if report.completed {
+            Status::Fine
+        } else {
+            Status::Problems
+        })
     }
 }
 
-/// What follows the verdict on a trace whose run was refused a request for `bytes`.
-pub(super) fn unfinished_recording(bytes: u64) -> String {
-    format!(
-        "{BAD}but{BAD:#}: the recorded run ran out of memory on a request for {}, so the job needs more than \
-         this trace shows, and may still not fit\n\
-         {BOLD}help{BOLD:#}: to see all that it needs, record it where it finishes, such as on the CPU",
-        human_bytes(bytes)
-    )
+/// Reports settings that have errors.
+fn refuse(console: &mut Console, chosen: &Chosen, diagnostics: &Diagnostics) -> Status {
+    let json = ReplayReport {
+        target: chosen.simulation.target.to_string(),
+        answer: None,
+        report: None,
+        trace: None,
+        analysis: None,
+        diagnostics,
+    };
+    console.report(&json, |console| console.diagnostics(diagnostics));
+    Status::Problems
 }
 
-pub(super) fn heading(report: &Report) -> String {
-    let kind = if report.model { "model" } else { "allocator" };
-    format!("The {} {kind} ({})", report.allocator, report.device)
-}
-
-fn print_report(console: &mut Console, report: &Report) {
+fn print_report(console: &mut Console, report: &Report, notes: &[String]) {
     let size = |name: &str, bytes, remark: String| [name.into(), human_bytes(bytes), remark];
     let count = |name: &str, count: u64| [name.into(), count.to_string(), String::new()];
     let overhead = (report.reserved_over_live()).map(|ratio| format!("{ratio:.2} x peak live"));
@@ -192,14 +208,23 @@ fn print_report(console: &mut Console, report: &Report) {
             overhead.unwrap_or_default(),
         ),
     ];
+    rows.extend(report.recorded_peak_reserved_bytes.map(|recorded| {
+        let remark = match report.peak_reserved_bytes {
+            _ if report.estimate || !report.completed => "in the snapshot's own run".to_owned(),
+            model if model == recorded => "the model matches it exactly".to_owned(),
+            model => format!(
+                "the model is off by {:+.1}%",
+                (model as f64 / recorded as f64 - 1.0) * 100.0
+            ),
+        };
+        size("recorded peak", recorded, remark)
+    }));
     rows.extend(
         report
             .limit_bytes
             .map(|cap| size("cap", cap, String::new())),
     );
-    rows.push(count("heaps created", report.heaps_created));
-    rows.push(count("buffer objects created", report.buffers_created));
-    rows.extend((report.mapping_calls > 0).then(|| count("mapping calls", report.mapping_calls)));
+    rows.extend((driver_calls(report).into_iter()).map(|(name, calls)| count(name, calls)));
     rows.extend((report.fence_waits > 0).then(|| count("waits for the GPU", report.fence_waits)));
     let extent = if report.completed {
         ""
@@ -208,6 +233,7 @@ fn print_report(console: &mut Console, report: &Report) {
     };
     console.table(&(heading(report) + extent), rows);
     console.line("");
+    console.notes(notes);
     match &report.failure {
         None => console.line(format_args!(
             "{GOOD}completed{GOOD:#}: {}",

@@ -46,7 +46,7 @@ fn is_product(limit: u64, ratio: f64, working_set_gib: f64) -> bool {
 
 /// The known working set that gives `limit` at `ratio`.
 fn known_working_set(limit: u64, ratio: f64) -> Option<u64> {
-    let presets = (MACS.iter()).filter_map(|mac| Some(mac.preset_bytes? as f64 / GIB as f64));
+    let presets = (MACS.iter()).map(|mac| mac.preset_bytes as f64 / GIB as f64);
     (usual_macs().map(|(_, gib)| gib))
         .chain(OTHER_WORKING_SETS)
         .chain(presets)

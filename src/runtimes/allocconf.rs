@@ -22,7 +22,7 @@ use crate::settings::source::{CONFIG_VARIABLE, Collector, Environment, Sources, 
 /// No release of stock PyTorch reads this conf string.
 pub(super) const MPS_CONF: &str = "PYTORCH_MPS_ALLOC_CONF";
 /// The note for someone who gets that conf string without having named a target.
-pub(crate) const NOT_FOR_STOCK_PYTORCH: &str =
+const NOT_FOR_STOCK_PYTORCH: &str =
     "stock PyTorch does not read `PYTORCH_MPS_ALLOC_CONF`, and needs `--target pytorch-mps`";
 /// The variables that only such a program reads, each with a value that draws no diagnostic.
 pub(super) const EMBEDDING_VARIABLES: [(&str, &str); 2] = [

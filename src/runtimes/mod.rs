@@ -33,8 +33,8 @@ mod tests;
 #[cfg(test)]
 mod toy;
 mod translate;
+mod unread;
 
-pub(crate) use allocconf::NOT_FOR_STOCK_PYTORCH;
 pub(crate) use declared::declare;
 pub use detect::Readers;
 pub(crate) use detect::{CHECK_GROUP, Evidence, ProjectSettings, Projects, parse_code};
@@ -48,6 +48,7 @@ pub(crate) use pytorch::mps::LARGE_ALLOC_THRESHOLD;
 pub(crate) use resolved::{Limits, Resolved};
 pub(crate) use route::Route;
 pub use target::{Delivery, Target};
+pub(crate) use unread::without_foreign_settings;
 
 use self::runtime::Runtime;
 use crate::settings::flag::Registry;

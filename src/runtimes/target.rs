@@ -67,7 +67,6 @@ impl Target {
     }
 
     /// The major and the minor number of its release.
-    #[allow(dead_code)]
     pub(crate) fn release(&self) -> (u32, u32) {
         (self.release.0, self.release.1)
     }
@@ -90,7 +89,7 @@ impl Target {
     }
 
     /// The conf string to which its keys are exported.
-    pub(super) fn conf_variable(&self) -> Option<&'static str> {
+    pub(crate) fn conf_variable(&self) -> Option<&'static str> {
         (self.runtime.conf_variables)(self).first().copied()
     }
 
@@ -113,6 +112,10 @@ impl Target {
     /// The newest stock PyTorch on a Mac.
     pub(crate) fn pytorch_mps() -> Self {
         Self::newest(&pytorch::mps::RUNTIME)
+    }
+
+    pub(crate) fn pytorch_cuda() -> Self {
+        Self::newest(&pytorch::cuda::RUNTIME)
     }
 
     /// The name without a release.

@@ -59,6 +59,37 @@ fn the_models_are_within_two_percent_of_the_baselines() {
 }
 
 #[test]
+fn the_cuda_and_2_13_models_give_the_reference_figures() {
+    let path = support::project_file("tests/data/traces/cuda-peak-reserved.json");
+    let cuda: Value = serde_json::from_str(&std::fs::read_to_string(path).unwrap()).unwrap();
+    let config = Config::default();
+    let peak = |operations: &[Operation], allocator, device: &str| {
+        let device = device.parse::<DeviceSpec>().unwrap().open().unwrap();
+        run(
+            Replay::new(&config, device).allocator(allocator),
+            operations,
+        )
+        .peak_reserved_bytes
+    };
+    // The 2.13 figures, in GiB, come from an independent model of the same rules.
+    for (name, gib) in RECORDED
+        .into_iter()
+        .zip([7.17, 34.08, 4.05, 6.19, 7.49, 8.37])
+    {
+        let operations = load(name);
+        assert_eq!(
+            peak(&operations, AllocatorKind::PytorchCuda, "cuda:80GiB"),
+            cuda[name]["default"]
+        );
+        let old = peak(&operations, AllocatorKind::Pytorch213, "sim:24GiB");
+        assert!(
+            (old as f64 / f64::from(1 << 30) - gib).abs() < 0.01,
+            "{name}"
+        );
+    }
+}
+
+#[test]
 fn the_model_passes_its_high_watermark_as_pytorch_does() {
     let operations = [0, 1].map(|id| Operation::Alloc {
         id,

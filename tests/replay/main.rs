@@ -4,9 +4,13 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+#[cfg(feature = "cli")]
+mod answer;
 mod audit;
 #[cfg(feature = "cli")]
 mod command;
+#[cfg(feature = "cli")]
+mod cuda;
 mod figures;
 #[cfg(feature = "cli")]
 mod plot;

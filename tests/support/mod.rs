@@ -4,6 +4,7 @@
 #[cfg(feature = "cli")]
 pub mod binary;
 pub mod cases;
+pub mod traces;
 
 use std::path::{Path, PathBuf};
 

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::snapshot::pickled;
 use super::{encodings, fixture};
 use crate::support::binary::{Run, Sandbox};
+use crate::support::traces::pickled;
 
 const MIB: u64 = 1 << 20;
 const HEADER: &str = "op,id,bytes,site\n";

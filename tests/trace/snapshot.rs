@@ -3,31 +3,7 @@
 use serde_json::{Value, json};
 
 use super::*;
-
-/// Pickles with protocol 2, and shares nothing.
-pub(super) fn pickled(value: &Value) -> Vec<u8> {
-    fn body(value: &Value) -> Vec<u8> {
-        let text = |text: &str| [b"U", &[text.len() as u8][..], text.as_bytes()].concat();
-        let group = |open: &[u8], items: Vec<Vec<u8>>, close: &[u8]| {
-            [open, &items.concat(), close].concat()
-        };
-        match value {
-            Value::Number(n) => [&b"\x8a\x10"[..], &n.as_i128().unwrap().to_le_bytes()].concat(),
-            Value::String(word) => text(word),
-            Value::Array(items) => group(b"](", items.iter().map(body).collect(), b"e"),
-            Value::Object(pairs) => group(
-                b"}(",
-                pairs
-                    .iter()
-                    .flat_map(|(key, value)| [text(key), body(value)])
-                    .collect(),
-                b"u",
-            ),
-            Value::Null | Value::Bool(_) => b"N".into(),
-        }
-    }
-    [&b"\x80\x02"[..], &body(value), b"."].concat()
-}
+use crate::support::traces::pickled;
 
 fn events(events: &[(&str, u64, u64)]) -> Value {
     let event = |&(action, addr, size)| json!({"action": action, "addr": addr, "size": size});

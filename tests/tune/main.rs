@@ -4,9 +4,12 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod answer;
+mod cuda;
 mod outcomes;
 mod output;
 mod pasting;
+mod write;
 
 use std::fmt::Write;
 
@@ -15,6 +18,14 @@ use support::binary::{Run, Sandbox};
 
 const MIB: u64 = 1 << 20;
 const TARGETS: [&str; 2] = ["allocconf", "pytorch-mps"];
+const RECORDED: [&str; 6] = [
+    "cnn-train",
+    "finetune",
+    "llm-decode",
+    "diffusion",
+    "serve",
+    "checkpoint-train",
+];
 
 /// A few dozen requests of up to 400 MiB, of which about a dozen are live at once.
 fn random_trace(seed: u64) -> String {
@@ -45,8 +56,13 @@ fn holding(sizes: &[u64]) -> Sandbox {
     )
 }
 
+/// The test traces are small beside any device, so this asks for less memory unless there is a limit.
 fn tune(sandbox: &Sandbox, target: &str, arguments: &[&str]) -> Run {
-    sandbox.run(&[&["tune", "trace.csv", "--target", target], arguments].concat())
+    let mut line = [&["tune", "trace.csv", "--target", target], arguments].concat();
+    if !arguments.iter().any(|it| it.starts_with("--limit")) {
+        line.push("--save-memory");
+    }
+    sandbox.run(&line)
 }
 
 /// The exit status and the report.

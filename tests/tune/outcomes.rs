@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::support::binary::Sandbox;
 use crate::support::project_file;
-use crate::{MIB, TARGETS, heaps, holding, pasted, random_trace, report, reserved, tune};
+use crate::{MIB, RECORDED, TARGETS, heaps, holding, pasted, random_trace, report, reserved, tune};
 
 #[test]
 fn a_limit_gives_fewer_heaps_or_reports_what_is_needed() {
@@ -212,15 +212,7 @@ fn devices_of_any_size_get_an_answer() {
 #[test]
 #[ignore = "minutes unless it is optimised, as .ci/run does"]
 fn the_recorded_traces_come_down_to_the_goal() {
-    let names = [
-        "cnn-train",
-        "finetune",
-        "llm-decode",
-        "diffusion",
-        "serve",
-        "checkpoint-train",
-    ];
-    let waste = names.map(|name| {
+    let waste = RECORDED.map(|name| {
         let trace = std::fs::read(project_file(&format!("tests/data/traces/{name}-a.csv.gz")));
         let sandbox = Sandbox::new().file("trace.csv", trace.unwrap());
         let (_, found) = report(&sandbox, "pytorch-mps", &["--device=mac-32gb"]);

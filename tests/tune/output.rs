@@ -113,7 +113,7 @@ fn a_failure_is_one_json_object_too() {
 #[test]
 fn the_default_target_is_said_not_to_be_stock_pytorch() {
     let sandbox = Sandbox::new().file("trace.csv", random_trace(5));
-    let note = "needs `--target pytorch-mps`";
+    let note = "for PyTorch, pass `--target pytorch-mps`";
     assert!(sandbox.run(&["tune", "trace.csv"]).stdout.contains(note));
     assert!(!tune(&sandbox, "allocconf", &[]).stdout.contains(note));
 }
@@ -149,9 +149,9 @@ fn what_cannot_be_tuned_is_refused_with_the_reason() {
     for (target, argument, reason) in [
         ("jax", "--color=never", "no model of its allocator"),
         (
-            "pytorch-mps@2.6",
+            "pytorch-mps@1.13",
             "--color=never",
-            "the model is of PyTorch 2.16",
+            "the models start at PyTorch 2.0",
         ),
         ("allocconf", "--limit=lots", "not a size"),
     ] {

@@ -63,7 +63,8 @@ fn replay(sandbox: &Sandbox, target: &str, device: &str) -> Value {
         "--format=json",
     ];
     let mut report = sandbox.run(&arguments).json();
-    (report.as_object_mut().unwrap()).retain(|key, _| key != "diagnostics" && key != "trace");
+    (report.as_object_mut().unwrap())
+        .retain(|key, _| !["answer", "diagnostics", "target", "trace"].contains(&key.as_str()));
     report
 }
 

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use super::{Device, DeviceError, DeviceInfo, HostDevice, SimulatedDevice};
-use crate::settings::flag::ByteSize;
+use crate::settings::flag::{ByteSize, human_bytes};
 
 /// A size of Apple silicon Mac. Its recommended working set also depends on the macOS release, so
 /// there are two figures.
@@ -14,11 +14,11 @@ pub(crate) struct Mac {
     /// The working set that most such Macs report, in GiB.
     #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "`explain` reads it"))]
     pub(crate) usual_gib: Option<f64>,
-    /// The working set of the preset `mac-NNgb`, if there is one. A real Mac has reported it.
-    pub(crate) preset_bytes: Option<u64>,
+    /// The working set of the preset `mac-NNgb`, from a published report.
+    pub(crate) preset_bytes: u64,
 }
 
-const fn mac(ram_gb: u64, usual_gib: Option<f64>, preset_bytes: Option<u64>) -> Mac {
+const fn mac(ram_gb: u64, usual_gib: Option<f64>, preset_bytes: u64) -> Mac {
     Mac {
         ram_gb,
         usual_gib,
@@ -28,23 +28,23 @@ const fn mac(ram_gb: u64, usual_gib: Option<f64>, preset_bytes: Option<u64>) -> 
 
 /// The known Macs, smallest first.
 pub(crate) const MACS: &[Mac] = &[
-    mac(8, Some(16.0 / 3.0), None),
-    mac(16, Some(32.0 / 3.0), Some(11_453_251_584)),
-    mac(18, Some(12.0), None),
-    mac(24, Some(16.0), Some(19_069_665_280)),
-    mac(32, Some(64.0 / 3.0), Some(22_906_503_168)),
-    mac(36, Some(27.0), None),
-    mac(48, Some(36.0), Some(40_200_896_512)),
-    mac(64, Some(48.0), Some(48 << 30)),
-    mac(96, Some(72.0), Some(72 << 30)),
-    mac(128, Some(96.0), Some(115_448_725_504)),
-    mac(256, None, Some(208 << 30)),
+    mac(8, Some(16.0 / 3.0), 5_726_633_984),
+    mac(16, Some(32.0 / 3.0), 11_453_251_584),
+    mac(18, Some(12.0), 12 << 30),
+    mac(24, Some(16.0), 19_069_665_280),
+    mac(32, Some(64.0 / 3.0), 22_906_503_168),
+    mac(36, Some(27.0), 27 << 30),
+    mac(48, Some(36.0), 40_200_896_512),
+    mac(64, Some(48.0), 48 << 30),
+    mac(96, Some(72.0), 72 << 30),
+    mac(128, Some(96.0), 115_448_725_504),
+    mac(256, None, 208 << 30),
 ];
 
 /// The Mac that `auto` simulates where there is no Metal.
 const DEFAULT_MAC_GB: u64 = 32;
 
-/// A choice of device, written `auto`, `metal`, `host`, `sim:SIZE` or `mac-32gb`.
+/// A choice of device, written `auto`, `metal`, `host`, `sim:SIZE`, `mac-32gb` or `cuda:SIZE`.
 ///
 /// ```
 /// let device = "sim:8GiB".parse::<allocconf::device::DeviceSpec>()?.open()?;
@@ -71,13 +71,17 @@ pub enum DeviceSpec {
         /// Its RAM, one of those in [`DeviceSpec::macs`].
         ram_gb: u64,
     },
+    /// A simulated CUDA GPU, for the model of PyTorch's CUDA allocator.
+    Cuda {
+        /// Its memory.
+        memory_bytes: u64,
+    },
 }
 
 impl DeviceSpec {
     /// The Mac presets, smallest first.
     pub fn macs() -> impl Iterator<Item = Self> {
-        let presets = MACS.iter().filter(|mac| mac.preset_bytes.is_some());
-        presets.map(|mac| Self::Mac { ram_gb: mac.ram_gb })
+        MACS.iter().map(|mac| Self::Mac { ram_gb: mac.ram_gb })
     }
 
     /// Opens the device. A simulated or host device is a fresh one each time.
@@ -91,6 +95,12 @@ impl DeviceSpec {
                 Ok(Arc::new(SimulatedDevice::new(working_set_bytes)))
             }
             Self::Mac { ram_gb } => open_mac(ram_gb),
+            Self::Cuda { memory_bytes } => {
+                let name = format!("simulated GPU with {}", human_bytes(memory_bytes));
+                let mut info = DeviceInfo::new(name, memory_bytes);
+                (info.max_buffer_bytes, info.unified_memory) = (memory_bytes, false);
+                Ok(Arc::new(SimulatedDevice::from_info(info)))
+            }
         }
     }
 }
@@ -109,7 +119,7 @@ fn open_metal() -> Result<Arc<dyn Device>, DeviceError> {
 
 fn mac_working_set(ram_gb: u64) -> Result<u64, String> {
     let mac = MACS.iter().find(|mac| mac.ram_gb == ram_gb);
-    mac.and_then(|mac| mac.preset_bytes).ok_or_else(|| {
+    mac.map(|mac| mac.preset_bytes).ok_or_else(|| {
         let names: Vec<_> = DeviceSpec::macs().map(|mac| mac.to_string()).collect();
         format!(
             "there is no preset for a Mac with {ram_gb} GB; choose from {}, \
@@ -139,6 +149,15 @@ impl FromStr for DeviceSpec {
                 ))),
             };
         }
+        if let Some(size) = name.strip_prefix("cuda:") {
+            // In PyTorch `cuda:1` is a GPU's index, which must not pass for a size.
+            return match size.parse() {
+                Ok(ByteSize(memory_bytes @ 1024..)) => Ok(Self::Cuda { memory_bytes }),
+                _ => Err(ParseDeviceError(format!(
+                    "{text:?} needs the size of the GPU's memory, such as cuda:24GiB"
+                ))),
+            };
+        }
         let ram = name.strip_prefix("mac-").and_then(|n| n.strip_suffix("gb"));
         if let Some(ram_gb) = ram.and_then(|ram| ram.parse().ok()) {
             mac_working_set(ram_gb).map_err(ParseDeviceError)?;
@@ -149,7 +168,7 @@ impl FromStr for DeviceSpec {
             "metal" => Ok(Self::Metal),
             "host" => Ok(Self::Host),
             _ => Err(ParseDeviceError(format!(
-                "unknown device {text:?}; expected auto, metal, host, sim:SIZE, \
+                "unknown device {text:?}; expected auto, metal, host, sim:SIZE, cuda:SIZE, \
                  or a Mac such as mac-32gb"
             ))),
         }
@@ -164,6 +183,7 @@ impl fmt::Display for DeviceSpec {
             Self::Host => f.write_str("host"),
             Self::Simulated { working_set_bytes } => write!(f, "sim:{working_set_bytes}"),
             Self::Mac { ram_gb } => write!(f, "mac-{ram_gb}gb"),
+            Self::Cuda { memory_bytes } => write!(f, "cuda:{memory_bytes}"),
         }
     }
 }
@@ -186,7 +206,8 @@ mod tests {
 
     #[test]
     fn every_spec_prints_and_parses_back() {
-        let others = ["auto", "metal", "host", "sim:12345"].map(|name| name.parse().unwrap());
+        let others =
+            ["auto", "metal", "host", "sim:12345", "cuda:24GiB"].map(|name| name.parse().unwrap());
         for spec in DeviceSpec::macs().chain(others) {
             assert_eq!(spec.to_string().parse(), Ok(spec));
         }
@@ -194,7 +215,9 @@ mod tests {
 
     #[test]
     fn presets_match_the_published_figures() {
-        let gib = [10.67, 17.76, 21.33, 37.44, 48.0, 72.0, 107.52, 208.0];
+        let gib = [
+            5.33, 10.67, 12.0, 17.76, 21.33, 27.0, 37.44, 48.0, 72.0, 107.52, 208.0,
+        ];
         for (spec, expected) in DeviceSpec::macs().zip(gib) {
             let bytes = spec.open().unwrap().info().recommended_working_set_bytes;
             assert!((bytes as f64 / f64::from(1 << 30) - expected).abs() < 0.005);
@@ -208,7 +231,8 @@ mod tests {
             ("sim:", "sim:16GiB"),
             ("sim:0", "above 0"),
             ("sim:20EiB", "sim:16GiB"),
-            ("mac-18gb", "mac-16gb, mac-24gb"),
+            ("mac-20gb", "mac-18gb, mac-24gb"),
+            ("cuda:0", "cuda:24GiB"),
         ] {
             let error = text.parse::<DeviceSpec>().unwrap_err().to_string();
             assert!(error.contains(hint), "{error}");

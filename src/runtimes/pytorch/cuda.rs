@@ -19,7 +19,7 @@ use crate::settings::flag::{AnyFlag, FlagValue, Origin};
 
 crate::define_choice! {
     /// The CUDA allocators.
-    pub(super) enum Backend {
+    pub(crate) enum Backend {
         Native = "native",
         Async = "cudaMallocAsync",
     }
@@ -30,20 +30,20 @@ crate::define_flags! {
     static GROUP = group("pytorch_cuda");
 
     /// The size of the segments that hold requests of 1 to 10 MiB.
-    pub(super) static LARGE_SEGMENT: u64 = flag("large_segment_size_mb", 20).min(11).max(MAX_MIB).unit("MiB");
+    pub(crate) static LARGE_SEGMENT: u64 = flag("large_segment_size_mb", 20).min(11).max(MAX_MIB).unit("MiB");
     /// Blocks of this size or more are never split. It cannot be below the large segment size.
-    pub(super) static MAX_SPLIT: Option<u64> = flag("max_split_size_mb", None).max(MAX_MIB).unit("MiB");
+    pub(crate) static MAX_SPLIT: Option<u64> = flag("max_split_size_mb", None).max(MAX_MIB).unit("MiB");
     /// How much larger than a request a block that is not split may be. It cannot be below the large segment size.
-    pub(super) static MAX_ROUNDING: u64 = flag("max_non_split_rounding_mb", 20).max(MAX_MIB).unit("MiB");
+    pub(crate) static MAX_ROUNDING: u64 = flag("max_non_split_rounding_mb", 20).max(MAX_MIB).unit("MiB");
     /// The share of the memory limit above which old blocks are freed. The default, 0, is never.
-    pub(super) static COLLECTION_THRESHOLD: f64 = flag("garbage_collection_threshold", 0.0).min(0).max(1);
+    pub(crate) static COLLECTION_THRESHOLD: f64 = flag("garbage_collection_threshold", 0.0).min(0).max(1);
     /// The steps between two powers of two that a request is rounded up to, for each size from 1 MiB to 32 GiB.
-    pub(super) static ROUNDUP: Roundup = flag("roundup_power2_divisions", Roundup::default())
+    pub(crate) static ROUNDUP: Roundup = flag("roundup_power2_divisions", Roundup::default())
         .syntax("a power of 2, or a list of them such as `[256:1,512:2,>:4]`");
     /// Requests above this size are not rounded up. Only PyTorch 1.13 has it.
-    static ROUNDUP_BYPASS: Option<u64> = flag("roundup_bypass_threshold_mb", None).max(MAX_MIB).unit("MiB");
+    pub(crate) static ROUNDUP_BYPASS: Option<u64> = flag("roundup_bypass_threshold_mb", None).max(MAX_MIB).unit("MiB");
     /// Whether segments grow and shrink, which lessens fragmentation when sizes vary.
-    pub(super) static EXPANDABLE: bool = flag("expandable_segments", false);
+    pub(crate) static EXPANDABLE: bool = flag("expandable_segments", false);
     /// Whether a background thread processes the events of pinned memory.
     static BACKGROUND_THREADS: bool = flag("pinned_use_background_threads", false);
     /// Pinned requests above this size are not rounded up to a power of two.
@@ -51,7 +51,7 @@ crate::define_flags! {
     /// Pinned blocks above this size are not cached.
     static PINNED_CACHE: Option<u64> = flag("pinned_max_cached_size_mb", None).max(MAX_MIB).unit("MiB");
     /// The allocator, which is chosen when the library loads.
-    pub(super) static BACKEND: Backend = flag("backend", Backend::Native);
+    pub(crate) static BACKEND: Backend = flag("backend", Backend::Native);
     /// Whether other threads may allocate while one waits for the driver.
     static RELEASE_LOCK: bool = flag("release_lock_on_cudamalloc", false);
     /// Whether pinned memory is ordinary memory that is then registered.
@@ -65,7 +65,7 @@ crate::define_flags! {
     /// Whether blocks that other streams used can be reused while a graph is captured.
     static CAPTURE_REUSE: bool = flag("graph_capture_record_stream_reuse", false);
     /// The share of each GPU's memory that the process may use.
-    static MEMORY_FRACTION: f64 = flag("per_process_memory_fraction", 1.0).min(0).max(1);
+    pub(crate) static MEMORY_FRACTION: f64 = flag("per_process_memory_fraction", 1.0).min(0).max(1);
     /// Whether a request that would pass the limit raises an error before the driver is asked.
     static THROW_ON_OOM: bool = flag("throw_on_cudamalloc_oom", false);
     /// The address space of each expandable segment: a multiple of the GPU's memory, or GiB with `G`.
@@ -75,9 +75,9 @@ crate::define_flags! {
     pub(super) static RESERVES: Reserves = flag("expandable_segments_reserve_by_class", Reserves::default())
         .syntax("a list such as `[name:0.5,other:40G]`");
     /// Whether every request goes straight to the driver. It is slow, and meant for debugging.
-    pub(super) static NO_CACHING: bool = flag("no_cuda_memory_caching", false);
+    pub(crate) static NO_CACHING: bool = flag("no_cuda_memory_caching", false);
     /// The same under its ROCm name, which NVIDIA builds read too.
-    pub(super) static NO_HIP_CACHING: bool = flag("no_hip_memory_caching", false);
+    pub(crate) static NO_HIP_CACHING: bool = flag("no_hip_memory_caching", false);
 }
 
 pub(super) const ASYNC: &str = "cudaMallocAsync";

@@ -33,7 +33,7 @@ pub(super) type RoundupEntry = (Option<u64>, u64);
 
 /// The number of divisions for requests from 1, 2, 4 ... 32768 MiB up. 0 is no rounding.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
-pub(super) struct Roundup(pub(super) [u64; SLOTS]);
+pub(crate) struct Roundup(pub(crate) [u64; SLOTS]);
 
 impl Roundup {
     pub(super) fn uniform(divisions: u64) -> Self {

@@ -1,7 +1,7 @@
 //! PyTorch's two targets, and the conf string that they share.
 
 mod conf;
-pub(super) mod cuda;
+pub(crate) mod cuda;
 mod keys;
 mod list_repair;
 mod lists;
@@ -39,9 +39,9 @@ pub(super) static FRAMEWORK: Framework = Framework {
 const NEWEST: Release = Release::new(2, 16);
 const OLDEST: Release = Release::new(1, 13);
 
-pub(super) const GENERIC_CONF: &str = "PYTORCH_ALLOC_CONF";
-const CUDA_CONF: &str = "PYTORCH_CUDA_ALLOC_CONF";
-const HIP_CONF: &str = "PYTORCH_HIP_ALLOC_CONF";
+pub(crate) const GENERIC_CONF: &str = "PYTORCH_ALLOC_CONF";
+pub(crate) const CUDA_CONF: &str = "PYTORCH_CUDA_ALLOC_CONF";
+pub(crate) const HIP_CONF: &str = "PYTORCH_HIP_ALLOC_CONF";
 
 /// The MPS parser refuses an unknown key that starts with this, and skips any other.
 const MPS_PREFIX: &str = "mps_";

@@ -44,6 +44,13 @@ pub(super) fn conf_variables(target: &Target) -> &'static [&'static str] {
     }
 }
 
+impl Target {
+    /// Whether this build of PyTorch takes `expandable_segments` and leaves the feature off.
+    pub(crate) fn ignores_expandable_segments(&self) -> bool {
+        self.on_windows || self.build == Build::Rocm && self.release < ROCM_EXPANDABLE
+    }
+}
+
 /// The error for a roundup `list` that `target` could not parse even if it were well formed.
 pub(super) fn unsupported_list(
     target: &Target,

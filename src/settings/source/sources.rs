@@ -156,6 +156,14 @@ impl Sources {
         self
     }
 
+    /// Drops the `KEY=VALUE` assignments that are not `wanted`.
+    #[cfg(feature = "cli")]
+    pub(crate) fn with_assignments_where(mut self, wanted: impl Fn(&str) -> bool) -> Self {
+        (self.inputs)
+            .retain(|it| !matches!(it, Input::Assignment(it) if !wanted(it.whole().text())));
+        self
+    }
+
     /// The path of the last file that was read.
     #[cfg(feature = "cli")]
     pub(crate) fn path(&self) -> Option<&Path> {

@@ -1,4 +1,4 @@
-//! Draws live and reserved memory over time, against the watermarks, as SVG.
+//! Draws live and reserved memory over time, against the RAM and the watermarks, as SVG.
 
 mod panel;
 mod timeline;
@@ -9,7 +9,7 @@ pub(crate) use self::panel::Panel;
 pub(crate) use self::timeline::Timeline;
 
 const WIDTH: u32 = 880;
-const PANEL_HEIGHT: u32 = 300;
+const PANEL_HEIGHT: u32 = 320;
 
 /// The panels one above another, on the same scales so that they can be compared.
 pub(crate) fn svg(panels: &[Panel<'_>]) -> Result<String, String> {

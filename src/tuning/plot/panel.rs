@@ -8,7 +8,7 @@ use plotters::prelude::*;
 use super::timeline::{Column, Timeline};
 use crate::diagnostic::text::printable;
 use crate::settings::flag::human_bytes;
-use crate::tuning::replay::Report;
+use crate::tuning::replay::{AllocatorKind, Report};
 
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 type Drawn = Result<(), DrawingAreaErrorKind<io::Error>>;
@@ -18,15 +18,17 @@ const LIVE: RGBColor = RGBColor(0, 114, 178);
 const RESERVED: RGBColor = RGBColor(230, 159, 0);
 const HIGH: RGBColor = RGBColor(213, 94, 0);
 const LOW: RGBColor = RGBColor(0, 158, 115);
+const RAM: RGBColor = RGBColor(204, 121, 167);
 const TEXT: RGBColor = RGBColor(36, 41, 47);
 const GRID: RGBColor = RGBColor(230, 232, 235);
 
 const FONT: &str = "sans-serif";
 const MARGIN: i32 = 16;
-const HEADING_HEIGHT: u32 = 62;
-const LEGEND_ENTRY_WIDTH: i32 = 212;
+const HEADING_HEIGHT: u32 = 82;
+const LEGEND_ENTRY_WIDTH: i32 = 250;
+const LEGEND_COLUMNS: i32 = 3;
 const MAX_TITLE_CHARS: usize = 96;
-/// A watermark further above the peak than this would flatten the curves, and is only named.
+/// A mark further above the peak than this would flatten the curves, and is only named.
 const MAX_WATERMARK_OVER_PEAK: f64 = 2.0;
 
 /// One replay to draw.
@@ -34,6 +36,8 @@ pub(crate) struct Panel<'a> {
     pub(crate) title: String,
     pub(crate) report: &'a Report,
     pub(crate) timeline: &'a Timeline,
+    /// The RAM that the allocator draws on, if it is known.
+    pub(crate) ram_bytes: Option<u64>,
 }
 
 /// The ends of both axes.
@@ -49,9 +53,8 @@ impl Scales {
         let reports = || panels.iter().map(|panel| panel.report);
         let peaks = reports().map(|report| report.peak_reserved_bytes.max(report.peak_live_bytes));
         let peak = peaks.max().unwrap_or(0).max(1) as f64;
-        let top_bytes = reports()
-            .flat_map(|report| [report.limit_bytes, report.low_watermark_limit_bytes])
-            .filter_map(|watermark| Some(watermark? as f64))
+        let top_bytes = (panels.iter().flat_map(Panel::marks))
+            .filter_map(|(.., bytes)| Some(bytes? as f64))
             .filter(|&watermark| watermark <= peak * MAX_WATERMARK_OVER_PEAK)
             .fold(peak, f64::max)
             * 1.05;
@@ -110,7 +113,7 @@ impl Panel<'_> {
         let live = self.steps(scales, |column| column.live_bytes);
         // Without a border, a spike narrower than a pixel would have no area.
         chart.draw_series(AreaSeries::new(live, 0.0, LIVE).border_style(LIVE))?;
-        for (_, colour, bytes) in self.watermarks() {
+        for (_, colour, bytes) in self.marks() {
             if let Some(bytes) = bytes.filter(|&bytes| scales.shows(bytes)) {
                 let ends = [0, scales.operations].map(|x| (x, scales.height(bytes)));
                 chart.draw_series(DashedLineSeries::new(ends, 10, 6, colour.stroke_width(2)))?;
@@ -142,27 +145,34 @@ impl Panel<'_> {
             (peak("live", self.report.peak_live_bytes), LIVE.filled(), 6),
             (reserved, RESERVED.mix(0.6).filled(), 6),
         ];
-        legend.extend(self.watermarks().map(|(name, colour, bytes)| {
+        legend.extend(self.marks().into_iter().map(|(name, colour, bytes)| {
             let place = match bytes {
                 None => "off".to_owned(),
                 Some(bytes) if scales.shows(bytes) => human_bytes(bytes),
                 Some(bytes) => format!("{} \u{2191}", human_bytes(bytes)),
             };
-            (format!("{name} watermark {place}"), colour.filled(), 1)
+            (format!("{name} {place}"), colour.filled(), 1)
         }));
-        for ((label, style, half_height), x) in legend.into_iter().zip((0..).map(legend_position)) {
-            let swatch = [(x, 44 - half_height), (x + 14, 44 + half_height)];
+        for ((label, style, half_height), (x, y)) in
+            legend.into_iter().zip((0..).map(legend_position))
+        {
+            let swatch = [(x, y - half_height), (x + 14, y + half_height)];
             area.draw(&Rectangle::new(swatch, style))?;
-            area.draw_text(&label, &text(15), (x + 20, 39))?;
+            area.draw_text(&label, &text(15), (x + 20, y - 5))?;
         }
         Ok(())
     }
 
-    fn watermarks(&self) -> [(&'static str, RGBColor, Option<u64>); 2] {
-        [
-            ("low", LOW, self.report.low_watermark_limit_bytes),
-            ("high", HIGH, self.report.limit_bytes),
-        ]
+    /// The name, colour and height of each horizontal line. One that is off has no height.
+    fn marks(&self) -> Vec<(&'static str, RGBColor, Option<u64>)> {
+        let report = self.report;
+        if report.allocator == AllocatorKind::PytorchCuda {
+            return Vec::from_iter(report.limit_bytes.map(|it| ("GPU limit", HIGH, Some(it))));
+        }
+        let mut marks = Vec::from_iter(self.ram_bytes.map(|it| ("RAM", RAM, Some(it))));
+        marks.push(("low watermark", LOW, report.low_watermark_limit_bytes));
+        marks.push(("high watermark", HIGH, report.limit_bytes));
+        marks
     }
 
     /// The corners of a staircase: memory does not change between operations.
@@ -179,8 +189,9 @@ impl Panel<'_> {
     }
 }
 
-fn legend_position(index: i32) -> i32 {
-    MARGIN + index * LEGEND_ENTRY_WIDTH
+fn legend_position(index: i32) -> (i32, i32) {
+    let (row, column) = (index / LEGEND_COLUMNS, index % LEGEND_COLUMNS);
+    (MARGIN + column * LEGEND_ENTRY_WIDTH, 44 + row * 20)
 }
 
 fn text(size: i32) -> TextStyle<'static> {

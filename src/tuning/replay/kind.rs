@@ -17,12 +17,16 @@ pub enum AllocatorKind {
     Pool,
     /// A model of PyTorch's first MPS allocator.
     Pytorch2022,
-    /// A model of the MPS allocator of PyTorch 2.16.
+    /// A model of the MPS allocator of PyTorch 2.14 to 2.16.
     Pytorch216,
     /// The heap allocator serving [range](crate::Request::range) requests.
     HeapRanges,
     /// The same with `mps.stitching`, on a serial queue.
     HeapStitched,
+    /// A model of the MPS allocator of PyTorch 2.0 to 2.13.
+    Pytorch213,
+    /// A model of PyTorch's CUDA caching allocator. The device's working set is the GPU's memory.
+    PytorchCuda,
 }
 
 impl AllocatorKind {
@@ -34,7 +38,9 @@ impl AllocatorKind {
         Self::Bfc,
         Self::Pool,
         Self::Pytorch2022,
+        Self::Pytorch213,
         Self::Pytorch216,
+        Self::PytorchCuda,
     ];
 
     /// Its name on the command line and in reports.
@@ -46,7 +52,9 @@ impl AllocatorKind {
             Self::Bfc => "bfc",
             Self::Pool => "pool",
             Self::Pytorch2022 => "pytorch-2022",
+            Self::Pytorch213 => "pytorch-2.13",
             Self::Pytorch216 => "pytorch-2.16",
+            Self::PytorchCuda => "pytorch-cuda",
         }
     }
 
@@ -57,7 +65,10 @@ impl AllocatorKind {
 
     /// Whether it only models another program's allocator.
     pub fn is_model(self) -> bool {
-        matches!(self, Self::Pytorch2022 | Self::Pytorch216)
+        matches!(
+            self,
+            Self::Pytorch2022 | Self::Pytorch213 | Self::Pytorch216 | Self::PytorchCuda
+        )
     }
 }
 

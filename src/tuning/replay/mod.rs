@@ -13,7 +13,9 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod counters;
 mod cpu;
+mod cuda;
 mod events;
 mod kind;
 mod pytorch;
@@ -26,7 +28,11 @@ use std::fmt;
 use std::io::{self, Write};
 use std::sync::Arc;
 
+#[cfg(feature = "cli")]
+pub(crate) use cuda::{CudaSettings, UNLIMITED_GPU};
+pub(crate) use cuda::{CudaSetup, PytorchCuda};
 pub use kind::AllocatorKind;
+pub(crate) use pytorch::Pytorch213;
 pub use pytorch::PytorchSettings;
 pub use report::{Failure, Report, Sample};
 // For the benchmarks, which time the allocators without a replay's bookkeeping. They are no promise.
@@ -51,6 +57,7 @@ pub struct Replay<'a> {
     device: Arc<dyn Device>,
     allocator: AllocatorKind,
     pytorch: PytorchSettings,
+    cuda: CudaSetup<'a>,
     gpu_lag: u64,
     events: Option<&'a mut dyn Write>,
     on_sample: Option<&'a mut dyn FnMut(Sample)>,
@@ -64,6 +71,7 @@ impl<'a> Replay<'a> {
             device,
             allocator: AllocatorKind::Heap,
             pytorch: PytorchSettings::default(),
+            cuda: CudaSetup::default(),
             gpu_lag: 0,
             events: None,
             on_sample: None,
@@ -75,9 +83,15 @@ impl<'a> Replay<'a> {
         Self { allocator, ..self }
     }
 
-    /// Configures the model of PyTorch 2.16, which reads nothing from the [`Config`].
+    /// Configures the models of PyTorch 2.0 and later on a Mac, which read nothing from the [`Config`].
     pub fn pytorch_settings(self, pytorch: PytorchSettings) -> Self {
         Self { pytorch, ..self }
+    }
+
+    /// Configures the model of PyTorch's CUDA allocator.
+    #[cfg(feature = "cli")]
+    pub(crate) fn cuda(self, cuda: CudaSetup<'a>) -> Self {
+        Self { cuda, ..self }
     }
 
     /// Keeps each freed buffer in use by the GPU for this many operations. Heap allocator only.
@@ -123,6 +137,12 @@ impl<'a> Replay<'a> {
             AllocatorKind::Bfc => self.drive_cpu(Strategy::Bfc, operations),
             AllocatorKind::Pool => self.drive_cpu(Strategy::Pool, operations),
             AllocatorKind::Pytorch2022 => self.drive(Pytorch2022::new(info), operations, log),
+            AllocatorKind::Pytorch213 => {
+                self.drive(Pytorch213::new(info, self.pytorch), operations, log)
+            }
+            AllocatorKind::PytorchCuda => {
+                self.drive(PytorchCuda::new(info, self.cuda), operations, log)
+            }
             AllocatorKind::Pytorch216 => {
                 self.drive(Pytorch216::new(info, self.pytorch), operations, log)
             }
@@ -191,23 +211,29 @@ impl<'a> Replay<'a> {
         for (handle, _) in live.into_values() {
             subject.free(handle);
         }
-        Ok(Report {
+        let mut report = Report {
             allocator: self.allocator,
             model: self.allocator.is_model(),
+            estimate: false,
+            unconfirmed_rules: Vec::new(),
             device: self.device.info().name.clone(),
             completed: failure.is_none(),
             operations: served,
             peak_live_bytes,
             peak_allocated_bytes: stats.peak_allocated_bytes.unwrap_or(0),
             peak_reserved_bytes: stats.peak_reserved_bytes.unwrap_or(0),
+            recorded_peak_reserved_bytes: None,
             limit_bytes: stats.limit_bytes,
             low_watermark_limit_bytes: subject.low_watermark_limit_bytes(),
             heaps_created: stats.heaps_created.unwrap_or(0),
             buffers_created: stats.buffers_created.unwrap_or(0),
             mapping_calls: stats.mapping_calls.unwrap_or(0),
             fence_waits: stats.fence_waits.unwrap_or(0),
+            retries: subject.retries(),
             failure,
-        })
+        };
+        subject.complete(&mut report);
+        Ok(report)
     }
 }
 

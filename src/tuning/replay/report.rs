@@ -14,6 +14,11 @@ pub struct Report {
     pub allocator: AllocatorKind,
     /// Whether that is a model of another program's allocator, and the figures are predictions.
     pub model: bool,
+    /// Whether the model had to guess: Metal's offsets for PyTorch 2.0 to 2.13, or the starting
+    /// state of a CUDA snapshot whose own could not be used.
+    pub estimate: bool,
+    /// The rules of the CUDA model that these figures rest on, and that no recording has confirmed.
+    pub unconfirmed_rules: Vec<&'static str>,
     /// The device's name.
     pub device: String,
     /// Whether every operation was served.
@@ -26,11 +31,13 @@ pub struct Report {
     pub peak_allocated_bytes: u64,
     /// The most that was held from the device.
     pub peak_reserved_bytes: u64,
+    /// The same in the recorded run, if the CUDA model replayed a snapshot that shows it.
+    pub recorded_peak_reserved_bytes: Option<u64>,
     /// The allocator's cap, if it has one.
     pub limit_bytes: Option<u64>,
     /// Where the allocator starts to save memory, if it has such a mark.
     pub low_watermark_limit_bytes: Option<u64>,
-    /// The heaps taken from the device.
+    /// The heaps taken from the device. On CUDA, the segments and the runs of mapped pages.
     pub heaps_created: u64,
     /// The buffer objects made.
     pub buffers_created: u64,
@@ -38,6 +45,8 @@ pub struct Report {
     pub mapping_calls: u64,
     /// The requests that waited for the GPU.
     pub fence_waits: u64,
+    /// The times that the CUDA model found the GPU full, released its cache and tried again.
+    pub retries: u64,
     /// The request that was refused, if one was.
     pub failure: Option<Failure>,
 }

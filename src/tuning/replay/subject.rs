@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use super::AllocatorKind;
+use super::{AllocatorKind, Report};
 use crate::allocators::device::{QueueOrdering, SimulatedQueue};
 use crate::{AllocError, Buffer, HeapAllocator, MemoryStats, Placement, Request};
 
@@ -26,6 +26,14 @@ pub trait Subject {
     fn low_watermark_limit_bytes(&self) -> Option<u64> {
         None
     }
+
+    /// The times that the whole cache was released so that a request could be tried again.
+    fn retries(&self) -> u64 {
+        0
+    }
+
+    /// Adds to a finished report what only this allocator knows.
+    fn complete(&self, _report: &mut Report) {}
 
     /// Where an allocation lies, for the event log.
     fn pieces(_handle: &Self::Handle) -> Vec<Placement> {

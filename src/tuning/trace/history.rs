@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use super::recording::Recording;
 use super::summary::Failures;
 use super::{Operation, Site, TraceDevice, TraceError, TraceFormat, TraceSummary};
 use crate::diagnostic::text::listed;
@@ -46,6 +47,9 @@ pub(super) struct History {
     pub(super) unmatched: Tally,
     failures: Failures,
     pub(super) notes: Vec<String>,
+    /// Whether only the blocks at one moment are known.
+    pub(super) lacks_peak: bool,
+    pub(super) recording: Option<Recording>,
 }
 
 impl History {
@@ -119,6 +123,7 @@ pub(super) struct Import {
     /// The site of each id.
     pub(super) sites: Vec<Option<Site>>,
     pub(super) summary: TraceSummary,
+    pub(super) recording: Option<Recording>,
 }
 
 impl Import {
@@ -162,7 +167,9 @@ impl Import {
         operations.splice(..0, history.initial.drain(..));
         let failures = std::mem::take(&mut history.failures);
         let sites = std::mem::take(&mut history.sites);
+        let recording = history.recording.take();
         let mut summary = TraceSummary {
+            shows_peak: !history.lacks_peak,
             device: Some(device.to_string()),
             other_devices: names(&histories),
             notes: history.into_notes(),
@@ -173,6 +180,7 @@ impl Import {
             operations,
             sites,
             summary,
+            recording,
         })
     }
 }

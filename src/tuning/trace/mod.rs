@@ -19,6 +19,7 @@ mod input;
 #[cfg(feature = "cli")]
 mod leak;
 mod profile;
+pub(crate) mod recording;
 mod snapshot;
 mod sniff;
 mod summary;
@@ -27,6 +28,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::{fmt, vec};
 
 #[cfg(feature = "cli")]
@@ -66,6 +68,9 @@ pub struct TraceReader<'a> {
     source: Source<'a>,
     summary: TraceSummary,
     failed: bool,
+    /// The allocator's own history, if the trace is a CUDA snapshot.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
+    pub(crate) recording: Option<Arc<recording::Recording>>,
     #[cfg(feature = "cli")]
     analyzer: Option<analysis::Analyzer>,
 }
@@ -118,7 +123,9 @@ impl<'a> TraceReader<'a> {
         size: Option<u64>,
         device: Option<TraceDevice>,
     ) -> Result<Self, TraceError> {
-        let imported = |import: history::Import| {
+        let mut recording = None;
+        let mut imported = |import: history::Import| {
+            recording = import.recording.map(Arc::new);
             (
                 Source::Imported(import.operations.into_iter(), import.sites),
                 import.summary,
@@ -143,6 +150,7 @@ impl<'a> TraceReader<'a> {
             source,
             summary,
             failed: false,
+            recording,
             #[cfg(feature = "cli")]
             analyzer: None,
         })

@@ -22,6 +22,8 @@ pub struct TraceSummary {
     /// The line of code that made that request, if the trace names it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failed_request_site: Option<String>,
+    /// False for a snapshot with no history, which has only what was live at the dump.
+    pub shows_peak: bool,
     /// What was skipped or recovered, in words that may change.
     pub notes: Vec<String>,
 }
@@ -34,6 +36,7 @@ impl TraceSummary {
             other_devices: Vec::new(),
             failed_request_bytes: None,
             failed_request_site: None,
+            shows_peak: true,
             notes: Vec::new(),
         }
     }

@@ -1,12 +1,12 @@
 //! Which of a search's trials to recommend, and which to show beside it.
 
 use super::SPARE_PERCENT;
-use super::key::{Changes, Tunable, format_value};
+use super::key::{Changes, Tunable};
 use super::objective::Objective;
-use super::runtime::AllocatorSettings;
 use super::search::Search;
 use super::trials::{Trial, Trials};
 use super::workload::Metrics;
+use crate::tuning::model::AllocatorSettings;
 
 /// A smaller saving is not worth a change.
 const MIN_SAVING_BYTES: u64 = 8 << 20;
@@ -25,26 +25,35 @@ pub(super) fn unchanged(trials: &mut Trials<'_>, search: &Search) -> Option<Tria
     })
 }
 
-/// The trial to recommend, if any completes inside the limit.
+/// The trial to recommend, if any completes inside the limit. With `keeps_speed`, only a change
+/// that costs no speed is considered.
 pub(super) fn choose(
     trials: &mut Trials<'_>,
     search: &Search,
     limit_bytes: Option<u64>,
+    keeps_speed: bool,
 ) -> Option<Trial> {
     let objective = limit_bytes.map_or(Objective::BALANCED, Objective::Within);
-    let is_inside = |trial: &Trial| limit_bytes.is_none_or(|it| trial.metrics.reserved_bytes <= it);
+    // Swapping costs more than any number of heaps, so the RAM is a limit wherever it can be met.
+    let leanest = search.completed(trials, Objective::Within(0)).next();
+    let ram = (trials.runtime.ram_bytes())
+        .filter(|&ram| leanest.is_some_and(|it| it.metrics.reserved_bytes <= ram));
+    let bound = limit_bytes.or(ram);
+    let is_inside = |trial: &Trial| bound.is_none_or(|it| trial.metrics.reserved_bytes <= it);
     let unchanged = unchanged(trials, search).filter(is_inside);
     let workload = trials.workload;
     let score = |trial: &Trial| objective.score(&trial.metrics, trial.settings, workload);
     let is_improvement = |trial: &Trial, now: &Trial| {
         let (new, old) = (&trial.metrics, &now.metrics);
-        let least = (old.reserved_bytes / 100 * MIN_SAVING_PERCENT).max(MIN_SAVING_BYTES);
         let gains = match limit_bytes {
             Some(_) => new.heaps < old.heaps,
-            None => (old.reserved_bytes.checked_sub(new.reserved_bytes))
-                .is_some_and(|saving| saving >= least || new.heaps * 2 < old.heaps),
+            None => {
+                saves_memory(new, old)
+                    || new.reserved_bytes <= old.reserved_bytes && new.heaps * 2 < old.heaps
+            }
         };
-        gains && score(trial) < score(now)
+        let is_slower = new.churn() > old.churn() || commits_more_often(trials.present, trial);
+        gains && !(keeps_speed && is_slower) && score(trial) < score(now)
     };
     let candidates: Vec<&Trial> = (search.completed(trials, objective))
         .filter(|trial| is_inside(trial) && unchanged.iter().all(|now| is_improvement(trial, now)))
@@ -54,6 +63,9 @@ pub(super) fn choose(
     let best = minimized(trials, search, (*candidates.first()?).clone());
     if has_headroom(trials, &best.changes) {
         return Some(best);
+    }
+    if keeps_speed {
+        return unchanged;
     }
     // Close to the cap, more churn is better than a run that only just completes.
     let mut rows = trade_off(trials, search, Some(&best));
@@ -67,12 +79,28 @@ pub(super) fn choose(
     (has_headroom(trials, &simpler.changes).then_some(simpler)).or(Some(safer.clone()))
 }
 
+fn saves_memory(new: &Metrics, old: &Metrics) -> bool {
+    let least = (old.reserved_bytes / 100 * MIN_SAVING_PERCENT).max(MIN_SAVING_BYTES);
+    old.reserved_bytes.saturating_sub(new.reserved_bytes) >= least
+}
+
+/// Whether `trial` lowers stock PyTorch's low watermark, above which it commits GPU work more often.
+fn commits_more_often(present: &AllocatorSettings, trial: &Trial) -> bool {
+    let mark = |ratio: f64| if ratio == 0.0 { f64::INFINITY } else { ratio };
+    let new = trial
+        .changes
+        .get(&Tunable::Low)
+        .and_then(|it| it.parse().ok());
+    matches!(present, AllocatorSettings::Mps(_))
+        && new.is_some_and(|new| mark(new) < mark(present.value(Tunable::Low)))
+}
+
 /// `trial` with the fewest changes that gives its result.
 fn minimized(trials: &mut Trials<'_>, search: &Search, trial: Trial) -> Trial {
     let trial = trials.simplified(trial, &search.fixed);
     match trials.present {
-        AllocatorSettings::Pytorch(_) => with_highest_low(trials, search, trial),
-        AllocatorSettings::Heap(_) => trial,
+        AllocatorSettings::Mps(_) => with_highest_low(trials, search, trial),
+        _ => trial,
     }
 }
 
@@ -82,7 +110,7 @@ fn with_highest_low(trials: &mut Trials<'_>, search: &Search, trial: Trial) -> T
     let values = search
         .values(Tunable::Low)
         .iter()
-        .map(|&value| format_value(value));
+        .map(|&value| Tunable::Low.print(value));
     let with_low = |low| {
         let mut changes = trial.changes.clone();
         changes.insert(Tunable::Low, low);
@@ -139,9 +167,11 @@ pub(super) fn trade_off(
         let is_dominated = rows
             .iter()
             .any(|row| row.metrics.is_no_worse_than(&new.metrics));
-        // A trial that dominates the chosen row was rejected earlier for gaining too little.
-        if !is_dominated && !chosen.is_some_and(dominates) {
-            rows.retain(|row| !dominates(row));
+        let gains_too_little =
+            chosen.is_some_and(|it| dominates(it) && !saves_memory(&new.metrics, &it.metrics));
+        if !is_dominated && !gains_too_little {
+            let is_chosen = |row: &Trial| chosen.is_some_and(|it| it.changes == row.changes);
+            rows.retain(|row| is_chosen(row) || !dominates(row));
             rows.push(new);
         }
     }

@@ -4,10 +4,14 @@ use std::collections::BTreeMap;
 
 use crate::allocators::config::mps;
 use crate::runtimes::LARGE_ALLOC_THRESHOLD;
+use crate::runtimes::pytorch::cuda;
 use crate::settings::flag::{FlagInfo, Value};
 
 /// The value of a size that has no limit.
 pub(super) const UNLIMITED: f64 = f64::INFINITY;
+
+/// The value of a setting that is off. A CUDA key has no such value, and is removed instead.
+pub(super) const UNSET: &str = "none";
 
 pub(super) const NO_CAP: f64 = 0.0;
 pub(super) const HIGHEST_CAP_RATIO: f64 = 2.0;
@@ -25,14 +29,42 @@ pub(super) enum Tunable {
     /// Stock PyTorch's alone.
     Threshold,
     Growth,
+    ExpectedPeak,
     MaxSplit,
     SmallDivisor,
     LargeDivisor,
     XlargeDivisor,
     Pow2Roundup,
+    Expandable,
+    CudaMaxSplit,
+    Divisions,
+    Collection,
 }
 
 impl Tunable {
+    pub(super) const OF_MACS: [Self; 10] = [
+        Self::High,
+        Self::Low,
+        Self::Threshold,
+        Self::Growth,
+        Self::ExpectedPeak,
+        Self::MaxSplit,
+        Self::SmallDivisor,
+        Self::LargeDivisor,
+        Self::XlargeDivisor,
+        Self::Pow2Roundup,
+    ];
+
+    /// `value` as it is written. Whole numbers have no point, and no number has an exponent.
+    pub(super) fn print(self, value: f64) -> String {
+        match self {
+            Self::Expandable => (value > 0.0).to_string(),
+            Self::Divisions | Self::Collection if value == 0.0 => UNSET.to_owned(),
+            _ if value == UNLIMITED => UNSET.to_owned(),
+            _ => value.to_string(),
+        }
+    }
+
     /// The flag that sets it in the config file and in `--set`.
     pub(super) fn flag(self) -> &'static FlagInfo {
         match self {
@@ -40,28 +72,29 @@ impl Tunable {
             Self::Low => mps::LOW_WATERMARK_RATIO.info(),
             Self::Threshold => LARGE_ALLOC_THRESHOLD.info(),
             Self::Growth => mps::GROWTH_HEAP_SIZE_MB.info(),
+            Self::ExpectedPeak => mps::EXPECTED_PEAK_MB.info(),
             Self::MaxSplit => mps::MAX_SPLIT_SIZE_MB.info(),
             Self::SmallDivisor => mps::SMALL_HEAP_DIVISOR.info(),
             Self::LargeDivisor => mps::LARGE_HEAP_DIVISOR.info(),
             Self::XlargeDivisor => mps::XLARGE_HEAP_DIVISOR.info(),
             Self::Pow2Roundup => mps::MAX_POW2_ROUNDUP_SIZE_MB.info(),
+            Self::Expandable => cuda::EXPANDABLE.info(),
+            Self::CudaMaxSplit => cuda::MAX_SPLIT.info(),
+            Self::Divisions => cuda::ROUNDUP.info(),
+            Self::Collection => cuda::COLLECTION_THRESHOLD.info(),
         }
     }
 }
 
 /// `changes` by their full keys, with typed values.
 pub(super) fn typed(changes: &Changes) -> Settings {
-    let typed =
-        |(key, text): (&Tunable, &String)| Some((key.flag().key(), key.flag().parse(text).ok()?));
-    changes.iter().filter_map(typed).collect()
-}
-
-/// Whole numbers have no point, and no number has an exponent.
-pub(super) fn format_value(value: f64) -> String {
-    match value == UNLIMITED {
-        true => "none".to_owned(),
-        false => value.to_string(),
-    }
+    let typed = |(key, text): (&Tunable, &String)| {
+        // The parsed form of the divisions is a list of sixteen.
+        let number = text.parse().ok().filter(|_| *key == Tunable::Divisions);
+        let value = number.map(Value::Integer).or(key.flag().parse(text).ok());
+        (key.flag().key(), value.unwrap_or(Value::Null))
+    };
+    changes.iter().map(typed).collect()
 }
 
 /// `digits` times ten to the `power`, as the float with the shortest decimal form.

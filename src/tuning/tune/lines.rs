@@ -2,20 +2,23 @@
 
 use std::collections::BTreeMap;
 
-use super::key::{Changes, Tunable, format_value};
-use super::runtime::Runtime;
+use super::key::{Changes, Tunable, UNSET};
+use super::runtime::TunedRuntime;
 use crate::runtimes::Delivery;
+use crate::runtimes::pytorch::{CUDA_CONF, GENERIC_CONF, HIP_CONF};
 use crate::settings::flag::Spelling;
 use crate::settings::source::Sources;
 
 /// Variables by name.
 pub(crate) type Variables = BTreeMap<&'static str, String>;
 
-impl Runtime {
+impl TunedRuntime {
     /// What to export for `changes`, unless the runtime would refuse it. The program will not get
     /// this command's `--set`, so those values go along.
     pub(super) fn variables(&self, changes: &Changes) -> Option<Variables> {
         let variables = match self.delivery {
+            Delivery::AsIs if self.is_cuda() && changes.is_empty() => Variables::new(),
+            _ if self.is_cuda() => self.cuda_variables(changes)?,
             Delivery::Exported => {
                 let sources = with_arguments(self.sources.clone(), changes.iter());
                 let resolved = self.target.resolve(&sources, self.delivery, &self.device);
@@ -35,6 +38,32 @@ impl Runtime {
         })
     }
 
+    /// The CUDA conf string, written afresh so that a key can also be removed.
+    fn cuda_variables(&self, changes: &Changes) -> Option<Variables> {
+        let sources = match self.delivery {
+            Delivery::AsIs => Sources::new().environment(self.environment.clone()),
+            Delivery::Exported => self.sources.clone(),
+        };
+        let sources = with_arguments(sources, changes.iter().filter(|(_, text)| *text != UNSET));
+        let mut resolved = (self.target).resolve(&sources, Delivery::Exported, &self.device);
+        for (key, _) in changes.iter().filter(|(_, text)| *text == UNSET) {
+            (resolved.settings).retain(|setting| !std::ptr::eq(setting.flag(), key.flag()));
+        }
+        let changes = resolved.starts.then(|| resolved.to_variables())?;
+        let mut variables = Variables::from_iter(changes.set);
+        // Another name that is set gets the same text, so that no stale string is left to be read.
+        let text = variables
+            .get(self.target.conf_variable()?)
+            .cloned()
+            .unwrap_or_default();
+        let conf_names = changes
+            .unset
+            .into_iter()
+            .filter(|it| [CUDA_CONF, HIP_CONF, GENERIC_CONF].contains(it));
+        variables.extend(conf_names.map(|name| (name, text.clone())));
+        Some(variables)
+    }
+
     /// The present variables with `changes` written into them.
     fn assignments(&self, changes: &Changes) -> Variables {
         let held = (self.held.iter())
@@ -49,14 +78,17 @@ impl Runtime {
     /// `run` adds the config file or allocconf's conf string, which were not measured. The runtime
     /// must still start, so a tuned setting that `run` would change is written out. The cap stays the user's.
     fn valid_under_run(&self, changes: &Changes) -> Option<Variables> {
-        let read = |changes: &Changes, delivery| self.read(&self.assignments(changes), delivery);
+        let read = |changes: &Changes, delivery| {
+            self.read(&self.exporting(&self.assignments(changes)), delivery)
+                .0
+        };
         let measured = read(changes, Delivery::AsIs)?;
         let under_run = read(changes, Delivery::Exported)?;
         let mut changes = changes.clone();
         for key in [Tunable::Low, Tunable::Threshold] {
             let value = measured.value(key);
             let mut pinned = changes.clone();
-            pinned.insert(key, format_value(value));
+            pinned.insert(key, key.print(value));
             if under_run.value(key) != value && read(&pinned, Delivery::Exported).is_some() {
                 changes = pinned;
             }

@@ -4,6 +4,7 @@
 //! changes in only two cases: it is restored where it is off, and raised where a limit asks for more.
 
 mod choice;
+mod config_file;
 mod key;
 mod lines;
 mod objective;
@@ -12,19 +13,22 @@ mod runtime;
 mod search;
 mod space;
 mod trials;
+mod upgrade;
 mod workload;
 
 pub(crate) use result::{TradeOffRow, TuneOutcome, Tuning};
-use runtime::AllocatorSettings;
-pub(crate) use runtime::Runtime;
+pub(crate) use runtime::TunedRuntime;
 pub(crate) use workload::Workload;
 
 use self::choice::{choose, has_headroom, trade_off};
 use self::key::{Changes, HIGHEST_CAP_RATIO, NO_CAP, Tunable, two_digits, typed};
 use self::objective::Objective;
-use self::result::Needs;
 use self::search::Search;
 use self::trials::{Trial, Trials};
+use self::upgrade::Upgrade;
+use super::answer::{Answer, FitVerdict, Needs};
+use super::model::{AllocatorSettings, unlimited_gpu};
+use super::trace::TraceSummary;
 
 /// A run has room to spare if it also completes with every request this much larger.
 pub(crate) const SPARE_PERCENT: u64 = 5;
@@ -40,6 +44,8 @@ pub(crate) struct Goal {
     pub(crate) limit_bytes: Option<u64>,
     /// A row of the trade-off to take instead of the best one, counting from 1.
     pub(crate) row: Option<usize>,
+    /// Whether to trade speed for memory even where the job has room.
+    pub(crate) saves_memory: bool,
 }
 
 /// Counts trials, from any thread.
@@ -49,52 +55,71 @@ pub(crate) trait Progress: Sync {
     fn advance(&self);
 }
 
-/// Tunes `runtime`, whose settings now are `present`. `is_truncated` says that the job needs more than
-/// `workload`. Fails, with the reason, if there is no such row as the goal's.
+/// Tunes `runtime`, whose settings now are `present`, for the `workload` that was read from `trace`.
+/// Fails, with the reason, if there is no such row as the goal's.
 pub(crate) fn tune(
-    runtime: &Runtime,
+    runtime: &TunedRuntime,
     present: &AllocatorSettings,
     workload: &Workload,
-    is_truncated: bool,
+    trace: &TraceSummary,
     goal: Goal,
     progress: &dyn Progress,
 ) -> Result<Tuning, String> {
     let trials = &mut Trials::new(runtime, workload, present, progress);
-    let replay = |setup: &AllocatorSettings| {
-        (runtime.replay(setup, workload, None)).map_err(|it| it.to_string())
+    let device = &runtime.device;
+    let before = runtime.report(present, workload, None)?;
+    let is_truncated = trace.failed_request_bytes.is_some();
+    // No CUDA setting that is searched costs speed, so there is none to rule out.
+    let keeps_speed = !(goal.saves_memory || goal.limit_bytes.is_some() || runtime.is_cuda())
+        && before.completed
+        && !is_truncated
+        && before.peak_reserved_bytes <= device.recommended_working_set_bytes
+        && has_headroom(trials, &Changes::new());
+    let (search, cap_failure) = match runtime.is_cuda() {
+        true => search_gpus(trials, goal.limit_bytes),
+        false => search_caps(trials, goal.limit_bytes),
     };
-    let before = replay(present)?;
-    let (search, cap_failure) = search_caps(trials, goal.limit_bytes);
-    let found = search.completed(trials, Objective::Within(0)).next();
-    let least_bytes = found.map(|trial| trial.metrics.reserved_bytes);
+    let leanest = search.completed(trials, Objective::Within(0)).next();
+    let least_bytes = leanest.map(|trial| trial.metrics.reserved_bytes);
 
     let (mut rows, mut chosen) = (Vec::new(), None);
     if cap_failure.is_none() {
-        chosen = choose(trials, &search, goal.limit_bytes);
+        chosen = choose(trials, &search, goal.limit_bytes, keeps_speed);
         rows = trade_off(trials, &search, chosen.as_ref());
     }
+    // The search measured the present settings without the cache that a snapshot starts with.
+    let unchanged = trials.known(&Changes::new()).filter(|_| before.completed);
+    let inherited_cache_bytes = unchanged.map_or(0, |it| {
+        before.peak_reserved_bytes.saturating_sub(it.reserved_bytes)
+    });
+    for trial in (rows.iter_mut().chain(&mut chosen)).filter(|it| it.changes.is_empty()) {
+        trial.metrics.reserved_bytes = before.peak_reserved_bytes;
+        trial.metrics.heaps = before.heaps_created;
+    }
+    rows.sort_by_key(|row| row.metrics.reserved_bytes);
     if let Some(number) = goal.row.filter(|_| !rows.is_empty()) {
         let row = number.checked_sub(1).and_then(|index| rows.get(index));
         let missing = || format!("there is no row {number}; the last one is {}", rows.len());
         chosen = Some(row.ok_or_else(missing)?.clone());
     }
-    let least_bytes = (rows.iter().map(|row| row.metrics.reserved_bytes))
-        .chain(least_bytes)
-        .min();
-
-    let is_over_limit = |bytes| goal.limit_bytes.is_some_and(|limit| bytes > limit);
-    let outcome = match (&chosen, cap_failure) {
-        (Some(trial), _) if is_over_limit(trial.metrics.reserved_bytes) => TuneOutcome::OverLimit,
-        (Some(trial), _) if trial.changes.is_empty() => TuneOutcome::AlreadyBest,
-        (Some(_), _) => TuneOutcome::Tuned,
-        (None, Some(TuneOutcome::OverCap)) if least_bytes.is_some_and(is_over_limit) => {
-            TuneOutcome::OverLimit
-        }
-        (None, cap_failure) => cap_failure.unwrap_or(TuneOutcome::OverLimit),
+    let needs = Needs {
+        peak_live_bytes: workload.peak_live_bytes(),
+        peak_reserved_bytes: (rows.iter().map(|row| row.metrics.reserved_bytes))
+            .chain(least_bytes)
+            .min(),
+        largest_request_bytes: workload.largest_request(),
     };
+
     let changes = (chosen.as_ref()).map_or_else(Changes::new, |trial| trial.changes.clone());
-    let setup = runtime.setup(&changes).unwrap_or_else(|| present.clone());
-    let after = replay(&setup)?;
+    let settings = runtime
+        .settings(&changes)
+        .unwrap_or_else(|| present.clone());
+    let after = runtime.report(&settings, workload, None)?;
+    let answer = |report| Answer::new(report, &needs, trace, runtime, goal.limit_bytes);
+    let (answer_before, mut answer) = (answer(&before), answer(&after));
+    if answer_before.is_too_large() && answer.verdict == FitVerdict::Fits {
+        answer.verdict = FitVerdict::FitsWithSettings;
+    }
     let is_tight = after.completed && !has_headroom(trials, &changes);
     let changed = typed(&changes);
     let held = (runtime.held.iter()).map(|(flag, value)| (flag.key(), value.clone()));
@@ -108,23 +133,68 @@ pub(crate) fn tune(
         buffers_created: trial.metrics.buffers,
     };
     Ok(Tuning {
-        outcome,
+        answer,
+        answer_before,
+        outcome: outcome(chosen.as_ref(), cap_failure, &needs, goal.limit_bytes),
         env: chosen.as_ref().map(variables).unwrap_or_default(),
         reserved_limit_bytes: goal.limit_bytes,
         tight: (is_tight || !is_truncated).then_some(is_tight),
+        upgrade: Upgrade::find(present, [&before, &after], workload, device),
         before,
         after,
         trade_off: rows.iter().map(row).collect(),
-        needs: Needs {
-            peak_live_bytes: workload.peak_live_bytes(),
-            peak_reserved_bytes: least_bytes,
-            largest_request_bytes: workload.largest_request(),
-        },
+        needs,
         held: held.filter(|(key, _)| !changed.contains_key(key)).collect(),
         trials: trials.count(),
-        is_changed: !changes.is_empty(),
-        setup,
+        changes,
+        keeps_speed,
+        inherited_cache_bytes,
+        settings,
     })
+}
+
+fn outcome(
+    chosen: Option<&Trial>,
+    cap_failure: Option<TuneOutcome>,
+    needs: &Needs,
+    limit_bytes: Option<u64>,
+) -> TuneOutcome {
+    let is_over_limit = |bytes| limit_bytes.is_some_and(|limit| bytes > limit);
+    match (chosen, cap_failure) {
+        (Some(trial), _) if is_over_limit(trial.metrics.reserved_bytes) => TuneOutcome::OverLimit,
+        (Some(trial), _) if trial.changes.is_empty() => TuneOutcome::AlreadyBest,
+        (Some(_), _) => TuneOutcome::Tuned,
+        (None, Some(TuneOutcome::OverCap))
+            if needs.peak_reserved_bytes.is_some_and(is_over_limit) =>
+        {
+            TuneOutcome::OverLimit
+        }
+        (None, cap_failure) => cap_failure.unwrap_or(TuneOutcome::OverLimit),
+    }
+}
+
+/// Searches on the user's CUDA GPU. If nothing completes there, a search on an unlimited one shows
+/// what the workload needs, and the failing outcome is returned with it.
+fn search_gpus(trials: &mut Trials<'_>, limit_bytes: Option<u64>) -> (Search, Option<TuneOutcome>) {
+    let search = Search::run(trials, NO_CAP);
+    if search.has_completed() || choice::unchanged(trials, &search).is_some() {
+        return (search.refined_for(trials, limit_bytes), None);
+    }
+    let mut unlimited = trials.runtime.clone();
+    unlimited.simulation.device = unlimited_gpu();
+    let elsewhere = &mut Trials::new(&unlimited, trials.workload, trials.present, trials.progress);
+    let search = Search::run(elsewhere, NO_CAP);
+    let gpu_bytes = trials.runtime.device.recommended_working_set_bytes;
+    let fits_gpu = |trial: &Trial| trial.metrics.reserved_bytes <= gpu_bytes;
+    let is_over_cap = search
+        .completed(elsewhere, Objective::Within(0))
+        .any(fits_gpu);
+    let failure = if is_over_cap {
+        TuneOutcome::OverCap
+    } else {
+        TuneOutcome::OverDevice
+    };
+    (search, Some(failure))
 }
 
 /// Searches under the first cap at which the workload completes. If that cap may not be
@@ -152,10 +222,9 @@ fn search_caps(trials: &mut Trials<'_>, limit_bytes: Option<u64>) -> (Search, Op
         if cap != NO_CAP && live_bytes > cap * working_set + MAX_OVERSHOOT_BYTES {
             continue;
         }
-        let mut search = Search::run(trials, cap);
+        let search = Search::run(trials, cap);
         if search.has_completed() || choice::unchanged(trials, &search).is_some() {
-            limit_bytes.inspect(|&limit| search.refine(trials, Objective::Within(limit)));
-            return (search, failure);
+            return (search.refined_for(trials, limit_bytes), failure);
         }
     }
     (Search::run(trials, NO_CAP), Some(TuneOutcome::OverDevice))

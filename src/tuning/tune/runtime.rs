@@ -1,4 +1,4 @@
-//! The two runtimes that can be tuned, and how each reads its settings.
+//! The runtime that is tuned: its present settings, and runs of the workload under others.
 
 use std::sync::Arc;
 
@@ -6,121 +6,114 @@ use super::key::{Changes, Tunable, UNLIMITED};
 use super::lines::{Variables, with_arguments};
 use super::workload::{Metrics, Workload};
 use crate::allocators::config::{Config, mps};
-use crate::allocators::device::{Device, DeviceInfo, SimulatedDevice};
+use crate::allocators::device::{Device, SimulatedDevice};
 use crate::allocators::heap::HeapAllocator;
-use crate::diagnostic::Diagnostics;
-use crate::runtimes::{Delivery, Target};
+use crate::diagnostic::{Diagnostics, Severity};
+use crate::runtimes::Delivery;
 use crate::settings::flag::{FlagInfo, Layer, Mask, Value};
 use crate::settings::source::{Environment, Sources};
-pub(super) use crate::tuning::model::AllocatorSettings;
-use crate::tuning::model::target_of;
+use crate::tuning::model::{AllocatorSettings, Simulation};
 use crate::tuning::replay::{
-    AllocatorKind, HeapSubject, Pytorch216, PytorchSettings, ReplayError, Report, Sample,
+    AllocatorKind, CudaSettings, CudaSetup, HeapSubject, Pytorch213, Pytorch216, PytorchCuda,
+    PytorchSettings, Report, Sample,
 };
 
-const TUNABLE: [AllocatorKind; 2] = [AllocatorKind::Heap, AllocatorKind::Pytorch216];
+/// Before this release, expandable segments beside the garbage collector can fail an assertion.
+const EXPANDABLE_WITH_COLLECTION_SINCE: (u32, u32) = (2, 5);
 
-/// A runtime with the user's present settings, on a device.
-pub(crate) struct Runtime {
-    pub(super) target: Target,
-    allocator: AllocatorKind,
-    pub(super) delivery: Delivery,
-    pub(super) sources: Sources,
+/// A simulation whose settings are to be changed. It dereferences to that simulation.
+#[derive(Clone)]
+pub(crate) struct TunedRuntime {
+    pub(super) simulation: Simulation,
     /// The variables among the sources.
     pub(super) environment: Environment,
-    pub(super) device: DeviceInfo,
     /// The allocator's values that `--set` gave. No variable could override them, so they are not tuned.
     pub(super) held: Vec<(&'static FlagInfo, Value)>,
     /// Whether `allocconf run` would start the runtime with other values than the variables give.
     pub(super) differs_under_run: bool,
+    /// How many warnings the present settings draw.
+    warnings: usize,
 }
 
-impl Runtime {
-    /// Fails, with the reason, for a target that there is no model of.
-    pub(crate) fn new(
-        target: &Target,
-        sources: Sources,
-        delivery: Delivery,
-        device: &DeviceInfo,
-    ) -> Result<Self, String> {
-        let Some(allocator) = TUNABLE.into_iter().find(|&it| target_of(it) == *target) else {
-            let modelled = Target::pytorch_mps();
-            return Err(match target.name() == modelled.name() {
-                true => format!(
-                    "cannot tune `{target}`: the model is of PyTorch 2.16, and other releases have other allocators \
-                     and settings; use `--target {modelled}` to see what 2.16 would need"
-                ),
-                false => format!(
-                    "cannot tune `{target}`: there is no model of its allocator; \
-                     the targets that have one are `allocconf` and `{modelled}`"
-                ),
-            });
-        };
-        let resolved = target.resolve(&sources, Delivery::Exported, device);
-        let tables = [Tunable::High, Tunable::Threshold].map(|key| key.flag().table());
-        let held = (resolved
-            .settings
-            .iter()
-            .filter(|it| it.layer() > Layer::Variable))
-        .map(|setting| (resolved.config_key(setting), setting.value.clone()))
-        .filter(|(key, _)| tables.contains(&key.table()));
-        let mut runtime = Self {
-            target: *target,
-            allocator,
-            delivery: if delivery == Delivery::AsIs {
-                delivery
-            } else {
-                resolved.delivery
-            },
-            environment: sources.split_environment().0,
-            sources,
-            device: device.clone(),
-            held: held.collect(),
-            differs_under_run: false,
-        };
-        let values = |delivery| {
-            let setup = runtime.read(&Variables::new(), delivery)?;
-            Some([Tunable::High, Tunable::Low, Tunable::Threshold].map(|key| setup.value(key)))
-        };
-        runtime.differs_under_run = !target.needs_config_file(delivery)
-            && values(Delivery::Exported).is_some_and(|it| Some(it) != values(Delivery::AsIs));
-        Ok(runtime)
-    }
+impl std::ops::Deref for TunedRuntime {
+    type Target = Simulation;
 
-    /// The settings as they are now, unless a diagnostic is an error.
-    pub(crate) fn present(&self) -> (Option<AllocatorSettings>, Diagnostics) {
-        AllocatorSettings::read(self.allocator, &self.sources, self.delivery, &self.device)
+    fn deref(&self) -> &Simulation {
+        &self.simulation
+    }
+}
+
+impl TunedRuntime {
+    pub(crate) fn new(simulation: Simulation) -> Self {
+        let Simulation {
+            target,
+            sources,
+            delivery,
+            device,
+            ..
+        } = &simulation;
+        let resolved = target.resolve(sources, Delivery::Exported, device);
+        let tables = match simulation.is_cuda() {
+            true => [Tunable::Expandable; 2],
+            false => [Tunable::High, Tunable::Threshold],
+        };
+        let tables = tables.map(|key| key.flag().table());
+        let arguments = (resolved.settings.iter()).filter(|it| it.layer() > Layer::Variable);
+        let held = (arguments.map(|it| (resolved.config_key(it), it.value.clone())))
+            .filter(|(key, _)| tables.contains(&key.table()));
+        let values = |delivery| {
+            let settings = simulation.read(sources, delivery).0?;
+            Some([Tunable::High, Tunable::Low, Tunable::Threshold].map(|key| settings.value(key)))
+        };
+        Self {
+            environment: sources.split_environment().0,
+            held: held.collect(),
+            differs_under_run: !target.needs_config_file(*delivery)
+                && values(Delivery::Exported).is_some_and(|it| Some(it) != values(Delivery::AsIs)),
+            warnings: count_warnings(&simulation.read(sources, *delivery).1),
+            simulation,
+        }
     }
 
     pub(super) fn holds(&self, key: Tunable) -> bool {
         (self.held.iter()).any(|(flag, _)| std::ptr::eq(*flag, key.flag()))
     }
 
-    /// The settings once the variables for `changes` are exported. Every trial is read this way, so
-    /// that what is printed is what was measured.
-    pub(super) fn setup(&self, changes: &Changes) -> Option<AllocatorSettings> {
+    /// Whether this release and platform have the setting.
+    pub(super) fn supports(&self, key: Tunable) -> bool {
+        let resolved = self.resolve();
+        let mut keys = resolved.settings.iter().map(|it| resolved.config_key(it));
+        keys.any(|flag| std::ptr::eq(flag, key.flag()))
+            && !(key == Tunable::Expandable && self.lacks_expandable_segments)
+    }
+
+    /// The settings once the variables for `changes` are exported, unless they must not be
+    /// recommended. Every trial is read this way, so that what is printed is what was measured.
+    pub(super) fn settings(&self, changes: &Changes) -> Option<AllocatorSettings> {
         // The program will not have the `--set` that would hide these.
         let hidden = changes.iter().filter(|(key, _)| self.holds(**key));
         let sources = with_arguments(self.exporting(&self.variables(changes)?), hidden);
-        AllocatorSettings::read(self.allocator, &sources, Delivery::AsIs, &self.device).0
+        match self.read(&sources, Delivery::AsIs) {
+            (Some(AllocatorSettings::Cuda(cuda)), diagnostics)
+                if !changes.is_empty()
+                    && (self.is_unsafe(&cuda) || count_warnings(&diagnostics) > self.warnings) =>
+            {
+                None
+            }
+            (settings, _) => settings,
+        }
     }
 
-    /// The settings once `variables` are exported.
-    pub(super) fn read(
-        &self,
-        variables: &Variables,
-        delivery: Delivery,
-    ) -> Option<AllocatorSettings> {
-        AllocatorSettings::read(
-            self.allocator,
-            &self.exporting(variables),
-            delivery,
-            &self.device,
-        )
-        .0
+    /// Expandable segments go wrong beside `max_split_size_mb`, and on old releases beside the
+    /// garbage collector, in ways that the model does not show.
+    fn is_unsafe(&self, settings: &CudaSettings) -> bool {
+        let is_old = self.target.release() < EXPANDABLE_WITH_COLLECTION_SINCE;
+        let is_collecting = settings.garbage_collection_threshold > 0.0;
+        settings.expandable_segments
+            && (settings.max_split_size_mb.is_some() || is_old && is_collecting)
     }
 
-    fn exporting(&self, variables: &Variables) -> Sources {
+    pub(super) fn exporting(&self, variables: &Variables) -> Sources {
         (self.sources.clone()).environment(variables.clone().into_iter().collect())
     }
 
@@ -132,38 +125,81 @@ impl Runtime {
     /// Runs `workload` with each request `extra_percent` larger.
     pub(super) fn measure(
         &self,
-        setup: &AllocatorSettings,
+        settings: &AllocatorSettings,
         workload: &Workload,
         extra_percent: u64,
     ) -> Option<Metrics> {
-        Some(match setup {
+        Some(match settings {
             AllocatorSettings::Heap(config) => {
                 let quiet = match config.get(&mps::DEBUG_VERBOSITY) {
                     Mask(0) => config.clone(),
                     _ => config.with_mps_settings("debug_verbosity:0").ok()?,
                 };
                 let allocator = HeapAllocator::new(&quiet, self.simulated_device()).ok()?;
-                workload.run(HeapSubject::new(allocator, 0), extra_percent)
+                workload.run(
+                    HeapSubject::of_kind(self.allocator, allocator, 0),
+                    extra_percent,
+                )
             }
-            AllocatorSettings::Pytorch(settings) => {
+            AllocatorSettings::Mps(settings) if self.allocator == AllocatorKind::Pytorch213 => {
+                workload.run(Pytorch213::new(&self.device, *settings), extra_percent)
+            }
+            AllocatorSettings::Mps(settings) => {
                 workload.run(Pytorch216::new(&self.device, *settings), extra_percent)
+            }
+            AllocatorSettings::Cuda(settings) => {
+                self.measure_cuda(self.cuda_setup(*settings), workload, extra_percent)
             }
         })
     }
 
-    /// What `allocconf replay` would report.
-    pub(crate) fn replay(
+    /// Other settings start from an empty GPU, and must get no credit for the cache that a
+    /// snapshot starts with. So the snapshot's own settings count with the better of both starts.
+    fn measure_cuda(
         &self,
-        setup: &AllocatorSettings,
+        setup: CudaSetup<'_>,
+        workload: &Workload,
+        extra_percent: u64,
+    ) -> Metrics {
+        let run = |restores_start| {
+            let setup = CudaSetup {
+                restores_start,
+                ..setup
+            };
+            workload.run(PytorchCuda::new(&self.device, setup), extra_percent)
+        };
+        let from_empty = run(false);
+        if !setup.restores_start || extra_percent > 0 {
+            return from_empty;
+        }
+        let restored = run(true);
+        let is_better = restored.completed()
+            && from_empty.completed()
+            && from_empty.reserved_bytes < restored.reserved_bytes;
+        if is_better { from_empty } else { restored }
+    }
+
+    /// What `allocconf replay` would report.
+    pub(crate) fn report(
+        &self,
+        settings: &AllocatorSettings,
         workload: &Workload,
         observer: Option<&mut dyn FnMut(Sample)>,
-    ) -> Result<Report, ReplayError> {
-        let mut replay = setup.replay(self.simulated_device());
+    ) -> Result<Report, String> {
+        let mut replay = self.replay(settings, self.simulated_device());
         if let Some(observer) = observer {
             replay = replay.on_sample(observer);
         }
-        replay.run(workload.operations().iter().copied().map(Ok))
+        let report = replay.run(workload.operations().iter().copied().map(Ok));
+        report.map_err(|error| error.to_string())
     }
+}
+
+fn count_warnings(diagnostics: &Diagnostics) -> usize {
+    let warnings = diagnostics
+        .iter()
+        .filter(|it| it.severity() == Severity::Warning);
+    warnings.count()
 }
 
 impl AllocatorSettings {
@@ -171,19 +207,33 @@ impl AllocatorSettings {
     pub(super) fn defaults(&self) -> Self {
         match self {
             Self::Heap(_) => Self::Heap(Config::default()),
-            Self::Pytorch(_) => Self::Pytorch(PytorchSettings::default()),
+            Self::Mps(_) => Self::Mps(PytorchSettings::default()),
+            Self::Cuda(_) => Self::Cuda(CudaSettings::default()),
         }
     }
 
+    /// The value of `key` as a number. A key that the allocator lacks is 0.
     pub(super) fn value(&self, key: Tunable) -> f64 {
         match (self, key) {
             (Self::Heap(config), _) => (config.snapshot().settings().iter())
                 .find(|setting| std::ptr::eq(setting.flag(), key.flag()))
-                .and_then(|setting| setting.value().as_float())
-                .unwrap_or(UNLIMITED),
-            (Self::Pytorch(settings), Tunable::High) => settings.high_watermark_ratio,
-            (Self::Pytorch(settings), Tunable::Low) => settings.low_watermark_ratio,
-            (Self::Pytorch(settings), _) => settings.large_alloc_threshold_mb as f64,
+                .map_or(0.0, |setting| {
+                    setting.value().as_float().unwrap_or(UNLIMITED)
+                }),
+            (Self::Mps(it), Tunable::High) => it.high_watermark_ratio,
+            (Self::Mps(it), Tunable::Low) => it.low_watermark_ratio,
+            (Self::Mps(it), Tunable::Threshold) => it.large_alloc_threshold_mb as f64,
+            (Self::Cuda(it), Tunable::Expandable) => it.expandable_segments.into(),
+            (Self::Cuda(it), Tunable::CudaMaxSplit) => {
+                it.max_split_size_mb.map_or(UNLIMITED, |size| size as f64)
+            }
+            (Self::Cuda(it), Tunable::Collection) => it.garbage_collection_threshold,
+            // A list of divisions equals no single number.
+            (Self::Cuda(it), Tunable::Divisions) => match it.roundup_power2_divisions {
+                [first, rest @ ..] if rest.iter().all(|&it| it == first) => first as f64,
+                _ => f64::NAN,
+            },
+            _ => 0.0,
         }
     }
 }

@@ -9,11 +9,11 @@ use std::collections::BTreeSet;
 
 use fastrand::Rng;
 
-use super::key::{Changes, Tunable, format_value};
+use super::key::{Changes, Tunable};
 use super::objective::Objective;
-use super::runtime::AllocatorSettings;
 use super::space::{Dimension, Point, coarse_grid, dimensions};
 use super::trials::{Trial, Trials};
+use crate::tuning::model::AllocatorSettings;
 
 const ROUND: usize = 16;
 /// A step starts from one of this many best trials.
@@ -38,10 +38,15 @@ impl Search {
         let working_set = trials.runtime.device.recommended_working_set_bytes;
         let is_new_cap = cap_ratio != trials.present.value(Tunable::High);
         let mut dimensions = dimensions(trials.present, trials.workload, working_set, cap_ratio);
-        dimensions.retain(|dimension| !trials.runtime.holds(dimension.key));
+        dimensions.retain(|dimension| {
+            let runtime = trials.runtime;
+            runtime.supports(dimension.key) && !runtime.holds(dimension.key)
+        });
         let mut search = Self {
             dimensions,
-            fixed: Changes::from_iter(is_new_cap.then(|| (Tunable::High, format_value(cap_ratio)))),
+            fixed: Changes::from_iter(
+                is_new_cap.then(|| (Tunable::High, Tunable::High.print(cap_ratio))),
+            ),
             rounds: 0,
             random: Rng::with_seed(0),
             tried: BTreeSet::new(),
@@ -53,9 +58,12 @@ impl Search {
             .map(|dimension| dimension.default)
             .collect();
         search.tried.insert(defaults.clone());
-        search.measure(trials, vec![defaults]);
+        search.measure(trials, vec![defaults.clone()]);
         let budget = budget(trials, search.found.first().map(|(_, trial)| trial));
         let mut grid = coarse_grid(&search.dimensions, budget / 2);
+        // The expected peak works best alone, and has too few values to double the grid for.
+        let peak = (search.dimensions.iter()).position(|it| it.key == Tunable::ExpectedPeak);
+        grid.extend(peak.map(|index| [&defaults[..index], &[1], &defaults[index + 1..]].concat()));
         grid.retain(|point| !search.tried.contains(point));
         let rounds = (budget - grid.len()) / ROUND;
         search.rounds = rounds;
@@ -78,11 +86,14 @@ impl Search {
         dimension.map_or(&[], |it| &it.values)
     }
 
-    /// Continues the search for one objective.
-    pub(super) fn refine(&mut self, trials: &mut Trials<'_>, objective: Objective) {
-        let rounds = (self.rounds / 2).max(2);
-        trials.progress.expect(rounds * ROUND);
-        (0..rounds).for_each(|_| self.step(trials, &[(objective, ROUND)]));
+    /// Continues the search for the fewest heaps within a limit, if there is one.
+    pub(super) fn refined_for(mut self, trials: &mut Trials<'_>, limit_bytes: Option<u64>) -> Self {
+        if let Some(limit) = limit_bytes {
+            let rounds = (self.rounds / 2).max(2);
+            trials.progress.expect(rounds * ROUND);
+            (0..rounds).for_each(|_| self.step(trials, &[(Objective::Within(limit), ROUND)]));
+        }
+        self
     }
 
     /// The trials that completed, best first.
@@ -161,7 +172,7 @@ impl Search {
             };
             let positions = self.dimensions.iter().zip(point);
             let new = (positions.map(|(it, &at)| (it.key, it.values[at]))).filter(is_new);
-            let new = new.map(|(key, value)| (key, format_value(value)));
+            let new = new.map(|(key, value)| (key, key.print(value)));
             new.chain(self.fixed.clone()).collect()
         };
         let batch: Vec<Changes> = points.iter().map(changes).collect();
@@ -191,7 +202,7 @@ fn budget(trials: &Trials<'_>, first: Option<&Trial>) -> usize {
     const OPERATIONS_PER_MISS: usize = 16;
     let (total_work, max_trials) = match trials.present {
         AllocatorSettings::Heap(_) => (44_000_000, 384),
-        AllocatorSettings::Pytorch(_) => (26_000_000, 256),
+        AllocatorSettings::Mps(_) | AllocatorSettings::Cuda(_) => (26_000_000, 256),
     };
     let misses = first.map_or(0, |trial| trial.metrics.buffers as usize);
     let work = trials.workload.operations().len() + OPERATIONS_PER_MISS * misses;

@@ -1,14 +1,15 @@
 //! The values worth trying for each setting: round numbers, fitted to the workload and the device.
 
-use super::key::{
-    HIGHEST_CAP_RATIO, NO_CAP, Tunable, UNLIMITED, decimal, format_value, two_digits,
-};
-use super::runtime::AllocatorSettings;
+use super::key::{HIGHEST_CAP_RATIO, NO_CAP, Tunable, UNLIMITED, decimal, two_digits};
 use super::workload::Workload;
+use crate::tuning::model::AllocatorSettings;
 
 const MIB: u64 = 1 << 20;
 /// The low watermark has at least this many values under the peak of live memory.
 const LOW_STEPS: f64 = 24.0;
+
+/// Every release takes a `max_split_size_mb` of this much.
+const MIN_CUDA_MAX_SPLIT_MB: f64 = 32.0;
 
 /// For each dimension, an index into its values.
 pub(super) type Point = Vec<usize>;
@@ -47,10 +48,7 @@ impl Dimension {
                 .iter()
                 .position(|&value| value == default)
                 .unwrap_or(0),
-            lengths: values
-                .iter()
-                .map(|&value| format_value(value).len())
-                .collect(),
+            lengths: values.iter().map(|&value| key.print(value).len()).collect(),
             values,
             coarse,
         }
@@ -109,18 +107,35 @@ pub(super) fn dimensions(
             .map(|divisor| two_digits(divisor as f64, f64::floor))
             .collect()
     };
+    let peak_mib = workload.peak_live_bytes().div_ceil(MIB);
     let growth_sizes = round_sizes(2, live_mib).map(|size| size as f64);
     let mut pow2_sizes = vec![1.0, 4.0, 16.0];
     pow2_sizes.retain(|&size| size as u64 * MIB < working_set / 2);
     let xlarge_divisors = divisors(&[1024, 2048, 4096, 8192]);
     let mut dimensions = match present {
-        AllocatorSettings::Pytorch(_) => vec![
+        AllocatorSettings::Mps(_) => vec![
             low(8),
             dimension(Tunable::Threshold, size_thresholds(workload, 512), 6),
         ],
+        AllocatorSettings::Cuda(_) => {
+            let mut limits = size_thresholds(workload, 1024);
+            limits.retain(|&size| size >= MIN_CUDA_MAX_SPLIT_MB);
+            vec![
+                dimension(Tunable::Expandable, vec![1.0], 2),
+                dimension(Tunable::CudaMaxSplit, limits, 4),
+                dimension(Tunable::Divisions, vec![2.0, 4.0, 8.0, 16.0, 32.0], 6),
+                // It is only ever kept or removed, since it acts only under a memory fraction.
+                dimension(
+                    Tunable::Collection,
+                    vec![present.value(Tunable::Collection)],
+                    2,
+                ),
+            ]
+        }
         AllocatorSettings::Heap(_) => vec![
             low(3),
             dimension(Tunable::Growth, growth_sizes.collect(), 10),
+            dimension(Tunable::ExpectedPeak, vec![peak_mib as f64], 1),
             dimension(Tunable::MaxSplit, size_thresholds(workload, live_mib), 2),
             dimension(Tunable::SmallDivisor, divisors(&[8, 32, 128]), 0),
             dimension(Tunable::LargeDivisor, divisors(&[32, 128, 512]), 0),

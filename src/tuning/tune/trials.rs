@@ -6,11 +6,12 @@ use rayon::prelude::*;
 
 use super::Progress;
 use super::key::Changes;
-use super::runtime::{AllocatorSettings, Runtime};
+use super::runtime::TunedRuntime;
 use super::workload::{Metrics, Workload};
+use crate::tuning::model::AllocatorSettings;
 
 pub(super) struct Trials<'a> {
-    pub(super) runtime: &'a Runtime,
+    pub(super) runtime: &'a TunedRuntime,
     pub(super) workload: &'a Workload,
     pub(super) present: &'a AllocatorSettings,
     pub(super) progress: &'a dyn Progress,
@@ -29,7 +30,7 @@ pub(super) struct Trial {
 
 impl<'a> Trials<'a> {
     pub(super) fn new(
-        runtime: &'a Runtime,
+        runtime: &'a TunedRuntime,
         workload: &'a Workload,
         present: &'a AllocatorSettings,
         progress: &'a dyn Progress,
@@ -54,7 +55,11 @@ impl<'a> Trials<'a> {
 
     /// Runs the workload with each request `extra_percent` larger.
     pub(super) fn measure(&self, changes: &Changes, extra_percent: u64) -> Option<Metrics> {
-        (self.runtime).measure(&self.runtime.setup(changes)?, self.workload, extra_percent)
+        (self.runtime).measure(
+            &self.runtime.settings(changes)?,
+            self.workload,
+            extra_percent,
+        )
     }
 
     /// The metrics of each of `batch`, in its order.

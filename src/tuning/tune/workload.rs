@@ -8,6 +8,8 @@ use crate::tuning::trace::{Operation, TraceError};
 
 /// A heap is backed by the system when it is first used, while a buffer object takes about 1 µs.
 const BUFFERS_PER_HEAP: f64 = 1000.0;
+/// A retry waits for the GPU, and releases the whole cache.
+const HEAPS_PER_RETRY: f64 = 100.0;
 
 pub(crate) struct Workload {
     operations: Vec<Operation>,
@@ -28,6 +30,8 @@ pub(super) struct Metrics {
     pub(super) reserved_bytes: u64,
     pub(super) heaps: u64,
     pub(super) buffers: u64,
+    pub(super) mappings: u64,
+    pub(super) retries: u64,
 }
 
 impl Metrics {
@@ -37,7 +41,9 @@ impl Metrics {
 
     /// The calls to the driver, in heaps.
     pub(super) fn churn(&self) -> f64 {
-        self.heaps as f64 + self.buffers as f64 / BUFFERS_PER_HEAP
+        (self.heaps + self.mappings) as f64
+            + self.buffers as f64 / BUFFERS_PER_HEAP
+            + self.retries as f64 * HEAPS_PER_RETRY
     }
 
     pub(super) fn is_no_worse_than(&self, other: &Self) -> bool {
@@ -140,6 +146,8 @@ impl Workload {
             reserved_bytes: stats.peak_reserved_bytes.unwrap_or(0),
             heaps: stats.heaps_created.unwrap_or(0),
             buffers: stats.buffers_created.unwrap_or(0),
+            mappings: stats.mapping_calls.unwrap_or(0),
+            retries: subject.retries(),
         }
     }
 }

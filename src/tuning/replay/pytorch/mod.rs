@@ -4,15 +4,18 @@
 //! too: ordered sets, a hash map from buffer to block, and one lock.
 
 mod automatic;
+mod buffer_cache;
 mod placement;
 
 use std::fmt;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use automatic::Pytorch2022;
+pub(crate) use buffer_cache::Pytorch213;
 pub use placement::{Pytorch216, PytorchSettings};
 
-use crate::MemoryStats;
+use super::counters::Counters;
+use crate::allocators::device::DeviceInfo;
 use crate::settings::flag::human_bytes;
 
 const MIB: u64 = 1 << 20;
@@ -23,6 +26,7 @@ const SMALL_HEAP: u64 = 8 * MIB;
 /// Requests below this share heaps of [`LARGE_HEAP`] bytes.
 const LARGE_REQUEST: u64 = 10 * MIB;
 const LARGE_HEAP: u64 = 32 * MIB;
+const XLARGE_HEAP: u64 = 1024 * MIB;
 const DEDICATED_HEAP_UNIT: u64 = 2 * MIB;
 
 /// A live allocation of a PyTorch model.
@@ -34,7 +38,7 @@ pub struct ModelAllocation {
 
 /// Why a PyTorch model refused a request, in words that follow the model's name.
 #[derive(Debug)]
-pub struct ModelRefusal(String);
+pub struct ModelRefusal(pub(super) String);
 
 impl fmt::Display for ModelRefusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -42,49 +46,34 @@ impl fmt::Display for ModelRefusal {
     }
 }
 
-#[derive(Debug, Default)]
-struct Counters {
-    allocated: u64,
-    peak_allocated: u64,
-    reserved: u64,
-    peak_reserved: u64,
-    heaps_created: u64,
-    buffers_created: u64,
+/// The two watermarks in bytes. `None` is off.
+#[derive(Debug)]
+struct Watermarks {
+    high: Option<u64>,
+    low: Option<u64>,
 }
 
-impl Counters {
-    fn allocate(&mut self, size: u64) {
-        self.allocated += size;
-        self.peak_allocated = self.peak_allocated.max(self.allocated);
-    }
-
-    /// Counts a new heap, unless the total would not fit in 64 bits.
-    fn create_heap(&mut self, size: u64) -> Option<()> {
-        self.reserved = self.reserved.checked_add(size)?;
-        self.peak_reserved = self.peak_reserved.max(self.reserved);
-        self.heaps_created += 1;
-        Some(())
-    }
-
-    /// Counts a new buffer object, and returns its address.
-    fn create_buffer(&mut self) -> u64 {
-        self.buffers_created += 1;
-        self.buffers_created
-    }
-
-    fn stats(&self, limit_bytes: Option<u64>) -> MemoryStats {
-        MemoryStats {
-            allocated_bytes: Some(self.allocated),
-            peak_allocated_bytes: Some(self.peak_allocated),
-            reserved_bytes: Some(self.reserved),
-            peak_reserved_bytes: Some(self.peak_reserved),
-            heaps_created: Some(self.heaps_created),
-            buffers_created: Some(self.buffers_created),
-            limit_bytes,
-            ..MemoryStats::default()
+impl Watermarks {
+    fn new(device: &DeviceInfo, settings: PytorchSettings) -> Self {
+        let working_set = device.recommended_working_set_bytes as f64;
+        let limit = |ratio: f64| (ratio > 0.0).then_some((ratio * working_set) as u64);
+        Self {
+            high: limit(settings.high_watermark_ratio),
+            low: limit(settings.low_watermark_ratio),
         }
     }
 
+    /// PyTorch adds the request and not its heap, so the total can pass the high watermark.
+    fn allows(&self, counters: &Counters, size: u64) -> bool {
+        (self.high).is_none_or(|high| counters.reserved.saturating_add(size) <= high)
+    }
+
+    fn is_near_low(&self, counters: &Counters) -> bool {
+        (self.low).is_some_and(|low| counters.reserved.saturating_add(MIB) > low)
+    }
+}
+
+impl Counters {
     fn out_of_memory(&self, requested_bytes: u64, limit_bytes: Option<u64>) -> ModelRefusal {
         ModelRefusal(format!(
             "runs out of memory allocating {} (allocated {}, reserved {}, high watermark {})",

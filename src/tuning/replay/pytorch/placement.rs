@@ -1,4 +1,4 @@
-//! PyTorch 2.16: placement heaps whose blocks merge only when a request needs them to.
+//! PyTorch 2.14 and later: placement heaps whose blocks merge only when a request needs them to.
 
 use std::collections::BTreeSet;
 use std::sync::Mutex;
@@ -8,15 +8,13 @@ use slab::Slab;
 
 use super::{
     ALIGNMENT, Counters, DEDICATED_HEAP_UNIT, LARGE_HEAP, LARGE_REQUEST, MIB, ModelAllocation,
-    ModelRefusal, SMALL_HEAP, SMALL_REQUEST, aligned_size, lock,
+    ModelRefusal, SMALL_HEAP, SMALL_REQUEST, Watermarks, XLARGE_HEAP, aligned_size, lock,
 };
 use crate::MemoryStats;
 use crate::allocators::device::DeviceInfo;
 use crate::tuning::replay::Subject;
 
-const XLARGE_HEAP: u64 = 1024 * MIB;
-
-/// The settings that stock PyTorch 2.16 reads for MPS.
+/// The settings that stock PyTorch reads for MPS.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct PytorchSettings {
@@ -38,13 +36,12 @@ impl Default for PytorchSettings {
     }
 }
 
-/// A model of the MPS allocator of PyTorch 2.16.
+/// A model of the MPS allocator of PyTorch 2.16, whose policy 2.14 and 2.15 share.
 #[derive(Debug)]
 pub struct Pytorch216 {
     max_buffer_bytes: u64,
     page_bytes: u64,
-    high: Option<u64>,
-    low: Option<u64>,
+    watermarks: Watermarks,
     threshold: u64,
     state: Mutex<State>,
 }
@@ -107,13 +104,10 @@ struct Heap {
 impl Pytorch216 {
     /// A model on a device of this description.
     pub fn new(device: &DeviceInfo, settings: PytorchSettings) -> Self {
-        let working_set = device.recommended_working_set_bytes as f64;
-        let limit = |ratio: f64| (ratio > 0.0).then_some((ratio * working_set) as u64);
         Self {
             max_buffer_bytes: device.max_buffer_bytes,
             page_bytes: device.page_bytes.max(1),
-            high: limit(settings.high_watermark_ratio),
-            low: limit(settings.low_watermark_ratio),
+            watermarks: Watermarks::new(device, settings),
             threshold: match settings.large_alloc_threshold_mb {
                 0 => u64::MAX,
                 mebibytes => mebibytes.saturating_mul(MIB),
@@ -145,21 +139,15 @@ impl Pytorch216 {
         }
     }
 
-    /// PyTorch adds the request and not its heap, so the total can pass the high watermark.
-    fn is_under_high(&self, counters: &Counters, size: u64) -> bool {
-        (self.high).is_none_or(|high| counters.reserved.saturating_add(size) <= high)
-    }
-
     fn find_block(&self, state: &mut State, index: usize, size: u64) -> Option<usize> {
         let min_split = if index == SMALL { ALIGNMENT } else { MIB };
         let look_up = |pool: &mut Pool, counters: &Counters| {
-            (self.is_under_high(counters, size)).then(|| pool.look_up(size, min_split))?
+            (self.watermarks.allows(counters, size)).then(|| pool.look_up(size, min_split))?
         };
         let State {
             pools, counters, ..
         } = state;
-        let near_low = |low| counters.reserved.saturating_add(MIB) > low;
-        let pressure = index != SMALL && self.low.is_some_and(near_low);
+        let pressure = index != SMALL && self.watermarks.is_near_low(counters);
         if let Some(block) = look_up(&mut pools[index], counters) {
             return Some(block);
         }
@@ -171,7 +159,7 @@ impl Pytorch216 {
             _ => size.next_multiple_of(DEDICATED_HEAP_UNIT),
         };
         let grow = |pool: &mut Pool, counters: &mut Counters| {
-            (self.is_under_high(counters, size)).then(|| counters.create_heap(heap_size))??;
+            (self.watermarks.allows(counters, size)).then(|| counters.create_heap(heap_size))??;
             let block = pool.add_heap(counters.heaps_created as u32, heap_size);
             Some(pool.split(block, size, min_split))
         };
@@ -182,7 +170,11 @@ impl Pytorch216 {
             (pools.iter_mut()).for_each(|pool| pool.release_heaps(counters, target));
         };
         let free_bytes: u64 = pools[related.clone()].iter().map(|p| p.free_bytes).sum();
-        if let Some(low) = self.low.filter(|_| pressure && free_bytes > size) {
+        if let Some(low) = self
+            .watermarks
+            .low
+            .filter(|_| pressure && free_bytes > size)
+        {
             let excess = counters.reserved.saturating_sub(low);
             release(&mut pools[related.clone()], counters, excess);
         }
@@ -363,7 +355,7 @@ impl Subject for Pytorch216 {
         };
         let state = &mut *lock(&self.state);
         let slot = self.find_block(state, index, size);
-        let slot = slot.ok_or_else(|| state.counters.out_of_memory(bytes, self.high))?;
+        let slot = slot.ok_or_else(|| state.counters.out_of_memory(bytes, self.watermarks.high))?;
         let block = &mut state.pools[index].blocks[slot];
         let buffer = *block
             .buffer
@@ -385,10 +377,10 @@ impl Subject for Pytorch216 {
     }
 
     fn stats(&self) -> MemoryStats {
-        lock(&self.state).counters.stats(self.high)
+        lock(&self.state).counters.stats(self.watermarks.high)
     }
 
     fn low_watermark_limit_bytes(&self) -> Option<u64> {
-        self.low
+        self.watermarks.low
     }
 }

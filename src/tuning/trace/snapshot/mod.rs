@@ -1,17 +1,21 @@
 //! Reads the pickle that `torch.cuda.memory._dump_snapshot` writes.
 
+mod allocator;
+mod events;
 mod frames;
 mod pickle;
 mod source_file;
 mod values;
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
+use self::events::{Block, EventReader};
 use self::frames::SiteFinder;
 use self::values::{Value, Values};
 use super::history::{Histories, History, Import};
 use super::input::Content;
+use super::recording::{Recording, Segment};
 use super::{Site, TraceDevice, TraceError, TraceFormat};
 use crate::settings::flag::human_bytes;
 
@@ -40,35 +44,33 @@ const KNOWN_STRINGS: &[&str] = &[
     "active_allocated",
     "active_pending_free",
     "active_awaiting_free",
+    "stream",
+    "segment_alloc",
+    "segment_free",
+    "segment_map",
+    "segment_unmap",
+    "segment_type",
+    "small",
+    "segment_pool_id",
+    "is_expandable",
+    "allocator_settings",
+    "PYTORCH_CUDA_ALLOC_CONF",
+    "expandable_segments",
+    "max_split_size",
 ];
 
 const NO_HISTORY: &str = "this snapshot has no history of allocations, so it does not show the \
     peak; call `torch.cuda.memory._record_memory_history()` before the work, and dump before \
     turning it off";
 
-/// A block is not split for a remainder this small, and is otherwise at most twice its request.
-const LARGEST_ROUNDING: u64 = 20 << 20;
-
-/// A block that was in use at the dump.
-struct Block {
-    address: u64,
-    bytes: u64,
-    /// Its tensor is gone, but another stream may still use it.
-    awaits_free: bool,
-    site: Option<Site>,
-}
-
-impl Block {
-    /// Whether an allocation of `request` bytes could have made this block. Either size may be the rounded one.
-    fn matches_size(&self, request: Option<u64>) -> bool {
-        request.is_some_and(|bytes| bytes.abs_diff(self.bytes) <= LARGEST_ROUNDING.max(bytes))
-    }
-}
+const NO_PEAK: &str = "there is no history, so only what was live at the dump is replayed, and the \
+    true peak may be higher";
 
 /// The events and blocks of one device.
 #[derive(Default)]
-struct Recording<'a> {
+struct DeviceDump<'a> {
     events: &'a [Value],
+    segments: Vec<Segment>,
     blocks: Vec<Block>,
 }
 
@@ -81,16 +83,11 @@ pub(super) fn read(
     let snapshot = Snapshot(&values, &sites);
     let fail = |problem: String| TraceError::new(None, problem);
     let (mut histories, mut without_history) = (Histories::new(), Histories::new());
-    for (device, recording) in snapshot.recordings(root).map_err(fail)? {
-        let history = snapshot.history(&recording);
+    for (device, dump) in snapshot.devices(root).map_err(fail)? {
+        let history = snapshot.history(root, &dump);
         match history.map_err(|problem| fail(format!("the history of `{device}`: {problem}")))? {
             (history, true) => histories.insert(device, history),
-            (mut history, false) => {
-                let note = "there is no history, so only what was live at the dump is replayed, \
-                            and the true peak may be higher";
-                history.notes.push(note.into());
-                without_history.insert(device, history)
-            }
+            (history, false) => without_history.insert(device, history),
         };
     }
     without_history.retain(|_, history| history.has_allocations());
@@ -120,7 +117,7 @@ pub(super) fn read(
 struct Snapshot<'a>(&'a Values, &'a RefCell<SiteFinder>);
 
 impl<'a> Snapshot<'a> {
-    fn recordings(self, root: Value) -> Result<BTreeMap<TraceDevice, Recording<'a>>, String> {
+    fn devices(self, root: Value) -> Result<BTreeMap<TraceDevice, DeviceDump<'a>>, String> {
         let (segments, traces) = match self.0.get(root, "segments") {
             // `torch.cuda.memory_snapshot()` gives the segments alone.
             None if root.is_list() => (Some(root), None),
@@ -135,22 +132,27 @@ impl<'a> Snapshot<'a> {
                 "device {index} is beyond the 256 that a snapshot can have"
             )),
         };
-        let mut recordings = BTreeMap::<_, Recording<'a>>::new();
+        let mut dumps = BTreeMap::<_, DeviceDump<'a>>::new();
         for (index, &events) in (0..).zip(self.list(traces, "device_traces")?) {
             let events = self.0.items(events, &format!("device_traces[{index}]"))?;
-            recordings.entry(device(index)?).or_default().events = events;
+            dumps.entry(device(index)?).or_default().events = events;
         }
         for (index, &segment) in self.list(segments, "segments")?.iter().enumerate() {
             let mut add = || {
                 let device = device(self.optional(segment, "device")?.unwrap_or(0))?;
-                self.add_blocks(segment, &mut recordings.entry(device).or_default().blocks)
+                let dump = dumps.entry(device).or_default();
+                let size = self.add_blocks(segment, &mut dump.blocks)?;
+                dump.segments.extend(self.dumped_segment(segment, size));
+                Ok::<_, String>(())
             };
             add().map_err(|problem| format!("segment {index} of the snapshot: {problem}"))?;
         }
-        Ok(recordings)
+        Ok(dumps)
     }
 
-    fn add_blocks(self, segment: Value, active: &mut Vec<Block>) -> Result<(), String> {
+    /// Adds the segment's active blocks, and returns the size of all its blocks.
+    fn add_blocks(self, segment: Value, active: &mut Vec<Block>) -> Result<u64, String> {
+        let mut total_size = 0_u64;
         let blocks = self.0.get(segment, "blocks").ok_or("`blocks` is missing")?;
         // Older blocks have no address, but they fill their segment in order.
         let mut next_address = self.optional(segment, "address")?;
@@ -159,6 +161,7 @@ impl<'a> Snapshot<'a> {
             let address = self.optional(block, "address")?.or(next_address);
             let address = address.ok_or("a block has no `address` that fits in 64 bits")?;
             next_address = address.checked_add(size);
+            total_size = total_size.saturating_add(size);
             let awaits_free = match self.string(block, "state")? {
                 Some("active_allocated") => false,
                 Some("active_pending_free" | "active_awaiting_free") => true,
@@ -173,37 +176,47 @@ impl<'a> Snapshot<'a> {
             active.push(Block {
                 address,
                 bytes,
+                size,
                 awaits_free,
                 // Older blocks keep their stack in their history.
                 site: self.site(history.first().copied().unwrap_or(block)),
             });
         }
-        Ok(())
+        Ok(total_size)
     }
 
     /// The device's operations, and whether any of them comes from an event.
-    fn history(self, recording: &Recording<'_>) -> Result<(History, bool), String> {
+    fn history(self, root: Value, dump: &DeviceDump<'_>) -> Result<(History, bool), String> {
         let mut reader = EventReader::default();
-        for (index, &event) in recording.events.iter().enumerate() {
+        for (index, &event) in dump.events.iter().enumerate() {
             self.add_event(event, &mut reader)
                 .map_err(|problem| format!("event {index}: {problem}"))?;
         }
         let has_events = !reader.seen.is_empty();
-        Ok((reader.finish(&recording.blocks)?, has_events))
+        // PyTorch's default buffer holds one event, which shows no more than the dump does.
+        let lacks_peak = !reader.has_allocations || dump.events.len() == 1 && dump.blocks.len() > 1;
+        let (mut history, initial, events) = reader.finish(&dump.blocks)?;
+        history.lacks_peak = lacks_peak;
+        history.notes.extend(lacks_peak.then(|| NO_PEAK.into()));
+        let mut recording = Recording::new(dump.segments.clone(), initial, events);
+        self.add_settings(root, &dump.segments, &mut recording);
+        recording.peak_reserved_bytes.take_if(|_| lacks_peak);
+        history.recording = Some(recording);
+        Ok((history, has_events))
     }
 
     fn add_event(self, event: Value, reader: &mut EventReader) -> Result<(), String> {
         let block =
             || Ok::<_, String>((self.required(event, "addr")?, self.required(event, "size")?));
         match self.string(event, "action")? {
-            Some("alloc") => reader.allocate(block()?, self.site(event)),
+            Some("alloc") => reader.allocate(block()?, self.stream(event), self.site(event)),
             Some("free_requested") => reader.request_free(block()?),
             Some("free_completed" | "free") => reader.complete_free(block()?),
             Some("oom") => reader.history.out_of_memory(
                 self.optional(event, "size")?.unwrap_or(0),
                 self.site(event).as_deref(),
             ),
-            _ => {}
+            action => reader.events.extend(self.segment_event(event, action)),
         }
         Ok(())
     }
@@ -235,75 +248,5 @@ impl<'a> Snapshot<'a> {
     fn required(self, dict: Value, key: &str) -> Result<u64, String> {
         self.optional(dict, key)?
             .ok_or_else(|| format!("`{key}` is missing"))
-    }
-}
-
-/// Follows a device's events. A block is freed by the first of its two frees that is there.
-#[derive(Default)]
-struct EventReader {
-    history: History,
-    /// Every address that an event has named.
-    seen: HashSet<u64>,
-    /// The addresses whose free is requested and not yet completed.
-    completing: HashSet<u64>,
-    has_allocations: bool,
-    has_frees: bool,
-}
-
-impl EventReader {
-    fn allocate(&mut self, (address, bytes): (u64, u64), site: Option<Site>) {
-        self.has_allocations = true;
-        self.seen.insert(address);
-        self.completing.remove(&address);
-        if let Some(lost) = self.history.allocate(address, bytes, site) {
-            self.history.overwritten.add(lost);
-        }
-    }
-
-    fn request_free(&mut self, (address, bytes): (u64, u64)) {
-        self.completing.insert(address);
-        self.free(address, bytes);
-    }
-
-    fn complete_free(&mut self, (address, bytes): (u64, u64)) {
-        if !self.completing.remove(&address) {
-            self.free(address, bytes);
-        }
-    }
-
-    fn free(&mut self, address: u64, bytes: u64) {
-        self.has_frees = true;
-        if self.seen.insert(address) {
-            // The stack of a free is usually where the block was freed, so it gives no site.
-            self.history.recover(address, bytes, None);
-        }
-        if self.history.free(address).is_none() {
-            self.history.unmatched.add(bytes);
-        }
-    }
-
-    /// Adds the blocks that were in use at the dump and that no event accounts for.
-    fn finish(mut self, blocks: &[Block]) -> Result<History, String> {
-        if !self.has_frees && self.history.overwritten.count > 0 {
-            return Err(
-                "it has no frees; keep `free_requested` or `free_completed` out of `skip_actions`"
-                    .into(),
-            );
-        }
-        if !self.has_allocations && self.history.unmatched.count > 0 {
-            return Err("it has no allocations; keep `alloc` out of `skip_actions`".into());
-        }
-        for block in blocks {
-            if self.seen.insert(block.address) {
-                self.history
-                    .recover(block.address, block.bytes, block.site.clone());
-            } else if !block.awaits_free
-                && !block.matches_size(self.history.live_size(block.address))
-            {
-                // The history left no such block at its address, so it came after the last event.
-                self.allocate((block.address, block.bytes), block.site.clone());
-            }
-        }
-        Ok(self.history)
     }
 }

@@ -130,7 +130,9 @@ impl Unpickler<'_> {
 
     fn scalar(&mut self, opcode: u8) -> io::Result<Value> {
         let number = match opcode {
-            b'N' | 0x88 | 0x89 => None,                  // NONE, NEWTRUE, NEWFALSE
+            0x88 => return Ok(Value::TRUE),
+            0x89 => return Ok(Value::FALSE),
+            b'N' => None,
             b'G' => self.unsigned::<8>().map(|_| None)?, // BINFLOAT
             b'F' => self.line().map(|()| None)?,
             b'K' => Some(self.unsigned::<1>()?),

@@ -35,6 +35,8 @@ const LIST: u32 = 4;
 const DICT: u32 = 5;
 /// An index into `files`.
 const FILE: u32 = 6;
+/// An index into `conf_strings`.
+const CONF_STRING: u32 = 7;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Value(u32);
@@ -42,6 +44,8 @@ pub(super) struct Value(u32);
 impl Value {
     /// Any value that the reader does not need: floats, negative numbers, most text.
     pub(super) const OTHER: Self = Self(OTHER);
+    pub(super) const FALSE: Self = Self(1);
+    pub(super) const TRUE: Self = Self(2);
 
     /// The limit on memory keeps every index within the payload.
     fn new(kind: u32, payload: usize) -> Self {
@@ -74,10 +78,11 @@ struct Container {
 }
 
 pub(super) struct Values {
-    /// The only keys, and the only text that is kept besides the names of source files.
+    /// The only keys, and the only text that is kept besides source files and conf strings.
     known_strings: &'static [&'static str],
     files: Vec<SourceFile>,
-    file_bytes: u64,
+    conf_strings: Vec<Box<str>>,
+    text_bytes: u64,
     numbers: Vec<u64>,
     containers: Vec<Container>,
     filled_count: u64,
@@ -92,7 +97,8 @@ impl Values {
         Self {
             known_strings,
             files: Vec::new(),
-            file_bytes: 0,
+            conf_strings: Vec::new(),
+            text_bytes: 0,
             numbers: Vec::new(),
             containers: Vec::new(),
             filled_count: 0,
@@ -107,7 +113,7 @@ impl Values {
         let tables = size_of_val(&self.numbers[..]) + size_of_val(&self.containers[..]);
         let items =
             self.item_count * size_of::<Value>() as u64 + self.filled_count * MEMORY_PER_CONTAINER;
-        tables as u64 + items + self.file_bytes + other_bytes
+        tables as u64 + items + self.text_bytes + other_bytes
             <= MAX_MEMORY.min(BASE_MEMORY + MEMORY_PER_BYTE * self.source_bytes)
     }
 
@@ -119,10 +125,15 @@ impl Values {
         if let Some(index) = known {
             return Value::new(STRING, index);
         }
+        if is_conf_string(text) {
+            self.text_bytes += text.len() as u64 + 2 * MEMORY_PER_CONTAINER;
+            self.conf_strings.push(String::from_utf8_lossy(text).into());
+            return Value::new(CONF_STRING, self.conf_strings.len() - 1);
+        }
         let Some(file) = SourceFile::new(text) else {
             return Value::OTHER;
         };
-        self.file_bytes += (size_of_val(&file) + file.path.len()) as u64 + MEMORY_PER_CONTAINER;
+        self.text_bytes += (size_of_val(&file) + file.path.len()) as u64 + MEMORY_PER_CONTAINER;
         self.files.push(file);
         Value::new(FILE, self.files.len() - 1)
     }
@@ -182,6 +193,22 @@ impl Values {
         value.payload(STRING).map(|index| self.known_strings[index])
     }
 
+    pub(super) fn conf_string(&self, value: Value) -> Option<&str> {
+        (value.payload(CONF_STRING)).map(|index| &*self.conf_strings[index])
+    }
+
+    /// Protocols 0 and 1 write a boolean as a number.
+    pub(super) fn boolean(&self, value: Value) -> Option<bool> {
+        match value {
+            Value::TRUE | Value::FALSE => Some(value == Value::TRUE),
+            _ => self.number(value).map(|number| number != 0),
+        }
+    }
+
+    pub(super) fn has_windows_paths(&self) -> bool {
+        (self.files.iter()).any(|file| file.path.get(1..3) == Some(":\\"))
+    }
+
     pub(super) fn file(&self, value: Value) -> Option<&SourceFile> {
         value.payload(FILE).map(|index| &self.files[index])
     }
@@ -224,4 +251,11 @@ impl Values {
             false => Err(TOO_MANY.into()),
         }
     }
+}
+
+/// Whether `text` starts like `max_split_size_mb:64`. A C++ name has `::`, and a drive one letter.
+fn is_conf_string(text: &[u8]) -> bool {
+    let is_in_key = |byte: &&u8| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b' ');
+    let key_length = text.iter().take_while(is_in_key).count();
+    key_length > 1 && matches!(text[key_length..], [b':', next, ..] if next != b':')
 }
