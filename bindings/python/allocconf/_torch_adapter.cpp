@@ -46,7 +46,8 @@ extern "C" bool allocconf_torch_install(const void *allocator, Allocate allocate
   host_allocator = allocator;
   host_allocate = allocate;
   host_free = free;
-  previous_deleter = c10::GetCPUAllocator()->raw_deleter();
+  // A reloaded module installs again, and must not make the deleter call itself.
+  if (auto deleter = c10::GetCPUAllocator()->raw_deleter(); deleter != delete_data) previous_deleter = deleter;
   // Tensors point to it until the process ends, so it is never destroyed.
   auto *adapter = new Adapter;
   c10::SetCPUAllocator(adapter, 1);

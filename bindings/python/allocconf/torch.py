@@ -1,6 +1,7 @@
 """Stock PyTorch on allocconf's heap allocator, for its CPU tensors."""
 
 import ctypes
+import os
 import threading
 from collections.abc import Mapping
 from typing import Optional
@@ -13,6 +14,16 @@ __all__ = ["empty_cache", "install", "memory_stats", "reset_peak_stats", "set_al
 
 _installing = threading.Lock()
 _allocator: Optional[_native.HostAllocator] = None
+
+
+def _unlock_in_child() -> None:
+    global _installing
+    _installing = threading.Lock()
+
+
+# A forked child does not have the thread that may be building the adapter.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock_in_child)
 
 
 def install(config: Optional[Config] = None, *, env: Optional[Mapping[str, str]] = None) -> None:
