@@ -93,9 +93,9 @@ pub(crate) fn is_of_interest(name: &str) -> bool {
 pub(crate) fn resembles_key(word: &str) -> bool {
     let rows = runtimes().flat_map(Runtime::keys).flat_map(Row::names);
     let own = allocconf::RUNTIME.flags().map(|flag| flag.name());
-    similar(word, rows.chain(own))
-        .iter()
-        .any(|key| word.len() <= key.len() + 3 && word.contains('_') || word.len() == key.len())
+    similar(word, rows.chain(own)).iter().any(|key| {
+        word.len() <= key.len() + 3 && word.contains('_') || word.len().abs_diff(key.len()) <= 1
+    })
 }
 
 /// The target of a diagnostic about how `variable` is set. `None` if `--target` leaves it out.

@@ -88,6 +88,13 @@ fn the_scanner_finds_declared_and_misspelt_variables_in_a_folder() {
 }
 
 #[test]
+fn the_scanner_suggests_a_declared_key_of_one_word() {
+    let sandbox = sandbox().file("a.sh", "ENGINE_CONF=wokers=3 ./engine\n");
+    let check = run(&sandbox, "check", &["a.sh"]);
+    assert!(check.stdout.contains("did you mean `workers"), "{check:?}");
+}
+
+#[test]
 fn a_renamed_allocator_gives_the_limits() {
     let sandbox = sandbox()
         .env("ENGINE_ALLOC_CONF", "high_watermark_ratio:0.5")

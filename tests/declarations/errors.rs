@@ -172,3 +172,70 @@ fn a_type_cannot_nest_without_limit() {
     let flag = format!("[[group.flag]]\nkey = 'k'\ndoc = 'K.'\ntype = '{kind}bool'\ndefault = []");
     assert!(read(&format!("{GROUP}{flag}")).is_err());
 }
+
+#[test]
+fn a_changed_file_is_refused_with_a_place_or_reads_back_as_written() {
+    let values = [
+        "0",
+        "-1",
+        "1.5",
+        "1e400",
+        "nan",
+        "true",
+        "''",
+        "' '",
+        "'a b'",
+        "'none'",
+        "'é'",
+        "[]",
+        "[[1]]",
+        "['a', 'b']",
+        "{}",
+        "[{}]",
+        "1979-05-27",
+        "18446744073709551615",
+        "'optional size'",
+        "'list of optional choice'",
+        "'float'",
+        "'mps'",
+        "'''a\n```\n b\n```\n- c'''",
+    ];
+    let names = [
+        "bits",
+        "unit",
+        "min",
+        "max",
+        "renames",
+        "shipped",
+        "argument_prefix",
+        "legacy",
+        "flag",
+    ];
+    let lines: Vec<_> = include_str!("../../examples/engine.flags.toml")
+        .lines()
+        .collect();
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut accepted = 0;
+    for _ in 0..1500 {
+        let mut lines: Vec<_> = lines.iter().map(|line| line.to_string()).collect();
+        for _ in 0..random.usize(1..3) {
+            let (index, value) = (random.usize(..lines.len()), random.choice(values).unwrap());
+            match lines[index].split_once('=').filter(|_| random.bool()) {
+                Some((name, _)) => lines[index] = format!("{name}= {value}"),
+                None => lines.insert(
+                    index,
+                    format!("{} = {value}", random.choice(names).unwrap()),
+                ),
+            }
+        }
+        match read(&lines.join("\n")) {
+            Ok(registry) => {
+                let written = registry.to_declarations();
+                assert_eq!(read(&written).map(|it| it.to_declarations()), Ok(written));
+                accepted += 1;
+            }
+            Err(errors) => assert!(errors.iter().all(|it| it.location().is_some()), "{errors}"),
+        }
+    }
+    assert!(accepted > 20, "{accepted}");
+}
