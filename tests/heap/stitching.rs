@@ -201,6 +201,15 @@ fn an_expected_peak_that_the_cap_rules_out_does_not_prevent_a_view() {
 }
 
 #[test]
+fn when_the_device_refuses_a_heap_the_holes_are_stitched_even_while_loading() {
+    let fixture = stitched(SimulatedDevice::new(GIB), "");
+    let mut ranges: Vec<_> = (0..16).map(|_| fixture.range(HOLE)).collect();
+    drop((ranges.remove(5), ranges.remove(1)));
+    fixture.device.refuse_heaps(u64::MAX);
+    assert_eq!(fixture.range(2 * HOLE).pieces().len(), 2);
+}
+
+#[test]
 fn a_refused_mapping_falls_back_to_an_ordinary_heap_and_leaks_nothing() {
     let (fixture, kept) = with_holes("", |_, range| drop(range));
     fixture.device.refuse_mappings(u64::MAX);

@@ -50,6 +50,15 @@ fn a_pool_grows_all_the_same_when_the_wait_times_out() {
 }
 
 #[test]
+fn waiting_to_grow_and_waiting_for_memory_share_one_timeout() {
+    let settings = "wait_before_growing:true,fence_timeout_ms:20,high_watermark_ratio:0.15";
+    let fixture = with_an_outgrown_heap(settings);
+    fixture.gpu.set_stalled(true);
+    out_of_memory(fixture.try_range(GIB));
+    assert_eq!(fixture.gpu.waits(), 1);
+}
+
+#[test]
 fn a_little_outgrown_memory_is_not_waited_for() {
     let fixture = simulated(64 * GIB, "wait_before_growing:true");
     let _weights = fixture.range(16 * GIB);

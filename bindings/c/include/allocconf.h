@@ -701,7 +701,8 @@ allocconf_status allocconf_queue_signal(allocconf_queue queue, uint64_t value);
 // It works on every kind of queue, and the queue's earlier work must have finished.
 //
 // The memory then comes free as usual. Reading a buffer that was used until exactly `value` is
-// ALLOCCONF_STATUS_WORK_FAILED.
+// ALLOCCONF_STATUS_WORK_FAILED. If later work raises the counter past `value` before this call, the
+// failure can be missed, so wait for the handlers before reading a result.
 allocconf_status allocconf_queue_fail(allocconf_queue queue, uint64_t value);
 
 // Submits one piece of work to a simulated queue, and gives the fence that follows it.

@@ -298,7 +298,8 @@ pub extern "C" fn allocconf_queue_signal(queue: QueueHandle, value: u64) -> Stat
 /// It works on every kind of queue, and the queue's earlier work must have finished.
 ///
 /// The memory then comes free as usual. Reading a buffer that was used until exactly `value` is
-/// ALLOCCONF_STATUS_WORK_FAILED.
+/// ALLOCCONF_STATUS_WORK_FAILED. If later work raises the counter past `value` before this call, the
+/// failure can be missed, so wait for the handlers before reading a result.
 #[unsafe(no_mangle)]
 pub extern "C" fn allocconf_queue_fail(queue: QueueHandle, value: u64) -> Status {
     finish(queue, value, true)

@@ -9,14 +9,11 @@ impl State {
         for (_, block) in self.pools.iter().flat_map(|it| it.ranges.free_blocks(1)) {
             let heap = &mut self.heaps[block.region as usize];
             let range = block.offset..block.end();
-            if heap.fences.busy_until(range.clone(), None).is_some() {
-                continue;
-            }
-            match &mut heap.memory {
-                HeapMemory::Device(native) => native.discard(range),
-                HeapMemory::Arena(arena) => {
-                    (arena.pieces(range)).for_each(|(heap, part)| heap.native.discard(part));
-                }
+            // Stitched pages stay, since a forked relative may share them.
+            if let HeapMemory::Device(native) = &mut heap.memory
+                && heap.fences.busy_until(range.clone(), None).is_none()
+            {
+                native.discard(range);
             }
         }
     }

@@ -146,7 +146,8 @@ impl HeapAllocator {
     }
 
     /// Gives back every heap that holds no buffer and that the GPU is done with. On the host
-    /// device it also gives back the free pages inside the other heaps. It never waits.
+    /// device it also gives back the free pages inside the other heaps, unless those are stitched.
+    /// It never waits.
     pub fn empty_cache(&self) {
         self.state_slot.with(|state| {
             state.empty_cache();

@@ -28,8 +28,9 @@ type Function = Arc<dyn Fn(&Pressure) + Send + Sync>;
 #[derive(Default)]
 pub(super) struct PressureCallback {
     function: Mutex<Option<Function>>,
-    /// The threads that are running it, for which another call would recurse without end.
-    callers: Mutex<Vec<usize>>,
+    /// The threads that are running it, for which another call would recurse without end. Each has
+    /// its process id, since a forked child reuses the ids of its parent's threads.
+    callers: Mutex<Vec<(u32, usize)>>,
 }
 
 impl PressureCallback {
@@ -40,13 +41,14 @@ impl PressureCallback {
     }
 
     pub(super) fn call(&self, requested_bytes: u64, fences: &[Fence]) {
-        struct CallGuard<'a>(&'a PressureCallback, usize);
+        struct CallGuard<'a>(&'a PressureCallback, (u32, usize));
         impl Drop for CallGuard<'_> {
             fn drop(&mut self) {
                 lock(&self.0.callers).retain(|&caller| caller != self.1);
             }
         }
-        let (function, thread) = (lock(&self.function).clone(), thread_id());
+        let function = lock(&self.function).clone();
+        let thread = (std::process::id(), thread_id());
         if let Some(function) = function
             && !lock(&self.callers).contains(&thread)
         {

@@ -71,6 +71,7 @@ impl HeapAllocator {
                     if !fences.is_empty() && !std::mem::replace(&mut has_paused, true) {
                         self.pressure_callback.call(request.bytes, &fences);
                     }
+                    slow.waiting_since.get_or_insert_with(Instant::now);
                     std::thread::sleep(POLL_INTERVAL);
                 }
             }
@@ -86,7 +87,7 @@ impl SlowRequest<'_> {
         }
         (self.allocator.pressure_callback).call(self.request.bytes, fences);
         self.count_wait();
-        let start = Instant::now();
+        let start = *self.waiting_since.get_or_insert_with(Instant::now);
         for fence in fences {
             fence.wait(timeout.saturating_sub(start.elapsed()));
         }

@@ -99,6 +99,9 @@ impl MetalTimeline {
     ///
     /// A runtime that encodes its own signals calls this from its completion handler, once the
     /// queue's earlier work has finished. [`signal`](Self::signal) does so by itself.
+    ///
+    /// Later work may raise the event past `value` first, and until this call the failure then looks
+    /// like a success. So such a runtime waits for its handlers before it reads a result.
     pub fn fail(&self, value: u64) {
         self.event.fail(value);
     }

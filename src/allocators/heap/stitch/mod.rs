@@ -25,6 +25,8 @@ impl State {
     pub(super) fn allocate_stitched(&mut self, plan: &Plan) -> Option<Box<Object>> {
         let size = self.layout(plan.pool, plan).size;
         let page = self.device.sparse_page_bytes(plan.pool.memory.storage())?;
+        // Once the device has refused a heap, the holes get one more chance.
+        let mut was_refused = false;
         loop {
             if let Some(candidate) = self.find_candidate(plan.pool, plan, false) {
                 return self.allocate_at(candidate, plan).ok();
@@ -36,7 +38,7 @@ impl State {
             let to_peak = self.bytes_to_expected_peak(plan.pool);
             let (mut least, mut wanted) = (for_hole, for_hole.max(totals.step()));
             let prefers_growth = to_peak >= wanted || totals.prefers_growth(for_hole);
-            if !(prefers_growth && self.has_room_for(wanted)) {
+            if was_refused || !(prefers_growth && self.has_room_for(wanted)) {
                 if let Some(object) = self.reuse_view(plan, &holes) {
                     return Some(object);
                 }
@@ -46,7 +48,7 @@ impl State {
                         Err(missing) => least = round_up(missing, HEAP_UNIT).min(for_hole),
                     }
                     wanted = totals.growth(least, for_hole);
-                    if !totals.is_wasteful(wanted) && self.has_room_for(wanted) {
+                    if !was_refused && !totals.is_wasteful(wanted) && self.has_room_for(wanted) {
                         break;
                     }
                 }
@@ -59,7 +61,8 @@ impl State {
                 .size_within_watermarks(wanted, least, HEAP_UNIT)
                 .max(least);
             let mut grow = |bytes| self.grow_arena(plan.pool, least, bytes).is_ok();
-            if !(grow(wanted) || wanted > least && grow(least)) {
+            let has_grown = grow(wanted) || wanted > least && grow(least);
+            if !has_grown && std::mem::replace(&mut was_refused, true) {
                 return None;
             }
         }
