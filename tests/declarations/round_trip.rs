@@ -40,7 +40,7 @@ define_flags! {
     /// Named bits.
     static TRACE: Mask = flag("trace", Mask(1)).bits(&["kernels", "copies"]);
     /// Text.
-    static LABEL: String = flag("label", "a \"b\"\\\n\u{7f}é".to_owned());
+    static LABEL: String = flag("label", "a \"b\"\\\n\u{7f}\u{9b}é".to_owned());
     /// Text that looks absent.
     static NAME: Option<String> = flag("name", Some("none".to_owned()));
     /// Words.
@@ -58,6 +58,7 @@ fn the_written_file_reads_back_as_the_same_flags() {
     assert_eq!(copy.to_declarations(), text);
     assert_eq!(copy.reference(), original.reference());
     assert_eq!(copy.help(), original.help());
+    assert!(!copy.help().contains(['\u{7f}', '\u{9b}']));
 
     let texts = "0|1|3|4|-1|256|0.5|1e99|true|none|\"none\"|fp16|4G|2T|[1,2]|[[1,none],[]]|a,b|'a'||18446744073709551615";
     for (ours, theirs) in original.flags().zip(copy.flags()) {

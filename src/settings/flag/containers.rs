@@ -19,11 +19,14 @@ pub(crate) fn quote_if_needed(text: &str) -> Cow<'_, str> {
     }
 }
 
-/// `text` as a JSON string that is also a TOML string, which cannot hold a raw DEL.
+/// `text` as a JSON string with no raw control character, so that TOML and a terminal can take it too.
 pub(crate) fn json_string(text: &str) -> String {
-    serde_json::Value::from(text)
-        .to_string()
-        .replace('\x7f', r"\u007f")
+    let escape = |c: char| match c.is_control() {
+        true => format!("\\u{:04x}", c as u32),
+        false => c.to_string(),
+    };
+    let json = serde_json::Value::from(text).to_string();
+    json.chars().map(escape).collect()
 }
 
 /// The length of the JSON string that `text` starts with.
