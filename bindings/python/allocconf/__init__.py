@@ -20,12 +20,13 @@ from ._diagnostics import (
 )
 from ._flags import Flags, Size, flag
 from ._record import Recording, record
-from ._results import Explanation, FailedRequest, Leak, Replay, Site, Tuning, Usage
+from ._results import Answer, Explanation, FailedRequest, Leak, Replay, Site, Tuning, Usage
 from ._settings import apply, check
 from ._stats import MemoryStats, normalize_stats
 
 __all__ = [
     "Allocator",
+    "Answer",
     "Buffer",
     "ConfigError",
     "ConfigWarning",

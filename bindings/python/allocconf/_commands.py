@@ -25,6 +25,7 @@ class _Output(NamedTuple):
 def replay(
     trace: Trace,
     *,
+    target: Optional[str] = None,
     device: Optional[str] = None,
     config: Optional[Config] = None,
     env: Optional[Mapping[str, str]] = None,
@@ -36,9 +37,9 @@ def replay(
 
     `trace` is the path of a CSV trace, a profile or a CUDA snapshot, or a finished `Recording`.
     `config` and `env` are as in `check`, and the rest are the command's options. A job that does
-    not fit is a result, with `completed` false. Settings with errors raise `ConfigError`.
+    not fit is a result, which `answer` describes. Settings with errors raise `ConfigError`.
     """
-    options = _options(device=device, allocator=allocator, trace_device=trace_device)
+    options = _options(target=target, device=device, allocator=allocator, trace_device=trace_device)
     options.append(f"--gpu-lag={_arguments.count('gpu_lag', gpu_lag)}")
     output, svg = _run_on_trace("replay", trace, options, config, env)
     return _results.replay(output.report, output.text, svg, output.diagnostics)
@@ -52,12 +53,14 @@ def tune(
     config: Optional[Config] = None,
     env: Optional[Mapping[str, str]] = None,
     limit: Union[SupportsIndex, str, None] = None,
+    save_memory: bool = False,
     pick: Optional[SupportsIndex] = None,
     trace_device: Optional[str] = None,
 ) -> Tuning:
     """Searches for the settings under which a trace needs the least memory, as `allocconf tune`.
 
     The arguments are those of `replay`. `limit` is a number of bytes, or a size such as "12GiB".
+    A job that already fits keeps its settings, unless `save_memory` is true.
     It changes nothing: the result's `env` has the variables to set.
     """
     options = _options(target=target, device=device, trace_device=trace_device)
@@ -65,6 +68,8 @@ def tune(
         options += _options(limit=limit)
     elif limit is not None:
         options.append(f"--limit={_arguments.count('limit', limit)}B")
+    if save_memory:
+        options.append("--save-memory")
     if pick is not None:
         options.append(f"--pick={_arguments.count('pick', pick)}")
     output, svg = _run_on_trace("tune", trace, options, config, env)
@@ -93,11 +98,10 @@ def explain(
         arguments += ["--", _existing_file("error", error)]
     else:
         raise _arguments.wrong_type("error", "an exception, a str, a mapping or a path", error)
-    try:
-        output = _run(arguments, None, env, text)
-    except ConfigError as refusal:
-        raise ValueError(str(refusal)) from None
-    return _results.explanation(output.report, output.text)
+    output = _run(arguments, None, env, text)
+    if not output.report:
+        raise ValueError(output.text)
+    return _results.explanation(output.report, output.text, output.diagnostics)
 
 
 def _options(**values: Optional[str]) -> list[str]:
@@ -127,6 +131,8 @@ def _run_on_trace(
     with tempfile.TemporaryDirectory(prefix="allocconf-") as folder:
         plot = os.path.join(folder, "plot.svg")
         output = _run([command, *options, f"--plot={plot}", "--", path], config, env)
+        if "answer" not in output.report:
+            raise ConfigError(output.diagnostics)
         with open(plot, encoding="utf-8") as file:
             return output, file.read()
 
@@ -139,7 +145,4 @@ def _run(
 ) -> _Output:
     inputs = _arguments.inputs(env, config)
     report, printed, raw = _native.capture_command(arguments, inputs, text.encode(errors="replace"))
-    diagnostics = _diagnostics.from_json(raw)
-    if any(diagnostic.severity == "error" for diagnostic in diagnostics):
-        raise ConfigError(diagnostics)
-    return _Output(json.loads(report), printed, tuple(diagnostics))
+    return _Output(json.loads(report or "{}"), printed, tuple(_diagnostics.from_json(raw)))

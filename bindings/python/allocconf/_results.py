@@ -5,11 +5,24 @@ import dataclasses
 import html
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Optional, TypeVar
+from typing import Any, Literal, Optional, TypeVar
 
 from ._diagnostics import Diagnostic
 
 _T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class Answer:
+    """Whether the job fits."""
+
+    verdict: Literal["fits", "fits-with-settings", "swaps", "does-not-fit", "unknown"]
+    #: The most that the job reserves, or its peak live memory if no replay completed.
+    needed_bytes: int
+    #: If it fits, the memory that is left.
+    spare_bytes: Optional[int]
+    #: If it needs a larger Mac, the smallest that holds it.
+    smallest_mac: Optional[str]
 
 
 @dataclass(frozen=True)
@@ -69,6 +82,8 @@ class _Printed:
     text: str = field(repr=False)
     #: The whole report of the command's `--format json`.
     json: dict[str, Any] = field(repr=False)
+    #: The diagnostics about the settings.
+    diagnostics: tuple[Diagnostic, ...] = field(repr=False)
 
     def __str__(self) -> str:
         return self.text
@@ -79,13 +94,14 @@ class _Printed:
 
 @dataclass(frozen=True)
 class _TraceResult(_Printed):
+    #: The runtime whose allocator was simulated.
+    target: str
+    answer: Answer
     #: The plot of live and reserved memory over time.
     svg: str = field(repr=False)
     #: The lines that hold memory at the peak, largest first. Empty without call sites.
     peak_sites: tuple[Site, ...] = field(repr=False)
     leak: Optional[Leak]
-    #: Warnings and notes about the settings.
-    diagnostics: tuple[Diagnostic, ...] = field(repr=False)
 
     def _repr_svg_(self) -> str:
         return self.svg
@@ -105,7 +121,6 @@ class Replay(_TraceResult, Usage):
 class Tuning(_TraceResult):
     """The result of `tune`. A notebook shows its plot and its text."""
 
-    target: str
     #: Such as "tuned" or "already-best".
     outcome: str
     #: The variables to set before the framework starts.
@@ -130,6 +145,8 @@ class Explanation(_Printed):
     #: What to do, best first.
     advice: tuple[str, ...]
     notes: tuple[str, ...]
+    #: The innermost line of the user's code in the traceback, as in "train.py:41".
+    site: Optional[str]
 
 
 def _build(kind: type[_T], report: Mapping[str, Any], **converted: Any) -> _T:
@@ -149,9 +166,9 @@ def _common(
     if leak:
         leak = _build(Leak, leak, sites={it["site"]: it["bytes"] for it in leak["sites"]})
     sites = tuple(_build(Site, site) for site in report.get("peak_sites", ()))
-    return dict(
-        text=text, json=report, svg=svg, peak_sites=sites, leak=leak, diagnostics=diagnostics
-    )
+    answer = _build(Answer, report["answer"])
+    printed = dict(text=text, json=report, diagnostics=diagnostics)
+    return dict(printed, answer=answer, svg=svg, peak_sites=sites, leak=leak)
 
 
 def replay(
@@ -174,6 +191,16 @@ def tuning(
     return _build(Tuning, report, before=before, after=after, **common)
 
 
-def explanation(report: dict[str, Any], text: str) -> Explanation:
-    advice, notes = tuple(report["advice"]), tuple(report["notes"])
-    return _build(Explanation, report, text=text, json=report, advice=advice, notes=notes)
+def explanation(
+    report: dict[str, Any], text: str, diagnostics: tuple[Diagnostic, ...]
+) -> Explanation:
+    return _build(
+        Explanation,
+        report,
+        text=text,
+        json=report,
+        diagnostics=diagnostics,
+        advice=tuple(report["advice"]),
+        notes=tuple(report["notes"]),
+        site="{file}:{line}".format(**report["site"]) if report.get("site") else None,
+    )

@@ -34,9 +34,9 @@ def trace():
 
 @pytest.mark.parametrize("command", ["replay", "tune"])
 def test_a_result_has_the_commands_report_text_and_plot(command, trace, native, capfd):
-    result = getattr(allocconf, command)(trace, device="mac-16gb")
+    result = getattr(allocconf, command)(trace, target="pytorch-mps", device="mac-16gb")
     assert capfd.readouterr() == ("", "")
-    line = [native, command, "--device=mac-16gb", "--plot=plot.svg"]
+    line = [native, command, "--target=pytorch-mps", "--device=mac-16gb", "--plot=plot.svg"]
     text = subprocess.check_output([*line, "--", trace], text=True)
     assert str(result) == text.rstrip()
     assert result.json == json.loads(subprocess.check_output([*line, "--format=json", "--", trace]))
@@ -55,6 +55,7 @@ def test_a_job_that_does_not_fit_is_a_result(trace):
     config = {"mps": {"high_watermark_ratio": 0.75, "low_watermark_ratio": 0.5}}
     result = allocconf.replay(Path(trace), device="sim:1GiB", config=config)
     assert (result.completed, result.limit_bytes) == (False, 768 * MIB)
+    assert result.answer.verdict == "does-not-fit"
     assert (result.failure.site, result.failure.requested_bytes) == ("train.py:5", 300 * MIB)
     assert result.peak_live_bytes == sum(site.bytes for site in result.peak_sites) == 512 * MIB
 
@@ -76,7 +77,7 @@ def test_a_limit_is_bytes_or_a_size(trace):
         ({"trace": "absent.csv"}, FileNotFoundError, "absent.csv"),
         ({"trace": __file__}, ValueError, "expected the header"),
         ({"trace": 3}, TypeError, "int"),
-        ({"device": "torch!"}, ValueError, "torch!"),
+        ({"target": "torch!"}, ValueError, "torch!"),
         ({"device": 0}, TypeError, "device must be a str"),
         ({"config": {"mps.high_watermark_ratio": 7}}, allocconf.ConfigError, "out-of-range"),
         ({"config": "absent.toml"}, allocconf.ConfigError, "no such file"),
@@ -109,6 +110,19 @@ def test_explain_takes_a_message_an_exception_or_a_log(native):
     assert (result.cause, result.figures) == ("fragmentation", result.json["figures"])
     assert allocconf.explain(Path("job.log")) == result
     assert allocconf.explain(RuntimeError(CUDA_ERROR)).advice == result.advice
+
+
+def test_explain_names_the_line_that_raised():
+    with pytest.raises(RuntimeError) as raised:
+        exec(compile("\nraise RuntimeError(text)", "train.py", "exec"), {"text": CUDA_ERROR})
+    assert allocconf.explain(raised.value).site == "train.py:2"
+
+
+def test_a_refused_setting_is_explained_and_not_raised():
+    env = {"PYTORCH_CUDA_ALLOC_CONF": "max_split_size:128"}
+    error = RuntimeError("Unrecognized CachingAllocator option: max_split_size")
+    result = allocconf.explain(error, env=env)
+    assert (result.cause, result.diagnostics[0].code) == ("bad-setting", "unknown-key")
 
 
 def test_explain_takes_statistics():

@@ -21,7 +21,7 @@ def _folder(path: str) -> str:
 
 
 _NEVER_SITES = tuple(_folder(os.path.dirname(path)) for path in (torch.__file__, __file__))
-_STANDARD_LIBRARY = _folder(os.path.dirname(os.__file__))
+_STANDARD_LIBRARY = _folder(sysconfig.get_path("stdlib"))
 #: Where pip puts the commands of packages.
 _SCRIPTS = _folder(sysconfig.get_path("scripts"))
 
