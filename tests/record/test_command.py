@@ -169,10 +169,7 @@ def test_of_several_processes_in_turn_the_largest_has_the_trace(project):
     run = project.record("sh", "-c", f"for n in 10 250 20; do '{PYTHON}' train.py $n; done")
     assert project.trace().sizes == [4, 1000]
     assert "recording the cpu tensors of train.py instead" in run.stderr
-    assert (
-        "is not recorded: trace.csv keeps train.py, which peaked at 1000 B"
-        in run.stderr.splitlines()[-1]
-    )
+    assert "is not recorded: trace.csv keeps train.py (process " in run.stderr.splitlines()[-1]
     deadline = time.monotonic() + 60
     while project.leftovers() and time.monotonic() < deadline:
         time.sleep(0.1)

@@ -188,7 +188,8 @@ class _Launcher:
 
     def _describe(self, leader: Leader) -> str:
         trace, peak = shlex.quote(self._trace_as_typed), _human_bytes(leader.peak_bytes)
-        return f"{trace} keeps {leader.name}, which peaked at {peak}"
+        name = leader.name + (f" (process {leader.pid})" if leader.name == self._name() else "")
+        return f"{trace} keeps {name}, which peaked at {peak}"
 
     def _report(self, leader: Leader | None) -> None:
         recorder, trace = self._recorder, shlex.quote(self._trace_as_typed)
