@@ -42,10 +42,11 @@ fn main() {
             times.push(start.elapsed().as_secs_f64() * 1e3);
         }
     }
-    println!("| Command | Median (the goal is {GOAL_MS} ms) |\n|---|--:|");
+    println!("| Command (the goal is {GOAL_MS} ms) | Fastest | Median |\n|---|--:|--:|");
     for ((name, _), mut times) in commands.into_iter().zip(times) {
         times.sort_by(f64::total_cmp);
-        println!("| {name} | {:.1} ms |", times[ROUNDS / 2]);
+        let (fastest, median) = (times[0], times[ROUNDS / 2]);
+        println!("| {name} | {fastest:.1} ms | {median:.1} ms |");
     }
 }
 

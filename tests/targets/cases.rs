@@ -26,3 +26,9 @@ fn every_case_passes() {
         cases::assert_all_pass(&load(set));
     }
 }
+
+#[cfg(feature = "scan")]
+#[test]
+fn every_project_case_passes() {
+    cases::assert_all_pass(&cases::load("projects"));
+}

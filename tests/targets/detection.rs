@@ -301,3 +301,12 @@ fn a_mac_is_mentioned_only_if_something_is_set_for_one_and_then_once() {
     let printed = Sandbox::new().env(LOW, "0.5").run(&["check"]).stdout;
     assert_eq!(printed.matches("Limits").count(), 1, "{printed}");
 }
+
+#[test]
+fn settings_in_a_file_that_is_not_toml_are_not_lost_in_silence() {
+    let sandbox = Sandbox::new().file(
+        "pyproject.toml",
+        "x = '''\n[tool.allocconf.check]\nstrict = true\n",
+    );
+    assert_eq!(problems(&sandbox, "check"), ["warning syntax allocconf"]);
+}

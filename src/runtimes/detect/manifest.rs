@@ -147,10 +147,10 @@ fn with_index(mut requirements: Vec<Requirement>, text: &str) -> Vec<Requirement
 /// Lock files run to megabytes, and their writers put `version` right under `name`, so lines are enough.
 fn toml_lock(text: &str) -> Vec<Requirement> {
     let package = |(name, version): (&str, &str)| {
-        let name = name.strip_prefix("name = \"")?.strip_suffix('"')?;
+        let name = name.trim().strip_prefix("name = \"")?.strip_suffix('"')?;
         Some(Requirement::new(
             name,
-            version.strip_prefix("version = \"")?,
+            version.trim().strip_prefix("version = \"")?,
         ))
     };
     text.lines()

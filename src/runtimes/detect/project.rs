@@ -19,6 +19,7 @@ pub(crate) struct Projects {
     targets: Vec<Target>,
     working_folder: PathBuf,
     folders: Mutex<HashMap<PathBuf, Arc<Folder>>>,
+    #[cfg_attr(not(feature = "scan"), expect(dead_code))]
     evidence: Mutex<BTreeSet<Evidence>>,
 }
 

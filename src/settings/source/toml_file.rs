@@ -38,11 +38,12 @@ impl Collector<'_> {
     pub(crate) fn read_toml_table(&mut self, file: &Arc<SourceText>, path: &str) -> bool {
         let (root, errors) = DeTable::parse_recoverable(&file.text);
         let root = root.get_ref();
-        let Some(table) =
-            (path.split('.')).try_fold(root, |table, name| table.get(name)?.get_ref().as_table())
-        else {
+        let table =
+            (path.split('.')).try_fold(root, |table, name| table.get(name)?.get_ref().as_table());
+        // A syntax error may have hidden the table.
+        if table.is_none() && (errors.is_empty() || !file.text.contains(&format!("[{path}"))) {
             return false;
-        };
+        }
         if let Some(span) = errors.first().and_then(toml::de::Error::span) {
             let message =
                 format!("`[{path}]` may be read wrongly, since the file is not valid TOML");
@@ -50,6 +51,9 @@ impl Collector<'_> {
                 Diagnostic::warning(Code::Syntax, message).at(&file.at(span), errors[0].message()),
             );
         }
+        let Some(table) = table else {
+            return true;
+        };
         let (broken_spans, headers) = Default::default();
         Walk {
             collector: self,
