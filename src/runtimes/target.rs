@@ -213,12 +213,26 @@ impl FromStr for Target {
         match version {
             None => Ok(Self::newest(runtime)),
             Some(_) if newest == Release::ANY => Err(format!("`{name}` takes no version")),
+            Some(version) if is_misspelt_build(version) => Err(format!(
+                "{} names no build; did you mean `+rocm`?",
+                quoted(version)
+            )),
             Some(version) => Self::newest(runtime).with_version(version).ok_or_else(|| {
                 let version = quoted(version);
                 format!("{version} is no version; write it as in `{name}@{newest}`")
             }),
         }
     }
+}
+
+/// A build may be called anything, such as a commit, but one that is nearly `rocm` would pass for NVIDIA's.
+fn is_misspelt_build(version: &str) -> bool {
+    let local = version.split_once('+').map_or("", |(_, local)| local);
+    let word = local
+        .split(|c: char| !c.is_alphabetic())
+        .next()
+        .unwrap_or("");
+    Build::of(version) == Build::Unknown && strsim::osa_distance(&word.to_lowercase(), "rocm") <= 1
 }
 
 impl fmt::Display for Target {

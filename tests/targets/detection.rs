@@ -310,3 +310,26 @@ fn settings_in_a_file_that_is_not_toml_are_not_lost_in_silence() {
     );
     assert_eq!(problems(&sandbox, "check"), ["warning syntax allocconf"]);
 }
+
+#[test]
+fn a_project_for_cuda_keeps_its_mac_variables() {
+    let project = || {
+        Sandbox::new().file(
+            "allocconf.toml",
+            "[check]\ntargets = [\"pytorch-cuda@2.6\"]",
+        )
+    };
+    assert_eq!(problems(&project().env(LOW, "0.5"), "check"), [""; 0]);
+    let conf_string = project().env(OWN_CONF, "low_watermark_ratio:0.5");
+    assert_eq!(
+        problems(&conf_string, "check"),
+        ["warning no-effect pytorch-mps"]
+    );
+    assert!(conf_string.run(&["check"]).stdout.contains(LOW));
+    assert_eq!(
+        project()
+            .run(&["check", "--target=pytorch-cuda@2.6+rcom"])
+            .status,
+        2
+    );
+}

@@ -3,7 +3,8 @@
 use super::{Checked, deduplicated, overlaps, unnamed};
 use crate::allocators::device::DeviceInfo;
 use crate::diagnostic::{Code, Diagnostic, Severity};
-use crate::runtimes::{Delivery, Readers, Target, names};
+use crate::runtimes::runtime::Runtime;
+use crate::runtimes::{Delivery, Readers, Target, names, runtimes};
 use crate::settings::source::Sources;
 
 pub(super) fn check(
@@ -138,6 +139,24 @@ fn add_other_runtimes(
         .filter(|name| environment.get(name).is_some())
         .collect();
     if !readers.is_exclusive {
+        // The same project may also run on a Mac, or embed allocconf, so those variables are not useless.
+        let is_for_a_sibling = |diagnostic: &Diagnostic| {
+            let name = diagnostic.location().map_or("", |at| at.source());
+            let is_sibling = |runtime: &&Runtime| {
+                runtime.reads_config_file
+                    || readers
+                        .named
+                        .iter()
+                        .any(|it| it.runtime.framework == runtime.framework)
+            };
+            diagnostic.code == Code::NoEffect
+                && unchecked.contains(&name)
+                && runtimes()
+                    .filter(is_sibling)
+                    .any(|runtime| runtime.reads(name))
+        };
+        let diagnostics = std::mem::take(&mut checked.diagnostics).into_iter();
+        checked.diagnostics = diagnostics.filter(|it| !is_for_a_sibling(it)).collect();
         let others = unnamed::check(readers, &own_sources.environment(environment), device);
         checked.add_new(
             others

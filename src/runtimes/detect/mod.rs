@@ -56,7 +56,15 @@ pub(crate) struct Evidence {
 
 impl fmt::Display for Evidence {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}, from {}", self.reader, printable(&self.source))
+        write!(f, "{}, from {}", self.reader, printable(&self.source))?;
+        match foreign_runtimes().find(|runtime| runtime.framework.name == self.reader) {
+            Some(runtime) => write!(
+                f,
+                ", which pins no release, so {} is checked",
+                runtime.newest
+            ),
+            None => Ok(()),
+        }
     }
 }
 

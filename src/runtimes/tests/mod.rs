@@ -311,6 +311,7 @@ fn targets_print_as_they_are_parsed() {
         "jax@1",
         "jax@+1.2",
         "jax@1.2.x",
+        "pytorch-cuda@2.6+rcom6.2",
     ] {
         assert!(text.parse::<Target>().is_err(), "{text}");
     }
