@@ -54,7 +54,6 @@ pub(crate) struct ProjectSettings {
     pub(super) source: String,
     pub(crate) targets: Vec<Target>,
     pub(crate) allow: Vec<Code>,
-    #[allow(dead_code)]
     pub(crate) exclude: Vec<String>,
     pub(crate) strict: bool,
     /// The mistakes in the table.
