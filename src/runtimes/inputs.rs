@@ -8,7 +8,7 @@ use super::check::check;
 use super::export::{Destination, Export};
 use super::framework::{LateChange, Startup};
 use super::{Delivery, EnvChanges, Readers, Target};
-use crate::allocators::device::Device;
+use crate::allocators::device::{Device, DeviceSpec};
 use crate::diagnostic::Diagnostics;
 use crate::diagnostic::text::quoted;
 use crate::settings::flag::print_list;
@@ -51,19 +51,22 @@ impl Inputs {
         })
     }
 
-    /// The diagnostics of `allocconf check`. It fails if there is no such target.
-    pub fn check(
-        &self,
-        target: Option<&str>,
-        device: &Arc<dyn Device>,
-    ) -> Result<Diagnostics, String> {
+    /// The diagnostics of `allocconf check`. It fails if there is no such target or device.
+    pub fn check(&self, target: Option<&str>, device: DeviceSpec) -> Result<Diagnostics, String> {
         let target = target.map(parse_target).transpose()?;
         let delivery = match self.file.is_some() || !self.settings.is_empty() {
             true => Delivery::Exported,
             false => Delivery::AsIs,
         };
         let readers = Readers::in_python(target.as_slice(), &self.environment);
-        let checked = check(&self.sources(), delivery, &readers, device);
+        let opened = device.open().map_err(|error| error.to_string())?;
+        let mut checked = check(&self.sources(), delivery, &readers, &opened);
+        if let Ok(checked) = &mut checked
+            && device == DeviceSpec::Auto
+            && !cfg!(target_os = "macos")
+        {
+            checked.omit_unused_mac(&readers);
+        }
         Ok(checked.map_or_else(|failures| failures, |checked| checked.diagnostics))
     }
 

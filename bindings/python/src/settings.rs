@@ -63,7 +63,8 @@ pub(crate) fn check(
 ) -> PyResult<String> {
     py.detach(|| {
         catch_panic(|| {
-            let diagnostics = internals::Inputs::from(inputs).check(target, &open_device(device)?);
+            let device = device.parse().map_err(value_error)?;
+            let diagnostics = internals::Inputs::from(inputs).check(target, device);
             Ok(diagnostics_json(&diagnostics.map_err(value_error)?))
         })
     })
