@@ -137,7 +137,8 @@ pub trait DeviceHeap: Send + 'static {
         Err(sparse::unsupported())
     }
 
-    /// Unmaps a range of a sparse buffer that no work uses, in one call to the driver.
+    /// Unmaps a range of a sparse buffer that no work uses, in one call to the driver. An error
+    /// means that the range is still mapped and will stay so.
     fn unmap(
         &mut self,
         buffer: &dyn DeviceBuffer,

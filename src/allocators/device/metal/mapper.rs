@@ -93,7 +93,9 @@ impl Mapper {
             queue.event.wait(queue.submitted, TIMEOUT);
             if queue.event.signaled_value() < queue.submitted {
                 std::mem::forget((buffer.retain(), heap.map(Message::retain)));
-                return Err(timed_out());
+                // The operation will still run, so the pages of an unmap must count as gone. No
+                // other update is accepted until it has run.
+                return heap.map_or(Ok(()), |_| Err(timed_out()));
             }
             Ok(())
         })

@@ -122,12 +122,7 @@ impl PlacementHeap {
         Ok(Self {
             memory: Arc::new(HeapMemory { _membership, raw }),
             device: device.clone(),
-            // Whatever Metal adds to a mappable heap may not be a whole page.
-            size: if descriptor.mappable {
-                descriptor.size
-            } else {
-                real_size
-            },
+            size: real_size,
             options: descriptor.options,
             mappable: descriptor.mappable,
         })
