@@ -94,10 +94,8 @@ fn empty_cache_releases_the_free_pages_between_live_allocations() {
     let resident_pages = |data: *mut u8| {
         let mut pages = [0; 4 * MIB / 4096];
         // SAFETY: the range is mapped, and the array has room for pages of 4 KiB or more.
-        assert_eq!(
-            unsafe { libc::mincore(data.cast(), 4 * MIB, pages.as_mut_ptr()) },
-            0
-        );
+        let status = unsafe { libc::mincore(data.cast(), 4 * MIB, pages.as_mut_ptr()) };
+        assert_eq!(status, 0);
         pages.iter().filter(|&page| page & 1 == 1).count()
     };
     let allocator = on_heaps();
