@@ -201,7 +201,7 @@ impl Explanation {
         self.advise_on_inputs(
             "Look at the shapes in the last line of the traceback: an unintended broadcast or a \
              full attention matrix is the usual reason. If the shape is right, split the tensor: \
-             slice the attention, tile the image or chunk the batch.",
+             slice the attention, tile the image, or chunk the batch or the prompt.",
         );
     }
 

@@ -24,6 +24,12 @@ impl Log {
     /// `lines` are those of `plain`, without their prefixes.
     pub(super) fn new(plain: &str, lines: &[&str], environment: &Environment) -> Self {
         let mut variables = environment.clone();
+        // PyTorch's old parser takes a whole pair for the key if its colon is wrong.
+        static PAIR: Lazy<Regex> =
+            Lazy::new(|| pattern(r"CachingAllocator option: ([a-z_]+=[A-Za-z0-9.]+)"));
+        if let Some(found) = PAIR.captures(plain) {
+            variables.set(CONF_VARIABLES[0], &found[1]);
+        }
         for (name, value) in assignments(&lines.join("\n")) {
             variables.set(name, value);
         }
@@ -35,6 +41,11 @@ impl Log {
 
     pub(super) fn has(&self, source: &str) -> bool {
         pattern(source).is_match(&self.lower_case)
+    }
+
+    /// The groups of the first match of a pattern.
+    pub(super) fn find<const N: usize>(&self, source: &str) -> Option<[&str; N]> {
+        Some(pattern(source).captures(&self.lower_case)?.extract().1)
     }
 
     pub(super) fn shows(&self, runtime: &Runtime) -> bool {

@@ -66,7 +66,7 @@ impl Message {
             ])
         } else {
             let figures = self.fields.values().flatten().count();
-            (1 + figures).min(FULL_DETAIL)
+            (1 + figures + usize::from(figures > 0 && self.meaning.is_some())).min(FULL_DETAIL)
         }
     }
 

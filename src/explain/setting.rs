@@ -8,7 +8,7 @@ use super::message::Message;
 use crate::allocators::device::{Device, SimulatedDevice};
 use crate::diagnostic::{Diagnostics, Severity};
 use crate::runtimes::check::check;
-use crate::runtimes::{Delivery, Readers};
+use crate::runtimes::{Delivery, Readers, Target};
 use crate::settings::source::Sources;
 
 /// No refusal depends on the device, so any size serves where the user named none.
@@ -30,11 +30,40 @@ pub(super) fn explain(message: &Message, context: &Context<'_>) -> Explanation {
         let end = if help.ends_with('?') { "" } else { "." };
         explanation.advise(format!("{first}{}{end}", letters.as_str()));
     }
+    if explanation.advice.is_empty() {
+        advise_from_wording(&mut explanation, context);
+    }
     explanation.advise(format!(
         "Run `allocconf check --target {target}` in the shell and the Python environment that start the job. If a \
          script sets the variable, add the script's path."
     ));
     explanation
+}
+
+/// For a value that is not shown, or that only a release older than the one here refuses.
+fn advise_from_wording(explanation: &mut Explanation, context: &Context<'_>) {
+    let log = context.log;
+    if let Some([key]) =
+        log.find("unrecognized (?:cachingallocator option: |key ')([a-z0-9_]{1,60})")
+    {
+        explanation.advise(match Target::pytorch_cuda().releases_with_key(key) {
+            Some(releases) => {
+                format!("Remove `{key}`, or change the release: PyTorch reads this key {releases}.")
+            }
+            None => format!("Correct or remove `{key}`, which is a key of no known release."),
+        });
+    } else if let Some([key, sign, least]) =
+        log.find("option ([a-z_]{1,60}) (?:too small, )?must be (>=?) ([0-9]{1,9})")
+    {
+        let bound = if sign == ">" { "above" } else { "of at least" };
+        explanation.advise(format!(
+            "Give `{key}` a value {bound} {least}, or remove it."
+        ));
+    } else if let Some([key]) = log.find("true/false argument for ([a-z_]{1,60})") {
+        explanation.advise(format!(
+            "Write `{key}:True` or `{key}:False`, in exactly this letter case."
+        ));
+    }
 }
 
 /// What `check` says of the variables that the text and the environment show.

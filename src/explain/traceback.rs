@@ -16,6 +16,7 @@ const LOADING: &[&str] = &[
     "convert",
     "_apply",
     "from_pretrained",
+    "from_preset",
     "load_state_dict",
     "load_model",
     "load_weights",

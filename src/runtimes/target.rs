@@ -119,6 +119,11 @@ impl Target {
     }
 
     /// The name without a release.
+    /// In which releases the conf string has this key, as in "from 2.1 on".
+    pub(crate) fn releases_with_key(&self, key: &str) -> Option<String> {
+        Some(self.runtime.key(key)?.lifetime.to_string())
+    }
+
     pub(crate) fn name(&self) -> &'static str {
         self.runtime.name
     }

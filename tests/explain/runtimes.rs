@@ -33,6 +33,11 @@ fn each_wording_names_its_runtime_and_advises_in_its_terms() {
         ("Last State: Terminated\n  Reason: OOMKilled", "The job", "limit-too-low", "--memory"),
         ("OSError: [WinError 1455] The paging file is too small for this operation to complete.", "The job", "limit-too-low", "page file"),
         ("Unable to allocate 184. MiB for an array with shape (64, 26)", "The job", "does-not-fit", "184.00 MiB"),
+        ("Current platform can NOT allocate memory block with size larger than 4GB! Tried to allocate 6.00 GiB", "PyTorch", "buffer-too-large", "4 GiB"),
+        ("Device memory allocation of size 4757131264 failed.\nRequested buffer size exceeds device memory allocation limit\nfailed to allocate Vulkan0 buffer of size 4757131264", "llama.cpp", "buffer-too-large", "-ub"),
+        ("Unrecognized CachingAllocator option: expandable_segments", "PyTorch", "bad-setting", "from 2.1 on"),
+        ("Unrecognized CachingAllocator option: max_split_size_mb=8000", "PyTorch", "bad-setting", "max_split_size_mb:8000"),
+        ("CachingAllocator option max_split_size_mb too small, must be > 20", "PyTorch", "bad-setting", "above 20"),
         ("CUDA error: out of memory", "A program", "device-refused", "nvidia-smi"),
     ];
     for (text, name, cause, words) in rows {

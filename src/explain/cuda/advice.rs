@@ -20,6 +20,9 @@ impl Analysis<'_> {
     }
 
     pub(super) fn advise_on_driver(&mut self) {
+        if self.message.has(Field::Xpu) {
+            return self.out.advise_shrinking(None);
+        }
         self.out.advise(format!(
             "If {} turns on `expandable_segments` or the `cudaMallocAsync` backend, try without. Expandable segments \
              are reported to fail on Jetson and under WSL2.",
@@ -43,7 +46,7 @@ impl Analysis<'_> {
         let variable = self.variable();
         let log = self.context.log;
         let is_unsupported = log.has("expandable_segments not supported")
-            || log.has(r"[a-z]:\\[^\n]*\\site-packages\\torch");
+            || log.has(r#"file "[a-z]:\\|[a-z]:\\[^\n]*\\site-packages\\torch"#);
         let is_split_set = log.conf_key("max_split_size_mb").is_some();
         if self.message.has(Field::Expandable) {
             self.out.advise("Expandable segments are already on, so no setting will help further. Each stream has a cache of its own: use fewer.");

@@ -91,9 +91,11 @@ impl Analysis<'_> {
             ..
         } = self.card;
         if self.message.has(Field::BufferTooLarge) {
-            return self
-                .out
-                .buffer_too_large(None, "an exabyte, so a size is negative or has overflowed");
+            let bound = match self.message.has(Field::Xpu) {
+                true => "4 GiB, which is the most that this GPU allows for one buffer",
+                false => "an exabyte, so a size is negative or has overflowed",
+            };
+            return self.out.buffer_too_large(requested, bound);
         }
         if let Some(capacity) = capacity.filter(|&capacity| requested > Some(capacity)) {
             return self.out.buffer_too_large(

@@ -47,7 +47,7 @@ pub(super) static VLLM: Runtime = Runtime {
         row("^no available memory for the cache blocks", &[]).means(&Meaning {
             remedies: &[
                 RAISE_SHARE,
-                remedy("Lower `max_num_batched_tokens` and `max_num_seqs`, which size the memory kept for activations."),
+                remedy("Lower `max_model_len`, `max_num_batched_tokens` and `max_num_seqs`, which size the memory kept for activations."),
                 SMALLER_WEIGHTS,
             ],
             ..NO_ROOM_FOR_CACHE
@@ -108,9 +108,10 @@ pub(super) static LLAMA_CPP: Runtime = Runtime {
     signature: Some(r"ggml[-_](?:cuda|metal|backend|vulkan|assert)|llama\.cpp|llama-server|llama runner"),
     embedded_in: &[&OLLAMA],
     shrink: &[
+        SHORTER_CONTEXT.when(&[LogHas("buffer for kv cache")]),
         remedy("Put fewer layers on the GPU: lower `--n-gpu-layers` (`-ngl`). The others run on the CPU, more slowly.")
             .when(&[OnDevice, LogLacks(r"(?:-ngl|gpu.layers)[ =]+0")]),
-        remedy("Shorten the context length with `--ctx-size` (`-c`), which sizes the KV cache.").when(&[NotLoading]),
+        SHORTER_CONTEXT.when(&[NotLoading, LogLacks("buffer for kv cache")]),
         remedy("Lower `--ubatch-size` (`-ub`), which sizes the compute buffers.")
             .when(&[NotLoading, LogHas("gallocr|compute (?:pp |tg )?buffers")]),
         SMALLER_QUANTISATION,
@@ -126,6 +127,15 @@ pub(super) static LLAMA_CPP: Runtime = Runtime {
             &[Requested],
         ),
         row("^device memory allocation of size COUNT failed", &[Requested]),
+        row("buffer size exceeds device (?:memory allocation | buffer size) limit", &[Refused]).means(&Meaning {
+            event: Some("asked for too large a buffer"),
+            cause: Cause::BufferTooLarge,
+            reason: "Vulkan limits the size of one buffer on this device, however much memory is free.",
+            remedies: &[remedy(
+                "Lower the batch size (`-ub`, or `num_batch` in Ollama) or the context length, or turn on flash attention.",
+            )],
+        }),
+        row("^allocate memory error out of device memory", &[]),
         row("^failed to allocate buffer size SIZE", &[Requested]),
         row(
             "^(?:failed to allocate (?:cpu|cpu repack|[a-z]{4,6} host) | cpu buffer type alloc buffer failed to allocate) buffer of size COUNT",
@@ -160,6 +170,8 @@ pub(super) static OLLAMA: Runtime = Runtime {
     ..Runtime::new("ollama", "Ollama")
 };
 
+const SHORTER_CONTEXT: Remedy =
+    remedy("Shorten the context length with `--ctx-size` (`-c`), which sizes the KV cache.");
 const SMALLER_QUANTISATION: Remedy =
     remedy("Use a smaller model, or a smaller quantisation of this one.");
 

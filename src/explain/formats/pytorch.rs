@@ -38,6 +38,7 @@ pub(in crate::explain) static CUDA: Runtime = Runtime {
         row("^cuda out of memory", &[Heading]),
         row("^hip out of memory", &[Hip]),
         row("^xpu out of memory", &[Xpu]),
+        row("^can not allocate memory block with size larger than 4gb", &[Xpu, BufferTooLarge]),
         row("^(?:npu|musa|mlu) out of memory", &[OtherBackend]),
         row(r"b\. gpu", &[NamesGpu]),
         row("gpu COUNT (?:; | has a total)", &[Gpu]),

@@ -85,12 +85,12 @@ static TENSORFLOW: Runtime = Runtime {
     ),
     shrink: &[
         remedy("Lower the batch size, sequence length or resolution.").when(&[NotLoading]),
-        remedy("Use mixed precision, with `keras.mixed_precision.set_global_policy(\"mixed_float16\")`, or a smaller model.")
+        remedy("Use a smaller model, or the Keras policy `mixed_float16` (`mixed_bfloat16` on a TPU).")
             .when(&[OnDevice, LogLacks("mixed_b?float16|type (?:half|bfloat16)")]),
         remedy("Stream the data with `tf.data`, and keep `shuffle` buffers and `cache()` small.").when(&[OnHost]),
         remedy(
-            "See with `nvidia-smi` whether another process holds the GPU. TensorFlow takes nearly all that is free \
-             when it starts, so a second one gets little.",
+            "On a GPU, see with `nvidia-smi` whether another process holds it. TensorFlow takes nearly all that is \
+             free when it starts, so a second one gets little.",
         )
         .when(&[OnDevice]),
     ],
