@@ -15,7 +15,7 @@ pub(super) fn is_config(text: &str, is_named: bool) -> bool {
     if !groups.iter().any(|group| text.contains(first_part(group))) {
         return false;
     }
-    let (root, _) = DeTable::parse_recoverable(text);
+    let (root, errors) = DeTable::parse_recoverable(text);
     let root = root.get_ref();
     let tables = groups
         .iter()
@@ -25,16 +25,23 @@ pub(super) fn is_config(text: &str, is_named: bool) -> bool {
         .keys()
         .all(|key| !similar(key.get_ref(), tables.clone()).is_empty());
     groups.iter().any(|group| {
+        let is_distinctive =
+            group.table().contains(['_', '.']) || matches!(group.table(), "mps" | "lazy");
         let inner = |table, name| subtable(table, name);
         let Some(table) = group.table().split('.').try_fold(root, inner) else {
-            return false;
+            // The header itself may be what is broken.
+            let is_header = |line: &str| line.trim_matches(['[', ']', ' ']) == group.table();
+            return is_named
+                && is_distinctive
+                && !errors.is_empty()
+                && text
+                    .lines()
+                    .any(|line| line.contains(['[', ']']) && is_header(line));
         };
         let names = group.flags().map(|flag| flag.name());
         let has_our_key = table
             .keys()
             .any(|key| !similar(key.get_ref(), names.clone()).is_empty());
-        let is_distinctive =
-            group.table().contains(['_', '.']) || matches!(group.table(), "mps" | "lazy");
         if is_distinctive {
             is_named || has_our_key
         } else {

@@ -243,7 +243,13 @@ impl<'a> Interpreter<'_, 'a> {
             _ => self.mapping.is_none(),
         };
         let is_bound = is_sure && is_ours && is_tracked;
-        let text = (is_bound || self.is_first && is_setting).then(|| state.evaluate(&by.value));
+        let is_needed = is_bound || self.is_first && is_setting;
+        let text = is_needed
+            .then(|| {
+                self.flow_result
+                    .within_budget(&by.value, || state.evaluate(&by.value))
+            })
+            .flatten();
         let (value, partial) = match text {
             Some(text) if text.contains(GAP) => (None, Some(Rc::new(text))),
             text => (

@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use super::init_points::InitPoint;
 use super::partial::{self, Placeholders};
-use super::script::{AssignedTo, Assignment, Loss, looks_like_setting};
+use super::script::{AssignedTo, Assignment, Loss, ValueExpr, looks_like_setting};
 use super::text::{GAP, MappedText};
 use super::trailing_text;
 use crate::runtimes::is_known;
@@ -18,6 +18,11 @@ pub(super) struct EvaluatedAssignment<'a> {
     pub(super) assignment: &'a Assignment,
     pub(super) value: Option<Rc<MappedText>>,
 }
+
+/// Values can be copied far more often than they are written, so these bound the memory for one file.
+/// Past them, only literal values are checked, and each alone.
+const MAX_COMPUTED_BYTES: usize = 32 << 20;
+const MAX_ENV_SET_BYTES: usize = 16 << 20;
 
 type Identity = (*const Assignment, Option<String>);
 
@@ -78,7 +83,9 @@ pub(super) enum Mistake<'a> {
     Lost(Loss),
     Replaced(EvaluatedAssignment<'a>),
     /// The value runs on into unrelated text. The setting holds only what comes before that.
-    TrailingText,
+    TrailingText {
+        whole: String,
+    },
     Late(&'static InitPoint, Range<usize>),
     /// A key that is read at import is changed afterwards.
     LateKey {
@@ -96,6 +103,8 @@ pub(super) struct FlowResult<'a> {
     pub(super) mistakes: Vec<(EvaluatedAssignment<'a>, Mistake<'a>)>,
     /// There were too many branches or variables to check them all together.
     pub(super) hit_limit: bool,
+    computed_bytes: usize,
+    env_set_bytes: usize,
     values: Vec<(EvaluatedAssignment<'a>, Option<Placeholders>)>,
     seen_values: HashSet<Identity>,
     checked: HashSet<Identity>,
@@ -107,6 +116,21 @@ pub(super) struct FlowResult<'a> {
 }
 
 impl<'a> FlowResult<'a> {
+    /// What `evaluate` makes of `value`, unless too much has been computed already.
+    pub(super) fn within_budget(
+        &mut self,
+        value: &ValueExpr,
+        evaluate: impl FnOnce() -> MappedText,
+    ) -> Option<MappedText> {
+        if value.as_text().is_some() {
+            return Some(evaluate());
+        }
+        self.hit_limit |= self.computed_bytes > MAX_COMPUTED_BYTES;
+        let text = (self.computed_bytes <= MAX_COMPUTED_BYTES).then(evaluate)?;
+        self.computed_bytes += text.size();
+        Some(text)
+    }
+
     /// The value, unless it is a placeholder or holds text that no diagnostic may quote.
     pub(super) fn checkable_value(
         &mut self,
@@ -117,33 +141,49 @@ impl<'a> FlowResult<'a> {
             return None;
         }
         let Some(end) = trailing_text::start(&value) else {
-            return Some(value);
+            // These may be the lines that follow a quote that is not closed.
+            let is_one_value = value.trim().lines().skip(1).all(looks_like_setting);
+            return is_one_value.then_some(value);
         };
         if is_known(&assignment.key)
             && !matches!(assignment.assigned_to, AssignedTo::Lost(_))
             && !trailing_text::is_free_text(&value[..end])
         {
+            let whole = value.to_string();
             let value = Some(Rc::new(value.slice(0..end)));
             self.add_mistake(
                 EvaluatedAssignment { assignment, value },
-                Mistake::TrailingText,
+                Mistake::TrailingText { whole },
             );
         }
         None
     }
 
     pub(super) fn add_env_set(&mut self, env_set: EnvSet<'a>) {
+        if self.env_set_bytes > MAX_ENV_SET_BYTES {
+            self.hit_limit = true;
+            return;
+        }
+        self.env_set_bytes += self.insert_env_set(env_set);
+    }
+
+    /// Returns about how much memory that took.
+    fn insert_env_set(&mut self, env_set: EnvSet<'a>) -> usize {
         let members: Vec<Identity> = env_set
             .known
             .iter()
             .map(EvaluatedAssignment::identity)
             .collect();
         let key = (members, env_set.unknown.clone(), env_set.is_partial);
-        if !env_set.known.is_empty() && !self.seen_env_sets.contains(&key) {
-            self.checked.extend(key.0.iter().cloned());
-            self.seen_env_sets.insert(key);
-            self.env_sets.push(env_set);
+        if env_set.known.is_empty() || self.seen_env_sets.contains(&key) {
+            return 0;
         }
+        let values = env_set.known.iter().flat_map(|setting| &setting.value);
+        let size = values.map(|value| value.size()).sum::<usize>() + size_of_val(&key.1[..]);
+        self.checked.extend(key.0.iter().cloned());
+        self.seen_env_sets.insert(key);
+        self.env_sets.push(env_set);
+        size
     }
 
     pub(super) fn add_mistake(&mut self, setting: EvaluatedAssignment<'a>, mistake: Mistake<'a>) {
@@ -198,7 +238,7 @@ impl<'a> FlowResult<'a> {
         for (setting, placeholders) in std::mem::take(&mut self.values) {
             let identity = setting.identity();
             if !self.checked.contains(&identity) && !self.incomplete.contains(&identity.0) {
-                self.add_env_set(EnvSet {
+                self.insert_env_set(EnvSet {
                     known: vec![setting],
                     unknown: Vec::new(),
                     is_partial: true,
@@ -209,10 +249,6 @@ impl<'a> FlowResult<'a> {
     }
 }
 
-/// A placeholder, or the lines that follow a quote that is not closed.
 fn is_placeholder(value: &str) -> bool {
-    value.contains('<')
-        || value.contains("{{")
-        || value.trim() == "..."
-        || !value.trim().lines().skip(1).all(looks_like_setting)
+    value.contains('<') || value.contains("{{") || value.trim() == "..."
 }

@@ -191,7 +191,7 @@ mod tests {
         let [names, cmake] = [&PROSE_NAMES.join("|"), CMAKE_LISTS].map(|it| it.replace('.', r"\."));
         let suffixes = TEMPLATE_SUFFIXES.join("|");
         format!(
-            r"(?i)(^|/)(?!{cmake}|\.env|dockerfile|containerfile)([^/]*\.({extensions}|[oe]?\d+)|{names})([._-]({suffixes}))?$"
+            r"(?i)(^|/)(?!{cmake})([^/]*\.({extensions})|(?!\.env|dockerfile|containerfile)[^/]*\.[oe]?\d+|{names})([._-]({suffixes}))?$"
         )
     }
 

@@ -28,7 +28,13 @@ pub(super) fn diagnostic(
             return None;
         }
         Mistake::Lost(loss) => lost(target, *loss, setting, &at, file),
-        Mistake::TrailingText => trailing_text(setting, file)?,
+        Mistake::TrailingText { whole } => {
+            // A declared flag may take any text.
+            let variables = [(setting.name(), &**whole)].into_iter().collect();
+            let found = check_variables(&variables, target.readers, target.device);
+            found.iter().find(|it| it.severity > Severity::Note)?;
+            trailing_text(setting, file)?
+        }
         Mistake::Replaced(later) => {
             subjects.extend(later.places());
             Diagnostic::warning(

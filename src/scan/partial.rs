@@ -35,16 +35,20 @@ pub(super) fn known_part(value: &MappedText) -> Option<(MappedText, Placeholders
         return Some((known, placeholders));
     }
     // The commas of a list do not separate options.
-    let options = value.split(',').take_while(|option| !option.contains('['));
+    let options = value
+        .split([',', ';'])
+        .take_while(|option| !option.contains('['));
     let mut next = 0;
     for option in options {
         let (start, end) = (next, next + option.len());
         next = end + 1;
         let option = option.trim_start_matches([GAP, ' ']);
         let (key, rest) = option.split_at(name_length(option));
+        let rest = rest.trim_start();
         // After a gap, as in `${OLD:+$OLD,}key:value`, the key may be only the end of a longer one.
         let is_whole_key = !value[start..].starts_with(GAP) || resembles_key(key);
-        if !rest.starts_with([':', '=']) || !looks_like_setting(option) || !is_whole_key {
+        if !rest.starts_with([':', '=']) || !looks_like_setting(&format!("{key}:")) || !is_whole_key
+        {
             continue;
         }
         if !known.is_empty() {

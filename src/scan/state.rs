@@ -8,9 +8,11 @@ use std::rc::Rc;
 
 use super::flow_result::EvaluatedAssignment;
 use super::init_points::InitPoint;
-use super::script::{AssignedTo, Assignment, Step, ValueExpr, ValuePart, looks_like_setting};
+use super::script::{
+    AssignedTo, Assignment, Step, ValueExpr, ValuePart, is_name_character, looks_like_setting,
+};
 use super::text::{GAP, MappedText};
-use crate::runtimes::is_known;
+use crate::runtimes::{is_known, resembles_key};
 
 /// Past this many bytes the rest of a value is unknown, since `A=$A$A` doubles with each line.
 const MAX_VALUE_BYTES: usize = 4096;
@@ -34,6 +36,10 @@ impl<'a> Binding<'a> {
             value: self.value.clone(),
         }
     }
+}
+
+fn is_key(text: &str) -> bool {
+    text.chars().all(is_name_character) && resembles_key(text)
 }
 
 pub(super) type Bindings<'a> = BTreeMap<&'a str, Rc<Binding<'a>>>;
@@ -129,8 +135,10 @@ impl<'a> FlowState<'a> {
         match value.filter(|value| !value.trim_matches(GAP).is_empty()) {
             Some(value) => {
                 // Any other variable may hold a secret, which a diagnostic would quote.
+                let piece = value.trim_start_matches([GAP, ',', ':', '=']);
                 let is_public = is_known(key.trim_start_matches('$'))
-                    || looks_like_setting(value.trim_start_matches([GAP, ',']));
+                    || looks_like_setting(piece)
+                    || is_key(piece);
                 is_public.then_some(Cow::Borrowed(value))
             }
             // An empty fallback only keeps `set -u` or a KeyError away.

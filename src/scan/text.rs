@@ -92,6 +92,11 @@ impl MappedText {
         self.push_segment(string, self.place(self.len()..self.len()), false);
     }
 
+    /// About how much memory a copy takes.
+    pub(super) fn size(&self) -> usize {
+        size_of::<Self>() + self.len() + size_of_val(&self.segments[..])
+    }
+
     pub(super) fn push_gap(&mut self) {
         if !self.ends_with(GAP) {
             self.push_implied(GAP.encode_utf8(&mut [0]));

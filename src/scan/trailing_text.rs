@@ -10,11 +10,16 @@ pub(super) fn start(value: &str) -> Option<usize> {
         foreign_words(value),
         foreign_token(value),
         foreign_url(value),
+        random_token(value),
     ]
     .into_iter()
     .flatten()
     .min()
-    .map(|at| value[..at].trim_end_matches(is_separator).len())
+    .map(|at| {
+        value[..at]
+            .trim_end_matches(|c| is_separator(c) || c == '/')
+            .len()
+    })
 }
 
 /// Whether the value is free text, such as a list of flags or a path, where anything may belong.
@@ -129,6 +134,21 @@ fn foreign_token(value: &str) -> Option<usize> {
             }
         })
         .or_else(|| Some(offset(tokens.first()?) + glued_token(tokens[0])?))
+}
+
+/// A word after the start of the value that mixes letters and digits as generated secrets do.
+fn random_token(value: &str) -> Option<usize> {
+    let is_random = |word: &&str| {
+        word.split(|c: char| !c.is_ascii_digit())
+            .filter(|run| !run.is_empty())
+            .count()
+            >= 5
+    };
+    let word = value
+        .split(|c| !is_name_character(c))
+        .skip(1)
+        .find(is_random)?;
+    Some(word.as_ptr().addr() - value.as_ptr().addr() + leading_value_length(word))
 }
 
 /// A URL after the start of the value, which may hold a password.

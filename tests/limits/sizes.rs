@@ -80,7 +80,14 @@ fn the_last_line_of_the_largest_file_is_checked() {
 fn any_file_is_checked_in_512_mib() {
     let setting = "XLA_PYTHON_CLIENT_PREALLOCATE";
     let notebook = r#"{"cells": [{"cell_type": "code", "source": "%env NAME=no"}"#;
+    let long = "x".repeat(MIB / 4);
+    let aliased = format!("env: {{NAME: no}}\na: &a {{A: {long}}}\nb:\n");
+    let exported = format!("export NAME=no XLA_FLAGS=--{long}\n");
+    let doubled = "export NAME=no\nA=a_b:1\n".to_owned() + &"A=$A$A\n".repeat(9);
     for (name, head, filler, tail, size) in [
+        ("a.yaml", &*aliased, "- env: *a\n", "", MIB),
+        ("a.sh", &*exported, "TF_GPU_ALLOCATOR= python\n", "", MIB),
+        ("a.sh", &*doubled, "XLA_FLAGS=$A python\n", "", MIB),
         ("a.sh", "export NAME=no\n", "a|", "a", MIB),
         ("a.sh", "export NAME=no\n", "a;", "", MIB),
         ("a.sh", "export NAME=no\n", "a ", "", MIB),

@@ -29,6 +29,24 @@ fn a_literal_is_checked_in_any_text_file() {
             "export XLA_PYTHON_CLIENT_ALLOCATOR = ‸platfrom\n",
             "invalid-value",
         ),
+        (
+            "Makefile",
+            "fit:\n\t$(RUN) CONF=MARKED python fit.py\n",
+            "syntax",
+        ),
+        ("crontab", "0 * * * * CONF=MARKED python a.py\n", "syntax"),
+        (
+            "spark-defaults.conf",
+            "spark.executorEnv.CONF MARKED\n",
+            "syntax",
+        ),
+        (
+            "a.properties",
+            "spark.executorEnv.CONF = MARKED\n",
+            "syntax",
+        ),
+        ("a.json", "{\"CONF\":\n  \"MARKED\"}", "syntax"),
+        ("a.js", "env.CONF = `max_split_size_mb‸=${n}`", "syntax"),
         ("justfile", "export CONF := \"MARKED\"\n", "syntax"),
         ("a.service", "Environment=A=1 CONF=MARKED B=2\n", "syntax"),
         (
@@ -194,6 +212,10 @@ fn it_reads_what_a_parser_cannot_reach() {
         (
             "a.yaml",
             "runtimeEnvYAML: |\n  env_vars:\n    CONF: \"MARKED\"\n",
+        ),
+        (
+            "Dockerfile",
+            "FROM a\nCOPY <<E /a.service\nEnvironment=CONF=MARKED\nE\n",
         ),
         ("a.yaml", "run_options:\n- --env CONF=MARKED\n"),
         (

@@ -120,6 +120,10 @@ fn assert_cases(name: &str, cases: &[(&str, &str)]) {
 fn the_field_cases_pass() {
     let mut cases = support::cases::load("field");
     cases.retain(|case| case.file.is_some());
-    cases.extend(support::cases::load("field-2"));
+    cases.extend(
+        ["field-2", "projects"]
+            .into_iter()
+            .flat_map(support::cases::load),
+    );
     support::cases::assert_all_pass(&cases);
 }

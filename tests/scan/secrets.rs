@@ -27,6 +27,8 @@ fn a_swallowed_variable_is_reported_and_not_shown() {
         (".env", "CONF=‸GOOD,password:hunter2"),
         (".env", "CONF=‸GOODhf_hunter2abc"),
         (".env", "HIGH=‸0.5hf_hunter2abc"),
+        (".env", "CONF=‸GOOD/hunter2a3b4c5d6"),
+        ("a.sh", "export CONF=\"‸GOOD\nhunter2\n\""),
         (".env", "PREALLOC=‸false hunter2"),
         ("Dockerfile", "ENV CONF ‸GOOD # hunter2"),
         ("a.bat", "set CONF=‸GOOD hunter2"),

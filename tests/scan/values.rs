@@ -73,6 +73,9 @@ fn constants_are_joined_in_steps() {
             "c = 'max_split_size_mb:'\nif a:\n    c += '64'\nelse:\n    c += '128'",
             "",
         ),
+        ("k = 'max_split_size_mb'\nc = f'{k}‸={n}'", "syntax"),
+        ("c = (old + ',MARKED').strip(',')", "syntax"),
+        ("c = f'max_split_size_mb:{n}‸;backend:native'", "syntax"),
         ("c = 'BAD'\nc = c.replace('=', ':')", ""),
     ];
     for (steps, code) in python {
@@ -237,12 +240,14 @@ fn a_config_file_may_have_any_name() {
             "[model]\nlayers = 2\n[jax]\npreallocate = 'maybe'\n[cpu]\ncores = 8",
         )
         .file("pyproject.toml", "[tool.poetry.dependencies]\njax = '0.4'")
+        .file("broken.cfg", "[mps\nhigh_watermark_ratio = 1")
         .file("prod.cfg", "[mps]\nhigh_watermark_ratio = 9");
     for (name, status) in [
         ("a.toml", 1),
         ("b.toml", 1),
         ("c.toml", 1),
         ("prod.cfg", 1),
+        ("broken.cfg", 1),
         ("other.toml", 0),
         ("pyproject.toml", 0),
     ] {

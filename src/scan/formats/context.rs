@@ -28,6 +28,8 @@ pub(super) struct ReadContext {
     depth: usize,
     /// The work that tree-sitter has done on all the scripts in the file.
     pub(super) parser_steps: usize,
+    /// How much has been copied out of the nodes of YAML or TOML.
+    pub(super) copied_bytes: usize,
     /// Formats nest in each other, so a reader reaches the others through this function.
     script_reader: ScriptReader,
 }
@@ -39,6 +41,7 @@ impl ReadContext {
             read_error: None,
             depth: 0,
             parser_steps: 0,
+            copied_bytes: 0,
             script_reader,
         }
     }

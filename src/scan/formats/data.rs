@@ -5,7 +5,7 @@
 use std::collections::HashSet;
 use std::rc::Rc;
 
-use super::context::ReadContext;
+use super::context::{ReadContext, ReadError};
 use super::dialect::Dialect;
 use super::words::{self, Quoting};
 use super::{later_steps, program, shell};
@@ -30,6 +30,8 @@ const SCRIPT_KEYS: &[&str] = &[
 const COMMAND_KEYS: &[&str] = &["command", "cmd", "args", "entrypoint"];
 /// How many entries one set of variables may take in through aliases, which can multiply.
 const MAX_MERGED: usize = 1024;
+/// How much all the sets of variables and commands in one file may copy.
+const MAX_COPIED_BYTES: usize = 16 << 20;
 
 pub(super) enum DataNode {
     Scalar(MappedText),
@@ -66,6 +68,22 @@ impl DataNode {
             .map(|(_, node)| &**node)
     }
 
+    /// The memory of the texts that are at most `depth` levels down.
+    fn size(&self, depth: usize) -> usize {
+        match (self.resolved(), depth.checked_sub(1)) {
+            (Self::Scalar(text), _) => text.size(),
+            (Self::List(items), Some(depth)) => {
+                capped_sum(items.iter().map(|item| item.size(depth)))
+            }
+            (Self::Map(entries), Some(depth)) => capped_sum(
+                entries
+                    .iter()
+                    .map(|(key, node)| key.size() + node.size(depth)),
+            ),
+            _ => 1,
+        }
+    }
+
     fn at(&self, path: &[&str]) -> Option<&MappedText> {
         path.iter()
             .try_fold(self, |node, key| node.get(key))?
@@ -80,6 +98,12 @@ impl DataNode {
                 words::expand(text, Quoting::None)
             })
     }
+}
+
+/// Stops once the sum is past the limit, since aliases can repeat a node without end.
+fn capped_sum(mut sizes: impl Iterator<Item = usize>) -> usize {
+    let add = |sum: usize, size| Some(sum + size).filter(|&sum| sum <= MAX_COPIED_BYTES);
+    sizes.try_fold(0, add).unwrap_or(MAX_COPIED_BYTES + 1)
 }
 
 /// `key_syntax` is how the format writes a key with its value.
@@ -280,12 +304,15 @@ impl DataWalker<'_> {
     }
 
     /// A mapping of names, or a list of `NAME=value` or of `name` and `value` pairs.
-    fn variables(&self, node: &DataNode) -> Vec<Step> {
+    fn variables(&mut self, node: &DataNode) -> Vec<Step> {
         let mut steps = Vec::new();
         let mut taken = HashSet::new();
         let mut pending = vec![(node, true)];
         let mut merged = 0;
         while let Some((node, is_own)) = pending.pop() {
+            if !self.may_copy(node) {
+                return vec![Step::Include];
+            }
             let is_borrowed = !is_own || matches!(node, DataNode::Alias(_));
             let mut found = Vec::new();
             match node.resolved() {
@@ -318,6 +345,18 @@ impl DataWalker<'_> {
             );
         }
         steps
+    }
+
+    /// Counts the entries of `node` against the limit on copies.
+    fn may_copy(&mut self, node: &DataNode) -> bool {
+        if self.context.copied_bytes <= MAX_COPIED_BYTES {
+            self.context.copied_bytes += node.size(2);
+        }
+        let is_within = self.context.copied_bytes <= MAX_COPIED_BYTES;
+        if !is_within {
+            self.context.stop(ReadError::TooLarge);
+        }
+        is_within
     }
 
     fn item(&self, item: &DataNode) -> Option<(MappedText, ValueExpr, Syntax)> {
@@ -367,6 +406,9 @@ impl DataWalker<'_> {
         let DataNode::List(items) = node else {
             return self.script(node, self.shells.usual());
         };
+        if !self.may_copy(node) {
+            return Vec::new();
+        }
         let texts: Vec<&MappedText> = items.iter().filter_map(|item| item.text()).collect();
         // Kubernetes has `sh -c` under `command`, and the script under `args`.
         if let Some(last) = texts

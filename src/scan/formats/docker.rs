@@ -8,6 +8,7 @@ use serde_json::value::RawValue;
 use super::context::ReadContext;
 use super::dialect::Dialect;
 use super::notebook::json_string;
+use super::shell;
 use super::template::without_templates;
 use super::words::{self, Quoting};
 use super::{program, word_splitting};
@@ -37,7 +38,7 @@ pub(super) fn read(context: &mut ReadContext, text: &MappedText) -> Vec<Step> {
         let keyword = instruction[..name_length(&instruction)].to_ascii_uppercase();
         let arguments = instruction.after(keyword.len()).trimmed();
         let document = matches!(&*keyword, "RUN" | "COPY" | "ADD")
-            .then(|| lines.here_document(&arguments))
+            .then(|| lines.here_document(context, &arguments, keyword == "RUN"))
             .flatten();
         if keyword == "FROM" {
             let lower = arguments.to_ascii_lowercase();
@@ -203,16 +204,22 @@ impl<'a> InstructionReader<'a> {
     }
 
     /// Moves past the lines of `<<EOF`, if there is one, and returns the script that the shell gets.
-    fn here_document(&mut self, arguments: &MappedText) -> Option<MappedText> {
+    fn here_document(
+        &mut self,
+        context: &mut ReadContext,
+        arguments: &MappedText,
+        is_run: bool,
+    ) -> Option<MappedText> {
         let (before, after) = arguments.split_once("<<")?;
         let after = after.trim_start_matches(['-', '"', '\'']);
         let marker = &after[..name_length(after)];
         if !marker.starts_with(|c: char| c.is_ascii_alphabetic()) {
             return None;
         }
-        let is_script = before
-            .split_whitespace()
-            .all(|word| word.starts_with('-') || word.ends_with("sh"));
+        let is_script = is_run
+            && before
+                .split_whitespace()
+                .all(|word| word.starts_with('-') || word.ends_with("sh"));
         let mut script = MappedText::default();
         if !is_script {
             script.push(arguments, 0..before.len());
@@ -221,8 +228,13 @@ impl<'a> InstructionReader<'a> {
             .rest
             .by_ref()
             .take_while(|line| self.text[line.clone()].trim() != marker);
-        for line in body.filter(|_| is_script) {
-            script.push(self.text, line.start..(line.end + 1).min(self.text.len()));
+        let body = body
+            .reduce(|first, last| first.start..last.end)
+            .unwrap_or_default();
+        if is_script {
+            script.push(self.text, body);
+        } else if shell::feeds_program_or_file(arguments) {
+            context.read_literals(self.text, body);
         }
         Some(script)
     }

@@ -24,7 +24,7 @@ const MAX_BYTES_AFTER: usize = 1024;
 
 /// The ways to write a name and its value: a pattern for the text before the name, and one for the
 /// text from the name to the value. `Q` stands for a quote, which may be escaped.
-const FORMS: [(&str, &str); 5] = [
+const FORMS: [(&str, &str); 6] = [
     // `name: NAME` and `value: 1` in YAML, JSON, HCL or XML attributes.
     (
         r"(?i)\b(name|key)Q?[ \t]*[:=][ \t]*Q?",
@@ -34,14 +34,16 @@ const FORMS: [(&str, &str); 5] = [
     (r"<(key|name)>", r"</\w+>\s*<(string|value)>"),
     // `setenv("NAME", "1")` and its relatives.
     (
-        r"(?i)((set_?|put|push|with|\.)env\w*|set_var|environment|env\w*(\(\))?\.(put|set|insert|setdefault))[ (]\s*Q",
+        r"(?i)((set_?|put_?|push|with|\.)env\w*|set_var|environment|env\w*(\(\))?\.(put|set|insert|setdefault))[ (]\s*Q",
         r"Q\s*,\s*",
     ),
-    // `setenv NAME 1` in csh and modulefiles, fish's `set -x`, and CMake's `set(ENV{NAME} 1)`.
+    // `setenv NAME 1` in csh and modulefiles, fish's `set -x`, CMake's `set(ENV{NAME} 1)` and Spark's `executorEnv.NAME 1`.
     (
-        r"(^|\n)[ \t]*((?i:setenv|setx)|ENV|set -[gU]*x[gU]*)[ \t]+|set\(ENV\{",
+        r"(^|\n)[ \t]*((?i:setenv|setx)|ENV|set -[gU]*x[gU]*)[ \t]+|set\(ENV\{|Env\.",
         r"\}?[ \t]+",
     ),
+    // A formatter has put the value of a quoted key on the next line.
+    (r"Q", r"Q[ \t]*:[ \t]*\n[ \t]*"),
     // Any assignment sign.
     (r"", r"Q?[\])}]?[ \t]*(=>|:{0,2}=|\?=|:|<-)[ \t]*"),
 ];
@@ -211,8 +213,9 @@ impl Fallback {
             .enumerate()
             .find_map(|(index, form)| {
                 let sign = form.1.find(after.as_bytes())?;
-                form.0
-                    .is_match(before.as_bytes())
+                let is_cut_short =
+                    index < FORMS.len() - 1 && after[sign.end()..].starts_with([':', '=']);
+                (!is_cut_short && form.0.is_match(before.as_bytes()))
                     .then(|| (index, &after[..sign.end()]))
             })?;
         // A line of a string, as in a notebook, starts after an escaped line break.
@@ -325,7 +328,13 @@ fn may_precede_assignment(lead: &str) -> bool {
     let is_command = COMMANDS.contains(&lower.rsplit('/').next().unwrap_or(&lower))
         && (["env", "export"].iter().any(|name| lower.ends_with(name))
             || words.next().is_none_or(is_label));
-    is_label(word) || is_env_option || is_command || lower == "environment" && lead.contains('=')
+    // The schedule of a cron job, or a make variable that holds a launcher.
+    let is_computed = word == "*" || word.ends_with(')') && lead.contains("$(");
+    is_computed
+        || is_label(word)
+        || is_env_option
+        || is_command
+        || lower == "environment" && lead.contains('=')
 }
 
 /// Whether `lead` ends inside a string that is an item of a list or an argument of a call.
@@ -358,7 +367,8 @@ impl Literal {
     /// `is_word` says that the assignment is one word, which a command may follow.
     fn at_start_of(rest: &str, is_word: bool) -> Option<Self> {
         let escapes = rest.len() - rest.trim_start_matches('\\').len();
-        let is_quoted = rest[escapes..].starts_with(['"', '\'']);
+        let is_quoted =
+            rest[escapes..].starts_with(['"', '\'']) || rest.starts_with('`') && !is_word;
         let quote = &rest[..if is_quoted { escapes + 1 } else { 0 }];
         let inside = &rest[quote.len()..];
         let length = if is_quoted {

@@ -16,6 +16,8 @@ use crate::scan::syntax::Syntax;
 use crate::scan::text::MappedText;
 use crate::settings::MAX_NESTING;
 
+const MAX_CELLS: usize = 100_000;
+
 #[derive(Deserialize)]
 struct Notebook<'a> {
     #[serde(borrow)]
@@ -34,6 +36,10 @@ pub(super) fn read(context: &mut ReadContext, file: &MappedText) -> Vec<Step> {
     // The parser skips the fields that are not asked for, however deep they are.
     if let Some(at) = first_too_deep(file) {
         context.stop(ReadError::TooDeep(at..at));
+        return Vec::new();
+    }
+    if file.matches("\"cell_type\"").count() > MAX_CELLS {
+        context.stop(ReadError::TooLarge);
         return Vec::new();
     }
     let notebook: Notebook<'_> = match serde_json::from_str(file) {

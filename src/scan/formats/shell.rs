@@ -116,7 +116,7 @@ fn export_if_sourced(context: &mut ReadContext, steps: &[Step]) {
 }
 
 /// Whether the command line of a here-document does more than print it or write a document.
-fn feeds_program_or_file(header: &str) -> bool {
+pub(super) fn feeds_program_or_file(header: &str) -> bool {
     let header = header.replace(">&2", "");
     let mut words = header
         .split([' ', '\t', '"', '\'', '<', '>'])
@@ -124,8 +124,9 @@ fn feeds_program_or_file(header: &str) -> bool {
     let is_printed =
         words.clone().any(|word| ["cat", ":"].contains(&word)) && !header.contains(['>', '|']);
     !is_printed
-        && !words
-            .any(|word| word.contains('.') && FileKind::of_name(Path::new(word)) == FileKind::Prose)
+        && !words.any(|word| {
+            word.contains(['.', '/']) && FileKind::of_name(Path::new(word)) == FileKind::Prose
+        })
 }
 
 /// `#!/bin/bash -a`.

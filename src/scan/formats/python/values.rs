@@ -209,6 +209,20 @@ impl<'a> PythonWalker<'a> {
                 _ => None,
             };
         }
+        let method = callee
+            .child_by_field_name("attribute")
+            .map(|name| self.written(name));
+        if let Some("strip" | "lstrip" | "rstrip") = method {
+            // Only the ends change, so the options stay as they are.
+            let strips_commas = matches!(&arguments[..], &[characters] if self.value(characters, depth).head().trim() == ",");
+            let options = strips_commas.then(|| callee.child_by_field_name("object"))??;
+            let comma = ValueExpr::literal(self.comma(node));
+            return Some(
+                self.value(options, depth)
+                    .followed_by(comma)
+                    .followed_by(ValueExpr::unknown()),
+            );
+        }
         let path = self.names.resolve(self.dotted(callee)?);
         if let ("str", &[argument]) = (&*path, &arguments[..]) {
             return Some(self.as_string(argument, depth));
