@@ -10,6 +10,9 @@ use crate::settings::flag::{Group, Registry};
 static REGISTRIES: OnceLock<Registries> = OnceLock::new();
 
 pub(super) struct Registries {
+    /// The groups that are not shipped ones.
+    #[cfg(feature = "scan")]
+    declared: Registry,
     /// The groups that the program loads.
     pub(super) own: Registry,
     /// Those, and the tables of the other runtimes.
@@ -36,6 +39,8 @@ impl Registries {
             .flat_map(words)
             .filter(|word| !word.is_empty());
         Self {
+            #[cfg(feature = "scan")]
+            declared: names.clone(),
             own: own.clone(),
             own_and_foreign: Registry::unchecked(&[own.groups(), &foreign].concat()),
             all: Registry::unchecked(&[&declared, SHIPPED_GROUPS, &foreign].concat()),
@@ -60,6 +65,39 @@ pub(crate) fn declare(own: &Registry) -> Result<(), &'static str> {
         true => Ok(()),
         false => Err("this process has already used other declarations"),
     }
+}
+
+/// `value` with the valid values of declared flags replaced by zeros and spaces, byte for byte.
+///
+/// A declared string may hold any words, so the scanner must not take them for unrelated text.
+#[cfg(feature = "scan")]
+pub(crate) fn mask_declared_values(variable: &str, value: &str) -> String {
+    use crate::diagnostic::SourceText;
+    use crate::settings::source::conf_syntax::split;
+
+    let mut masked = value.to_owned();
+    for group in registries().declared.groups() {
+        let whole = SourceText::new(variable, value).whole();
+        let own = group.flags().find(|flag| {
+            flag.variable() == Some(variable) || flag.legacy_variables().any(|it| it == variable)
+        });
+        let mut values = Vec::from_iter(own.map(|flag| (flag, whole.clone())));
+        if group.conf_variable() == Some(variable) {
+            let (pairs, _) = split(&whole, &|key| Some(group.flag(key)?.kind()));
+            values.extend(
+                pairs
+                    .into_iter()
+                    .filter_map(|it| Some((group.flag(it.key.text())?, it.value))),
+            );
+        }
+        for (flag, at) in values {
+            if !at.span.is_empty() && flag.parse(at.text()).is_ok() {
+                let filler = format!("0{}", " ".repeat(at.span.len() - 1));
+                masked.replace_range(at.span.clone(), &filler);
+            }
+        }
+    }
+    masked
 }
 
 #[cfg(test)]

@@ -36,6 +36,8 @@ mod translate;
 mod unread;
 
 pub(crate) use declared::declare;
+#[cfg(feature = "scan")]
+pub(crate) use declared::mask_declared_values;
 pub use detect::Readers;
 pub(crate) use detect::{CHECK_GROUP, Evidence, ProjectSettings, Projects, parse_code};
 pub use env_changes::EnvChanges;

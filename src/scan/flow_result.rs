@@ -10,7 +10,7 @@ use super::partial::{self, Placeholders};
 use super::script::{AssignedTo, Assignment, Loss, ValueExpr, looks_like_setting};
 use super::text::{GAP, MappedText};
 use super::trailing_text;
-use crate::runtimes::is_known;
+use crate::runtimes::{is_known, mask_declared_values};
 
 /// An assignment with its value computed, if it can be.
 #[derive(Clone)]
@@ -140,7 +140,8 @@ impl<'a> FlowResult<'a> {
         if is_placeholder(&value) {
             return None;
         }
-        let Some(end) = trailing_text::start(&value) else {
+        let masked = mask_declared_values(&assignment.key, &value);
+        let Some(end) = trailing_text::start(&masked) else {
             // These may be the lines that follow a quote that is not closed.
             let is_one_value = value.trim().lines().skip(1).all(looks_like_setting);
             return is_one_value.then_some(value);

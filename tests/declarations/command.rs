@@ -95,6 +95,26 @@ fn the_scanner_suggests_a_declared_key_of_one_word() {
 }
 
 #[test]
+fn the_scanner_lets_a_declared_string_hold_any_words() {
+    let name = "[[group.flag]]\nkey = 'name'\ndoc = 'N.'\ntype = 'string'\ndefault = ''\nvariable = 'ENGINE_NAME'";
+    for (assignment, status) in [
+        ("ENGINE_NAME='my little server'", 0),
+        ("ENGINE_NAME=a#b", 0),
+        ("ENGINE_CONF='name:my sérver,workers:2'", 0),
+        ("ENGINE_CONF='name:my server,workers:0'", 1),
+        ("ENGINE_CONF='workers:2 HF_TOKEN=hf_secret'", 1),
+    ] {
+        let sandbox = (Sandbox::new().file("engine.toml", format!("{ENGINE}{name}")))
+            .file("a.sh", format!("export {assignment}\n"));
+        let check = run(&sandbox, "check", &["a.sh"]);
+        assert!(
+            check.status == status && !check.stdout.contains("hf_secret"),
+            "{check:?}"
+        );
+    }
+}
+
+#[test]
 fn a_renamed_allocator_gives_the_limits() {
     let sandbox = sandbox()
         .env("ENGINE_ALLOC_CONF", "high_watermark_ratio:0.5")
