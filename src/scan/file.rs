@@ -159,8 +159,20 @@ fn with_fixes(
     diagnostics: Vec<FileDiagnostic>,
     mut may_rename: impl FnMut(&str, &str) -> bool,
 ) -> FileReport {
-    let mark = |FileDiagnostic { mut diagnostic, .. }| {
-        diagnostic.is_fix_safe = autofix::is_safe(&diagnostic, &mut may_rename);
+    let mut compared = HashMap::new();
+    let mark = |FileDiagnostic {
+                    mut diagnostic,
+                    subjects,
+                }| {
+        let name = subjects
+            .first()
+            .and_then(|name| file.text.get(name.clone()));
+        let is_compared = name.is_some_and(|name| {
+            *compared
+                .entry(name)
+                .or_insert_with(|| is_compared(&file.text, name))
+        });
+        diagnostic.is_fix_safe = !is_compared && autofix::is_safe(&diagnostic, &mut may_rename);
         diagnostic
     };
     let diagnostics: Diagnostics = diagnostics.into_iter().map(mark).collect();
@@ -177,6 +189,22 @@ fn with_fixes(
         diagnostics,
         ..FileReport::default()
     }
+}
+
+/// Whether the file tests the variable's value, so that another spelling could change what it does.
+fn is_compared(text: &str, name: &str) -> bool {
+    text.match_indices(name).any(|(at, _)| {
+        let after =
+            text[at + name.len()..].trim_start_matches(['"', '\'', '}', ']', ')', '%', ' ']);
+        let is_lookup = text[..at].trim_end_matches('{').ends_with('$');
+        ["==", "!=", "-eq", "-ne"]
+            .iter()
+            .any(|operator| after.starts_with(operator))
+            || is_lookup
+                && ["= ", "in\n", "in "]
+                    .iter()
+                    .any(|operator| after.starts_with(operator))
+    })
 }
 
 pub(super) fn too_large_to_parse(name: &str) -> Diagnostic {

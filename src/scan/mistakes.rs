@@ -300,7 +300,8 @@ fn syntax_fix(loss: Loss, setting: &EvaluatedAssignment<'_>, name: &Location) ->
                 .strip_prefix('=')?
                 .trim_start_matches(' ');
             let gap = file.at(name.span.end..file.text.len() - value.len());
-            let is_one_word = !setting.text()?.contains(' ')
+            let next = value.lines().next()?.split_whitespace().nth(1);
+            let is_one_word = next.is_none_or(|word| word.starts_with('#'))
                 && (*syntax != Syntax::Batch || !value.starts_with('"'));
             (lead.trim().eq_ignore_ascii_case(keyword) && gap.text() != "=" && is_one_word)
                 .then(|| Fix::replace(&gap, "="))

@@ -22,7 +22,7 @@ fn fixes_with_one_meaning_are_applied_until_none_is_left() {
     for (name, before, after) in [
         (
             "a.sh",
-            "export CONF='max_split_size=128;pinned_use_cuda_host_register=true'",
+            "export CONF='max_splt_size_mb=128;pinned_use_cuda_host_register=true'",
             "export CONF='GOOD,pinned_use_cuda_host_register:True'",
         ),
         (
@@ -105,6 +105,14 @@ fn no_value_is_chosen_and_no_variable_changes_its_runtime() {
         ("a.sh", "export HIGH=0"),
         ("a.sh", "export HIGH=0.5"),
         ("a.sh", "export HIGH=9"),
+        ("a.sh", "export CONF=GOOD,256"),
+        ("a.sh", "export CONF=max_split_size:134217728"),
+        ("a.sh", "export CONF=non_expandable_segments:True"),
+        ("a.sh", "export CONF = GOOD python a.py"),
+        (
+            "a.sh",
+            "export GROWTH=1\n[ \"$GROWTH\" = 1 ] && python a.py",
+        ),
         ("a.sh", "export SHARE=75"),
         ("a.sh", "export CONF=max_split_size_mb:5"),
         ("a.sh", "export CONF=max_split_size_mb:-128"),

@@ -10,8 +10,7 @@ use crate::diagnostic::text::{is_invisible, printable};
 use crate::settings::source::text_file;
 
 static SECRET: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern =
-        r#"(?i)(token|secret|passw(or)?d|pass|key|auth|credentials?)[\\"']*[=: ]|://[^/\s]*@"#;
+    let pattern = r#"(?i)(token|secret|passw(or)?d|pass|pwd?|key|auth|credentials?)[\\"']*[=: ]|\s-p\w{6}|[a-z\d]{24}|://[^/\s]*@"#;
     let regex = RegexBuilder::new(pattern).unicode(false).build();
     regex.expect("the pattern is valid")
 });
@@ -22,7 +21,9 @@ static SECRET: LazyLock<Regex> = LazyLock::new(|| {
 pub(in crate::scan) fn unified_diff(path: &str, old: &[u8], new: &[u8]) -> String {
     let (old, new) = (as_bytes_of_lines(old), as_bytes_of_lines(new));
     let path = printable(path);
-    let mut diff = format!("--- {path}\n+++ {path}\n");
+    // `patch` ends a name at a space, unless a tab follows it.
+    let end = if path.contains(' ') { "\t" } else { "" };
+    let mut diff = format!("--- {path}{end}\n+++ {path}{end}\n");
     let is_break = |byte: &u8| *byte == b'\n';
     let pairs = old
         .split_inclusive(is_break)

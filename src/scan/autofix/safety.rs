@@ -73,7 +73,14 @@ fn differs_only_in_punctuation(old: &str, new: &str) -> bool {
             })
             .count()
     };
-    letters(old) == letters(new) && minus_signs(old) == minus_signs(new)
+    let numbers = |text: &str| {
+        text.split(|c: char| !c.is_ascii_digit())
+            .filter(|run| !run.is_empty())
+            .count()
+    };
+    letters(old) == letters(new)
+        && numbers(old) == numbers(new)
+        && minus_signs(old) == minus_signs(new)
 }
 
 fn has_same_tokens(old: &str, new: &str) -> bool {
@@ -123,7 +130,8 @@ impl Token {
                     .iter()
                     .any(|factor| (old * factor - new).abs() <= new.abs() * 1e-12)
             }
-            (None, None) => !similar(&self.text, [&*new.text]).is_empty(),
+            // A missing or an extra word, such as a unit or `no`, may change the meaning.
+            (None, None) => strsim::osa_distance(&self.text.replace('-', "_"), &new.text) <= 2,
             _ => false,
         };
         is_same_value || self.text == new.text || BOOLEANS.iter().any(is_same_boolean)

@@ -244,9 +244,9 @@ impl Fallback {
         } else if literal.is_quoted || is_plain_text {
             true
         } else {
-            // Programs keep sets of names as `NAME: true`, and tables of them as `"NAME": 3`.
+            // Programs keep sets of names as `NAME: true`, and tables of them as `NAME = 3`.
             !["true", "false"].contains(&&*value.to_ascii_lowercase())
-                && (is_near_env || !sign.contains(['"', '\'']))
+                && (is_near_env || value.starts_with(char::is_alphabetic))
         };
         let is_python_variable = self.kind == FileKind::Python && starts_line;
         // In a program, a string that is just `NAME=value` is as likely to be test data.

@@ -454,7 +454,10 @@ impl<'a> PythonWalker<'a> {
         for module in modules {
             let module = module.child_by_field_name("name").unwrap_or(module);
             let package = self.written(module).split('.').next().unwrap_or_default();
-            self.context.script.imports.insert(package.to_owned());
+            // An import inside a function is often one optional backend among several.
+            if self.functions == 0 {
+                self.context.script.imports.insert(package.to_owned());
+            }
             let place = self.text.place(module.byte_range());
             steps.extend(
                 InitPoint::of_import(self.written(module))
