@@ -40,7 +40,7 @@ pub(super) fn walk(
             return !is_dir;
         }
         let refusal = special_ignore_file(entry.path(), [entry.path()]);
-        refusal.map(|refusal| refusals.send(refusal)).is_none()
+        refusal.map(|it| refusals.send(it).is_ok()).is_none()
     };
     let mut walker = WalkBuilder::new(root);
     // `.env` and `.github` are hidden, and an unpacked archive has a `.gitignore` but no `.git`.
