@@ -122,6 +122,9 @@ impl Chosen {
             FitVerdict::FitsWithSettings => (GOOD, "fits with the settings below", spare(answer)),
             FitVerdict::Swaps => (BAD, "will swap", self.shortfall(answer)),
             FitVerdict::DoesNotFit => (BAD, "does not fit", self.shortfall(answer)),
+            FitVerdict::Unknown if trace.shows_peak && trace.failed_request_bytes.is_none() => {
+                (BOLD, "no GPU size given", without_gpu(answer, analysis))
+            }
             FitVerdict::Unknown => (BOLD, "may not fit", doubt(answer, trace)),
         };
         console.line(format_args!("{style}{title}{style:#}: {text}{whose}"));
@@ -254,17 +257,23 @@ fn spare(answer: &Answer) -> String {
 
 fn doubt(answer: &Answer, trace: &TraceSummary) -> String {
     let needed = human_bytes(answer.needed_bytes);
-    match (trace.shows_peak, trace.failed_request_bytes) {
-        (_, Some(_)) => {
+    match trace.failed_request_bytes {
+        Some(_) => {
             format!("the recorded run ran out of memory; the part before that needs {needed}")
         }
-        (false, _) => format!(
+        None => format!(
             "the snapshot has no history, so it shows no peak; what was live at the dump needs {needed}"
         ),
-        _ => format!(
-            "it needs {needed}; to see whether that fits, give the GPU's memory, as in `--device cuda:24GiB`"
-        ),
     }
+}
+
+/// A GPU that is never full keeps all of its cache, so the job may fit a far smaller one.
+fn without_gpu(answer: &Answer, analysis: &Analysis) -> String {
+    let [live, reserved] = [analysis.trace_peak_bytes, answer.needed_bytes].map(human_bytes);
+    format!(
+        "it needs at least {live}, and reserves {reserved} where there is room; to see whether it \
+         fits, give the GPU's memory, as in `--device cuda:24GiB`"
+    )
 }
 
 impl Console {

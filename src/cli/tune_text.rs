@@ -45,6 +45,13 @@ impl TuningText<'_> {
             self.chosen
                 .print_answer(console, answer, self.trace, self.analysis);
         }
+        let is_implied = matches!(
+            answer.verdict,
+            FitVerdict::Fits | FitVerdict::FitsWithSettings
+        );
+        if self.tuning.is_changed() && !is_implied {
+            console.line("Those figures are with the recommended settings.");
+        }
         self.print_upgrade(console);
         console.line("");
         console.diagnostics(diagnostics);
@@ -360,7 +367,7 @@ fn pair(key: &str, value: &Value) -> String {
         // Only PyTorch has switches that are tuned, and it takes no other spelling.
         Value::Bool(true) => format!("{name}:True"),
         Value::Bool(false) => format!("{name}:False"),
-        Value::Null => format!("no {name}"),
+        Value::Null => format!("(without {name})"),
         _ => format!("{name}:{value}"),
     }
 }

@@ -9,8 +9,8 @@ use crate::tuning::replay::{AllocatorKind, Pytorch216, PytorchSettings, Report};
 
 /// An upgrade is worth advising if it saves this share of the memory.
 const MIN_SAVING: f64 = 0.1;
-/// A low watermark that every job is above from its first request.
-const LOWEST_LOW_RATIO: f64 = 1e-6;
+/// The low watermarks that stand for a search, as shares of peak live memory.
+const LOW_OVER_LIVE: [f64; 6] = [1e-6, 0.5, 0.7, 0.8, 0.9, 1.0];
 
 /// The figures of a release with a better allocator.
 #[derive(Serialize, schemars::JsonSchema)]
@@ -19,7 +19,7 @@ pub(crate) struct Upgrade {
     pub(crate) release: String,
     /// Its peak with the present settings. Null if they do not complete there.
     pub(crate) peak_reserved_bytes: Option<u64>,
-    /// Its peak at the lowest low watermark, if that is less. `tune` finds about as little.
+    /// Its least peak at a few lower low watermarks. `tune` finds about as little.
     pub(crate) tuned_peak_reserved_bytes: u64,
 }
 
@@ -45,17 +45,21 @@ impl Upgrade {
             metrics.completed().then_some(metrics.reserved_bytes)
         };
         let as_it_is = measure(present.low_watermark_ratio);
-        let tuned = measure(LOWEST_LOW_RATIO)
-            .into_iter()
-            .chain(as_it_is)
-            .min()?;
+        let live_ratio =
+            workload.peak_live_bytes() as f64 / device.recommended_working_set_bytes as f64;
+        let lower_marks = LOW_OVER_LIVE.map(|share| share * live_ratio).into_iter();
+        let lower_marks = lower_marks.filter(|&ratio| {
+            ratio < present.low_watermark_ratio || present.low_watermark_ratio == 0.0
+        });
+        let tuned = lower_marks.filter_map(measure).chain(as_it_is).min()?;
         let beats = |bytes: u64, old: &Report| {
             !old.completed || (bytes as f64) < old.peak_reserved_bytes as f64 * (1.0 - MIN_SAVING)
         };
         // Where the old release was left untuned, tuning the new one would be an unfair comparison.
         let is_tuned = !before.completed || after.peak_reserved_bytes < before.peak_reserved_bytes;
-        let is_better =
-            as_it_is.is_some_and(|it| beats(it, before)) || is_tuned && beats(tuned, after);
+        let is_no_worse = !after.completed || tuned <= after.peak_reserved_bytes;
+        let is_better = as_it_is.is_some_and(|it| beats(it, before)) && is_no_worse
+            || is_tuned && beats(tuned, after);
         let (major, minor) = PLACEMENT_HEAPS_SINCE;
         is_better.then(|| Self {
             release: format!("{major}.{minor}"),
