@@ -110,6 +110,18 @@ fn a_key_that_harms_expandable_segments_is_removed_and_the_others_stay() {
 }
 
 #[test]
+fn a_variable_that_the_build_does_not_read_has_no_part_in_the_lines() {
+    let sandbox = Sandbox::new()
+        .file(
+            "trace.csv",
+            csv_trace("100 100 100 -1 -2 -3 300 -4 410 -5 700"),
+        )
+        .env("PYTORCH_HIP_ALLOC_CONF", "max_split_size_mb:128");
+    let (_, found) = report(&sandbox, "pytorch-cuda@2.6.0+cu124", &[GPU]);
+    assert_eq!(found["env"], json!({CONF: "expandable_segments:True"}));
+}
+
+#[test]
 fn a_fragmented_job_fits_with_settings_and_a_large_one_says_what_it_needs() {
     let pinned = Sandbox::new().file("trace.csv", csv_trace("200 -1 20 20 -2 300"));
     let text = tune(&pinned, "pytorch-cuda", &["--device=cuda:400MiB"]).stdout;

@@ -7,7 +7,7 @@ use super::runtime::TunedRuntime;
 use crate::runtimes::Delivery;
 use crate::runtimes::pytorch::{CUDA_CONF, GENERIC_CONF, HIP_CONF};
 use crate::settings::flag::Spelling;
-use crate::settings::source::Sources;
+use crate::settings::source::{Environment, Sources};
 
 /// Variables by name.
 pub(crate) type Variables = BTreeMap<&'static str, String>;
@@ -41,7 +41,7 @@ impl TunedRuntime {
     /// The CUDA conf string, written afresh so that a key can also be removed.
     fn cuda_variables(&self, changes: &Changes) -> Option<Variables> {
         let sources = match self.delivery {
-            Delivery::AsIs => Sources::new().environment(self.environment.clone()),
+            Delivery::AsIs => Sources::new().environment(self.read_variables()),
             Delivery::Exported => self.sources.clone(),
         };
         let sources = with_arguments(sources, changes.iter().filter(|(_, text)| *text != UNSET));
@@ -62,6 +62,18 @@ impl TunedRuntime {
             .filter(|it| [CUDA_CONF, HIP_CONF, GENERIC_CONF].contains(it));
         variables.extend(conf_names.map(|name| (name, text.clone())));
         Some(variables)
+    }
+
+    /// The environment without the conf strings that PyTorch does not read, which an export would merge in.
+    fn read_variables(&self) -> Environment {
+        let (resolved, mut environment) = (self.resolve(), self.environment.clone());
+        for name in [CUDA_CONF, HIP_CONF, GENERIC_CONF] {
+            let mut places = resolved.settings.iter().filter_map(|it| it.location());
+            if !places.any(|at| at.source() == name) {
+                environment.unset(name);
+            }
+        }
+        environment
     }
 
     /// The present variables with `changes` written into them.
