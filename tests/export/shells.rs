@@ -111,8 +111,7 @@ fn a_real_sh_gets_each_value_as_text() {
 #[cfg(feature = "scan")]
 #[test]
 fn the_scanner_reads_each_format_back() {
-    let config =
-        "[pytorch_cuda]\nroundup_power2_divisions = '[256:1,>:4]'\nexpandable_segments = true";
+    let config = "[pytorch_cuda]\nroundup_power2_divisions = '[256:1,>:4]'\npinned_use_background_threads = true";
     let sandbox = setup(
         config,
         &[("PYTORCH_ALLOC_CONF", "pinned_num_register_threads:8")],

@@ -181,7 +181,10 @@ fn our_own_target_is_not_troubled_by_them_either() {
         ] {
             let mut found = diagnostics(&report(&sandbox, line));
             found.retain(|diagnostic| diagnostic.contains("allocconf.toml"));
-            assert_eq!(found, [""; 0], "{line}");
+            // The simulated allocator does not read a real key of PyTorch's, and a note says so.
+            let is_noted = line.ends_with("t.csv") && config.contains("pytorch_cuda");
+            let note = is_noted.then_some("note no-effect allocconf.toml:2");
+            assert_eq!(found, note.as_slice(), "{line}");
         }
         assert_eq!(sandbox.run(&["export"]).status, 0);
         assert_eq!(sandbox.run(&["check"]).status, 1);

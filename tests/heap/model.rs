@@ -457,10 +457,8 @@ impl Worker<'_> {
         let (buffer, marker) = self.held.swap_remove(index);
         for offset in marked_offsets(buffer.len()) {
             // SAFETY: the offset is inside the buffer, which only this thread holds.
-            assert_eq!(
-                unsafe { contents(&buffer).add(offset as usize).read() },
-                marker
-            );
+            let found = unsafe { contents(&buffer).add(offset as usize).read() };
+            assert_eq!(found, marker);
         }
         let pieces = buffer.pieces();
         self.model().live.retain(|live| !pieces.contains(live));
