@@ -64,7 +64,12 @@ pub fn device() -> Arc<dyn Device> {
 pub fn check_and_export(target: &str, environment: Environment, sources: Sources) {
     let (target, device) = (target.parse::<Target>().ok(), device());
     let diagnostics = |sources: &Sources| {
-        let checked = check(sources, Delivery::AsIs, &Readers::named(target.as_slice()), &device);
+        let checked = check(
+            sources,
+            Delivery::AsIs,
+            &Readers::named(target.as_slice()),
+            &device,
+        );
         checked.map_or_else(|failures| failures, |checked| checked.diagnostics)
     };
     let sources = sources.environment(environment.clone());

@@ -1,5 +1,6 @@
 //! Ranges that are mapped from several holes.
 
+#[cfg(unix)]
 use allocconf::device::HostDevice;
 
 use super::*;
