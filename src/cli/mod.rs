@@ -50,12 +50,12 @@ use crate::settings::source::Environment;
     arg_required_else_help = true,
     max_term_width = 100
 )]
-#[command(after_help = "Exit status: 0 fine, 1 findings, 2 wrong usage or unreadable input.")]
+#[command(after_help = "Exit status: 0 fine, 1 problems found, 2 wrong usage or unreadable input.")]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
 
-    /// How to print the results; github turns findings into annotations
+    /// How to print the results; github turns diagnostics into annotations
     #[arg(
         long,
         global = true,

@@ -18,6 +18,8 @@ mod misread;
 mod names;
 mod numbers;
 mod origin;
+#[cfg(all(test, feature = "scan"))]
+mod property_tests;
 pub(crate) mod pytorch;
 mod reader;
 mod release;
@@ -28,8 +30,6 @@ mod row;
 mod runtime;
 mod target;
 mod tensorflow;
-#[cfg(all(test, feature = "scan"))]
-mod tests;
 #[cfg(test)]
 mod toy;
 mod translate;

@@ -209,7 +209,7 @@ fn is_compared(text: &str, name: &str) -> bool {
 
 pub(super) fn too_large_to_parse(name: &str) -> Diagnostic {
     let message = format!(
-        "{} is too large to parse ({} MiB of code at most), {CHECKED_ALONE}",
+        "{} is too large to parse (the limit is {} MiB of code, or less if it is dense), {CHECKED_ALONE}",
         quoted(name),
         MAX_PARSED_BYTES >> 20
     );

@@ -1,6 +1,7 @@
 //! An explicit list of flags that share a table.
 
 use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 
 use super::doc_comment::unwrap_doc;
 use super::handle::ErasedFlag;
@@ -21,6 +22,10 @@ pub struct GroupSpec {
     /// The group that this one renames.
     pub(crate) original: Option<&'static Group>,
 }
+
+// A spec never changes, and each flag of the group that it renames holds a whole value at all times.
+impl UnwindSafe for GroupSpec {}
+impl RefUnwindSafe for GroupSpec {}
 
 impl GroupSpec {
     #[doc(hidden)]
