@@ -76,7 +76,7 @@ impl Console {
             self.line(format_args!("  grows by {bytes} at {BOLD}{site}{BOLD:#}"));
         }
         self.line(format_args!(
-            "{BOLD}help{BOLD:#}: no setting frees live tensors. Unless this is a cache that is meant to \
+            "{BOLD}help{BOLD:#}: no setting frees live tensors. Unless this is a model that loads or a cache that is meant to \
              grow, look for results that each step keeps, such as a loss without `.item()`"
         ));
         if analysis.peak_sites.is_none() {

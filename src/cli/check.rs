@@ -11,7 +11,7 @@ use super::options::{SettingsOptions, target_help};
 use super::outcome::{Failure, Outcome, Status};
 use super::show::print_changed;
 use super::table::counted;
-use crate::diagnostic::{Code, Diagnostics, Severity, sarif};
+use crate::diagnostic::{Code, Diagnostic, Diagnostics, OWN_TARGET, Severity, sarif};
 use crate::runtimes::check::check;
 use crate::runtimes::{Evidence, Target, parse_code};
 use crate::settings::source::Environment;
@@ -118,8 +118,42 @@ impl Check {
             .scope(&readers)
             .iter()
             .for_each(|line| console.line(line));
-        print_summary(console, diagnostics, status);
+        self.print_summary(console, diagnostics, status);
         Ok(status)
+    }
+
+    fn print_summary(&self, console: &mut Console, diagnostics: &Diagnostics, status: Status) {
+        let counts = [Severity::Error, Severity::Warning]
+            .map(|severity| (diagnostics.count(severity), severity.to_string()));
+        let counts: Vec<String> = counts
+            .iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, noun)| counted(*count, noun))
+            .collect();
+        let found = if counts.is_empty() {
+            "no errors or warnings".to_owned()
+        } else {
+            counts.join(" and ")
+        };
+        // What stops a runtime that `--target` left out is only a warning here, but it is not "ok".
+        let stops_another = |it: &Diagnostic| {
+            let is_named = self
+                .targets
+                .iter()
+                .any(|target| target.name() == it.target());
+            it.severity() == Severity::Warning
+                && !self.targets.is_empty()
+                && !is_named
+                && it.target() != OWN_TARGET
+        };
+        let (style, word) = match status {
+            Status::Fine if diagnostics.iter().any(stops_another) => {
+                (BAD, "passed for the named targets only")
+            }
+            Status::Fine => (GOOD, "ok"),
+            _ => (BAD, "failed"),
+        };
+        console.line(format_args!("{style}{word}{style:#}: {found}"));
     }
 
     /// `allocconf check PATH...`.
@@ -181,7 +215,7 @@ impl Check {
         if report.files > 0 || report.failures.is_empty() {
             print_detected(console, &projects.evidence());
             check_files::print_counts(console, &report);
-            print_summary(console, &all, status);
+            self.print_summary(console, &all, status);
         }
         Ok(status)
     }
@@ -207,25 +241,4 @@ fn print_detected(console: &mut Console, evidence: &[Evidence]) {
     evidence
         .iter()
         .for_each(|it| console.line(format_args!("Detected {it}.")));
-}
-
-fn print_summary(console: &mut Console, diagnostics: &Diagnostics, status: Status) {
-    let counts = [Severity::Error, Severity::Warning]
-        .map(|severity| (diagnostics.count(severity), severity.to_string()));
-    let counts: Vec<String> = counts
-        .iter()
-        .filter(|(count, _)| *count > 0)
-        .map(|(count, noun)| counted(*count, noun))
-        .collect();
-    let found = if counts.is_empty() {
-        "no errors or warnings".to_owned()
-    } else {
-        counts.join(" and ")
-    };
-    let (style, word) = if status == Status::Fine {
-        (GOOD, "ok")
-    } else {
-        (BAD, "failed")
-    };
-    console.line(format_args!("{style}{word}{style:#}: {found}"));
 }

@@ -138,3 +138,8 @@ fn toml() {
         ],
     );
 }
+
+#[test]
+fn an_unclosed_quote_in_an_env_file_is_reported() {
+    assert!(!crate::diagnostics("a.env", &crate::expand_names("CONF=\"GOOD\nA=b\n")).is_empty());
+}

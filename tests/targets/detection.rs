@@ -198,11 +198,11 @@ fn naming_a_target_never_hides_what_stops_another_runtime() {
         report(&sandbox, "check --target tensorflow")["unchecked"],
         json!([CUDA])
     );
+    let text = sandbox.run(&["check", "--target", "tensorflow"]).stdout;
+    assert!(text.contains("Not checked"), "{text}");
     assert!(
-        sandbox
-            .run(&["check", "--target", "tensorflow"])
-            .stdout
-            .contains("Not checked")
+        text.ends_with("passed for the named targets only: 1 warning\n"),
+        "{text}"
     );
 
     let sandbox = sandbox.file("allocconf.toml", "[check]\ntargets = [\"tensorflow\"]");

@@ -32,7 +32,8 @@ pub(super) fn read(text: &MappedText) -> Vec<Step> {
                         ValueExpr::literal(inner)
                     }
                 }
-                None => ValueExpr::unknown(),
+                // Readers either refuse the line or keep the quote in the value.
+                None => ValueExpr::literal(text.slice(start..line.end).trimmed()),
             },
             _ => {
                 // A file with `export` is also for a shell, which ends the value at a semicolon.
