@@ -309,3 +309,13 @@ fn a_flood_in_a_large_file_is_capped_once() {
     assert_eq!(run.stdout.matches("error[syntax]").count(), 100);
     assert!(run.stdout.contains("200 more") && run.stdout.contains("note[past-limit]"));
 }
+
+#[test]
+fn a_notebook_that_is_too_large_to_parse_has_its_magics_checked() {
+    let padding = r#",{"cell_type": ""}"#.repeat(100_001);
+    for magic in ["%env", "%set_env", "!export"] {
+        let cell = format!(r#"{{"cell_type": "code", "source": "{magic} PREALLOC=no"}}"#);
+        let text = crate::expand_names(&format!("{{\"cells\": [{cell}\n{padding}]}}"));
+        assert_eq!(crate::diagnostics("a.ipynb", &text)[0]["code"], "misread");
+    }
+}

@@ -60,7 +60,7 @@ const BLOCK_COMMENTS: [(&str, &str); 8] = [
     ("```", "```"),
 ];
 /// After one of these words, `NAME=value` sets a variable.
-const COMMANDS: [&str; 17] = [
+const COMMANDS: [&str; 18] = [
     "arg",
     "cross-env",
     "do",
@@ -73,6 +73,7 @@ const COMMANDS: [&str; 17] = [
     "override",
     "run",
     "set",
+    "set_env",
     "setenv",
     "setx",
     "sudo",
@@ -317,7 +318,9 @@ fn may_precede_assignment(lead: &str) -> bool {
     let Some(word) = words.next() else {
         return true;
     };
-    let lower = word.trim_start_matches('@').to_ascii_lowercase();
+    let lower = word
+        .trim_start_matches(['@', '%', '!'])
+        .to_ascii_lowercase();
     let is_label = |word: &str| word.ends_with(':') && !word.starts_with(char::is_uppercase);
     let is_env_option = word.starts_with('-')
         && (["-", "-e", "-x"].contains(&word)
